@@ -1,0 +1,73 @@
+"""The base of every document that users write, and the faults that a malformed one has."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from ctxmesh.errors import Fault, Path, did_you_mean, invalid
+from ctxmesh.jsontext import Json
+
+DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+MOST_FAULTS = 200
+
+Name = Annotated[str, Field(pattern=DNS_LABEL, max_length=63)]
+
+
+class Shape(BaseModel):
+    """Strictly typed, camelCase on the wire, and closed to unknown fields. Field docstrings reach every schema."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_unset(cls, data: Any) -> Any:
+        """As in Kubernetes. A field of any JSON keeps its null."""
+        if not isinstance(data, dict) or None not in data.values():
+            return data
+        typed = {field.alias for field in cls.model_fields.values() if field.annotation is not Any}
+        return {key: value for key, value in data.items() if value is not None or key not in typed}
+
+    @classmethod
+    def parse(cls, data: Json, what: str = "The request", at: Path = ()) -> Self:
+        """The document, or a 422 refusal with all of its faults."""
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            faults = [_fault(cls, each, at) for each in error.errors(include_url=False)[:MOST_FAULTS]]
+            raise invalid(f"{what} is malformed", faults) from None
+
+    def written(self) -> Json:
+        """The document with only the fields that its author set."""
+        return self.model_dump(by_alias=True, exclude_unset=True)
+
+
+def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
+    path, message = error["loc"], error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if error["type"] == "extra_forbidden":
+        message = "unknown field" + did_you_mean(str(path[-1]), _fields_at(shape, path[:-1]))
+    elif error["type"] == "missing":
+        message = "is required"
+    elif error["type"] == "model_type":
+        message = "should be an object"
+    elif error["type"] == "string_pattern_mismatch" and error["ctx"]["pattern"] == DNS_LABEL:
+        message = "should be a DNS label: lower-case letters, digits and '-', with a letter or digit at each end"
+    return Fault((*at, *path), message)
+
+
+def _fields_at(annotation: Any, path: Path) -> Iterator[str]:
+    """The field names of the models that `path` leads to."""
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        is_container = getattr(annotation, "__origin__", None) in (list, dict)
+        for inner in get_args(annotation):
+            yield from _fields_at(inner, path[1:] if is_container else path)
+        return
+    for name, field in annotation.model_fields.items():
+        if not path:
+            yield field.alias or name
+        elif field.alias == path[0]:
+            yield from _fields_at(field.annotation, path[1:])

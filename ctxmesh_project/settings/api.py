@@ -1,0 +1,3 @@
+"""The REST API and its OpenAPI document."""
+
+REST_FRAMEWORK: dict[str, object] = {}
