@@ -1,0 +1,52 @@
+"""Each process keeps the catalog of each namespace that it serves, for as long as the revision stays the same."""
+
+import threading
+from collections.abc import Iterator
+
+from django.db.models import Value
+
+from apps.registry import conditions, kinds, roles
+from apps.registry.catalog import Catalog, Entry
+from apps.registry.models import Namespace
+from apps.registry.specs.tenant import TenantSpec
+
+_cached: dict[str, Catalog] = {}
+_loading: dict[str, threading.Lock] = {}
+
+
+def current(namespace: str, revision: str | None = None) -> Catalog:
+    """The namespace as it is now. A caller that has just read its revision passes that, and saves the query."""
+    cached = _cached.get(namespace)
+    if cached and cached.revision == revision:
+        return cached
+    latest = Namespace.objects.filter(name=namespace).values_list("revision", flat=True).first()
+    if latest is None:
+        return Catalog(namespace, runners=roles.runners(namespace))
+    if cached and cached.revision == latest:
+        return cached
+    with _loading.setdefault(namespace, threading.Lock()):
+        cached = _cached.get(namespace)
+        if not cached or cached.revision != latest:
+            # The revision was read first, so the contents are at least as new as it: at worst they are loaded twice.
+            cached = Catalog(namespace, _entries(namespace), latest, _tenant(namespace), roles.runners(namespace))
+            _cached[namespace] = cached
+        return cached
+
+
+def _entries(namespace: str) -> Iterator[Entry]:
+    """All kinds in one statement, so from one snapshot: a catalog never holds half of an apply."""
+    by_name = {kind.name: kind for kind in kinds.within(namespace)}
+    first, *rest = (
+        kind.rows(namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status")
+        for kind in by_name.values()
+    )
+    for _, kind, name, spec, labels, status in first.union(*rest, all=True).order_by("id"):
+        parsed = by_name[kind].spec.model_validate(spec)
+        yield Entry(kind, name, parsed, labels, conditions.fault_in(status), status.get("url"))
+
+
+def _tenant(namespace: str) -> tuple[str, TenantSpec] | None:
+    for name, spec in kinds.TENANT.rows("").order_by("id").values_list("name", "spec"):
+        if namespace in spec["namespaces"]:
+            return name, TenantSpec.model_validate(spec)
+    return None

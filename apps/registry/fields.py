@@ -1,0 +1,27 @@
+import json
+from typing import TYPE_CHECKING, Any
+
+from django.db import models
+
+from ctxmesh import jsontext
+from ctxmesh.jsontext import Json
+
+if TYPE_CHECKING:
+    _Field = models.Field[Any, Any]
+else:
+    _Field = models.Field
+
+
+class JSONText(_Field):
+    """Any JSON, in a text column. `jsonb` would refuse NUL and lone surrogates, and reorder keys. None is NULL."""
+
+    empty_strings_allowed = False
+
+    def db_type(self, connection: Any) -> str:
+        return "text"
+
+    def get_prep_value(self, value: Json) -> str | None:
+        return None if value is None else jsontext.dumps(value).decode()
+
+    def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Json:
+        return None if value is None else json.loads(value)

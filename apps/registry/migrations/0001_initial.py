@@ -1,0 +1,295 @@
+import uuid
+
+import django.contrib.postgres.fields
+import django.db.models.deletion
+import django.utils.timezone
+from django.conf import settings
+from django.db import migrations, models
+
+import apps.registry.fields
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Namespace",
+            fields=[
+                ("name", models.CharField(max_length=63, primary_key=True, serialize=False)),
+                ("revision", models.CharField(max_length=32)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="SigningKey",
+            fields=[
+                ("kid", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("salt", models.CharField(max_length=64)),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("signs_from", models.DateTimeField(default=django.utils.timezone.now)),
+                ("retired_at", models.DateTimeField(blank=True, null=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="AgentDeployment",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "abstract": False,
+                "constraints": [
+                    models.UniqueConstraint(fields=("namespace", "name"), name="registry_agentdeployment_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="AgentRegistry",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "verbose_name_plural": "agent registries",
+                "abstract": False,
+                "constraints": [
+                    models.UniqueConstraint(fields=("namespace", "name"), name="registry_agentregistry_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="AgentTeam",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "abstract": False,
+                "constraints": [models.UniqueConstraint(fields=("namespace", "name"), name="registry_agentteam_name")],
+            },
+        ),
+        migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("at", models.DateTimeField(default=django.utils.timezone.now)),
+                (
+                    "username",
+                    models.CharField(blank=True, help_text="Empty for a command run on the server.", max_length=150),
+                ),
+                ("action", models.CharField(max_length=32)),
+                ("namespace", models.CharField(blank=True, max_length=63)),
+                ("target", models.CharField(max_length=255)),
+                ("detail", apps.registry.fields.JSONText(default=dict)),
+            ],
+            options={
+                "verbose_name_plural": "audit entries",
+                "indexes": [models.Index(fields=["namespace", "-id"], name="registry_audit_by_namespace")],
+            },
+        ),
+        migrations.CreateModel(
+            name="GuardrailPolicy",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "verbose_name_plural": "guardrail policies",
+                "abstract": False,
+                "constraints": [
+                    models.UniqueConstraint(fields=("namespace", "name"), name="registry_guardrailpolicy_name")
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="ModelRoute",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "abstract": False,
+                "constraints": [models.UniqueConstraint(fields=("namespace", "name"), name="registry_modelroute_name")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Tenant",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_collation="C", max_length=63)),
+                ("name", models.CharField(db_collation="C", max_length=63)),
+                ("labels", apps.registry.fields.JSONText(default=dict)),
+                ("annotations", apps.registry.fields.JSONText(default=dict)),
+                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                (
+                    "generation",
+                    models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
+                ),
+                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
+                (
+                    "origin",
+                    models.CharField(
+                        choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
+                    ),
+                ),
+                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
+            ],
+            options={
+                "abstract": False,
+                "constraints": [models.UniqueConstraint(fields=("namespace", "name"), name="registry_tenant_name")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Token",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("prefix", models.CharField(max_length=16, unique=True)),
+                ("digest", models.CharField(max_length=64, unique=True)),
+                (
+                    "scopes",
+                    django.contrib.postgres.fields.ArrayField(
+                        base_field=models.TextField(), blank=True, default=list, size=None
+                    ),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("revoked_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="tokens", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="RoleBinding",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("namespace", models.CharField(db_index=True, max_length=63)),
+                (
+                    "role",
+                    models.CharField(
+                        choices=[("runner", "Runner"), ("viewer", "Viewer"), ("editor", "Editor")], max_length=16
+                    ),
+                ),
+                (
+                    "user",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="role_bindings",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("user", "namespace"), name="registry_one_role_per_namespace"),
+                    models.CheckConstraint(
+                        condition=models.Q(("role__in", ["runner", "viewer", "editor"])), name="registry_role_is_known"
+                    ),
+                ],
+            },
+        ),
+    ]

@@ -1,0 +1,30 @@
+"""Taking turns to change a namespace, and telling every process that it has changed. Call these in a transaction."""
+
+import secrets
+from collections.abc import Iterable
+
+from django.db import connection
+
+from apps.registry.models import Namespace
+
+_EVERY_NAMESPACE = 0x6374786D_6E73  # an advisory lock's number: "ctxm", "ns"
+
+
+def lock(names: Iterable[str]) -> None:
+    """Wait until no one else is changing these namespaces. The empty string stands for all, present and future."""
+    ordered = sorted(set(names))  # one order for everyone, so no deadlock
+    with connection.cursor() as cursor:
+        if "" in ordered:
+            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_EVERY_NAMESPACE])
+        else:
+            cursor.execute("SELECT pg_advisory_xact_lock_shared(%s)", [_EVERY_NAMESPACE])
+    rows = [Namespace(name=name, revision=secrets.token_hex(16)) for name in ordered if name]
+    Namespace.objects.bulk_create(rows, ignore_conflicts=True)
+    list(Namespace.objects.filter(name__in=ordered).order_by("name").select_for_update(no_key=True))
+
+
+def revise(names: Iterable[str]) -> None:
+    """Give locked namespaces a new revision. The empty string stands for all."""
+    changed = set(names)
+    rows = Namespace.objects.all() if "" in changed else Namespace.objects.filter(name__in=changed)
+    rows.update(revision=secrets.token_hex(16))

@@ -1,0 +1,132 @@
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from apps.registry.specs.text import Description, HttpUrl, Scope
+from ctxmesh.shapes import Name, Shape
+
+ToolName = Annotated[str, Field(min_length=1, max_length=200)]
+Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32)]
+
+
+class McpServer(Shape):
+    """An MCP server whose tools the model may call."""
+
+    name: Name
+    """Its name among this agent's servers."""
+    url: HttpUrl
+    """Its streamable HTTP address."""
+
+
+class HostedModel(Shape):
+    """An agent that the platform runs itself, as a model's tool loop."""
+
+    route_ref: Name
+    """The ModelRoute that serves it."""
+    instructions: str = Field("", max_length=200_000)
+    """The system prompt."""
+    mcp_servers: list[McpServer] = Field([], max_length=32)
+    """Where its tools come from."""
+
+
+class EnvVar(Shape):
+    """An environment variable of the agent's container."""
+
+    name: str = Field(pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*$", max_length=253)
+    """The variable's name."""
+    value: str = Field("", max_length=32_768)
+    """Its value, which everyone in the namespace can read."""
+
+
+class ComputeResources(Shape):
+    """What the agent's container needs, as Kubernetes quantities in strings: `cpu: "500m"`."""
+
+    requests: dict[str, Quantity] = Field({}, max_length=16)
+    """What is set aside for it."""
+    limits: dict[str, Quantity] = Field({}, max_length=16)
+    """The most that it may use."""
+
+
+class Scaling(Shape):
+    """How many pods run the agent."""
+
+    min: int = Field(1, ge=0, le=1000)
+    """The fewest pods."""
+    max: int | None = Field(None, ge=1, le=1000)
+    """The most pods. By default, the same as `min`."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.max is not None and self.max < self.min:
+            raise ValueError("max should not be less than min")
+        return self
+
+
+class ToolPolicy(Shape):
+    """Limits on the tools that the agent may call."""
+
+    deny: list[ToolName] = Field([], max_length=256)
+    """Tools that it is never offered."""
+    require_approval: list[ToolName] = Field([], max_length=256)
+    """Tools whose every call waits for a person."""
+
+
+class Runtime(Shape):
+    """What the platform holds the agent to."""
+
+    output_schema: dict[str, Any] | None = None
+    """The JSON Schema of its output, used when the caller pins none."""
+    tool_policy: ToolPolicy = ToolPolicy()
+    """Limits on its tools."""
+
+
+class AgentSpec(Shape):
+    """An agent: a standing `endpoint`, an `image` to run in the cluster, or a hosted `model`."""
+
+    endpoint: HttpUrl | None = None
+    """The address of a standing agent. The platform posts to `<endpoint>/invoke`."""
+    protocol: Literal["http", "a2a"] = "http"
+    """`a2a` if the agent is an A2A server."""
+    image: str | None = Field(None, pattern=r"^[!-~]+$", max_length=512)
+    """A container image to run in the cluster."""
+    port: int = Field(8080, ge=1, le=65535)
+    """The port that the image listens on."""
+    env: list[EnvVar] = Field([], max_length=128)
+    """The image's environment."""
+    resources: ComputeResources = ComputeResources()
+    """The image's processor and memory."""
+    scaling: Scaling = Scaling()
+    """How many pods run the image."""
+    model: HostedModel | None = None
+    """A model whose tool loop the platform runs."""
+    description: Description = ""
+    """What it is good for. Supervisors and planners choose by this."""
+    role: Name = "worker"
+    """orchestrator, worker, reviewer, or a role that its registry declares."""
+    allowed_callers: list[Name] = Field([], max_length=1000)
+    """The agents that may call it. Empty means any member of its registry."""
+    direct_invoke: bool = True
+    """If false, a runner reaches it only through a stored workflow or team."""
+    external: bool = False
+    """Someone else's agent: it takes delegations only, and never sees a conversation's history."""
+    scopes: list[Scope] = Field([], max_length=100)
+    """The most of a user's scopes that it may exercise. Empty means all that the run has."""
+    timeout_seconds: int = Field(300, ge=1, le=30 * 24 * 3600)
+    """How long one call may take."""
+    max_turns: int = Field(20, ge=1, le=10_000)
+    """The most calls to the agent in one run."""
+    max_concurrency: int = Field(0, ge=0, le=1_000_000)
+    """The most calls in flight across all workers. 0 means no cap."""
+    guardrail_policy_ref: Name | None = None
+    """The GuardrailPolicy that screens what goes in and comes out."""
+    runtime: Runtime = Runtime()
+    """Its output schema and tool policy."""
+
+    @model_validator(mode="after")
+    def _one_way_to_run(self) -> Self:
+        ways = [way for way in ("endpoint", "image", "model") if getattr(self, way) is not None]
+        if len(ways) != 1:
+            raise ValueError(
+                f"should set exactly one of endpoint, image and model, but sets {' and '.join(ways) or 'none'}"
+            )
+        return self

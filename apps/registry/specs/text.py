@@ -1,0 +1,28 @@
+"""The kinds of string that specs are made of."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+_LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("should be an http:// or https:// URL")
+    if " " in url or not url.isprintable():
+        raise ValueError("should have no spaces or control characters")
+    if parts.username is not None:
+        raise ValueError("should hold no user name or password, since everyone in the namespace can read it")
+    return url
+
+
+HttpUrl = Annotated[str, Field(max_length=2048), AfterValidator(_http_url)]
+Description = Annotated[str, Field(max_length=4096)]
+LabelKey = Annotated[str, Field(pattern=f"^({SUBDOMAIN}/)?{_LABEL_WORD}$", max_length=317)]
+LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_WORD})?$", max_length=63)]
+Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$", max_length=200)]
+"""As in RFC 6749: printable ASCII, less the space, the double quote and the backslash."""
