@@ -1,0 +1,3 @@
+from ctxmesh_project.cli import main
+
+main(prog_name="ctxmesh")

@@ -1,0 +1,1 @@
+"""A whole platform on one machine, for `ctxmesh dev`, the demo and the tests."""

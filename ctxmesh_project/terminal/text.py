@@ -1,0 +1,16 @@
+"""Other people's text, made safe for a terminal."""
+
+import re
+
+# Control codes but tab and newline, the marks that reorder a line, and surrogates, which have no encoding.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """`text`, with whatever a terminal would act on written as its JSON escape. JSON stays the same JSON."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = printable(" ".join(text[: width * 4].split()))
+    return line if len(line) <= width else f"{line[: width - 1]}…"

@@ -1,0 +1,77 @@
+"""Fixtures on real servers. pytest-django's `db` is on real PostgreSQL too, with Redis at `settings.REDIS_URL`."""
+
+import secrets
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import environment
+from tests.support.agents import Agents
+from tests.support.platform import Platform, create_template
+
+PLATFORMS = pytest.StashKey[list[Platform]]()
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory):
+    process = environment.POSTGRES.start(tmp_path_factory.mktemp("postgres"), durable=False)
+    yield environment.POSTGRES
+    process.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    process = environment.REDIS.start(tmp_path_factory.mktemp("redis"))
+    yield environment.REDIS
+    process.stop()
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres, redis_server):
+    """pytest-django asks for this before it makes the test database."""
+
+
+@pytest.fixture(scope="session")
+def migrated_postgres(postgres, tmp_path_factory):
+    create_template(postgres, tmp_path_factory.mktemp("template"))
+    return postgres
+
+
+@pytest.fixture(scope="session")
+def platform(migrated_postgres, tmp_path_factory):
+    """Shared by all tests, with one worker. Keep to your own `namespace`, and break nothing."""
+    with Platform(migrated_postgres, tmp_path_factory.mktemp("platform")) as platform:
+        yield platform
+
+
+@pytest.fixture
+def new_platform(migrated_postgres, tmp_path_factory, request):
+    """Starts a private platform, for a test that breaks things or needs other settings."""
+    with ExitStack() as stack:
+
+        def start(workers=1, concurrency=None, env=None):
+            platform = Platform(migrated_postgres, tmp_path_factory.mktemp("platform"), workers, concurrency, env)
+            request.node.stash.setdefault(PLATFORMS, []).append(platform)
+            return stack.enter_context(platform)
+
+        yield start
+
+
+@pytest.fixture
+def namespace():
+    return f"test-{secrets.token_hex(5)}"
+
+
+@pytest.fixture
+def agents():
+    with Agents() as agents:
+        yield agents
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        shared = [each for each in (getattr(item, "funcargs", None) or {}).values() if isinstance(each, Platform)]
+        report.sections += [("Platform logs", each.logs()) for each in [*shared, *item.stash.get(PLATFORMS, [])]]
+    return report
