@@ -1,3 +1,26 @@
 """The REST API and its OpenAPI document."""
 
-REST_FRAMEWORK: dict[str, object] = {}
+from os import environ
+
+RATE_LIMIT = int(environ.get("CTXMESH_RATE_LIMIT", 6000))
+
+# apps.registry.api.base.ApiView authenticates, parses and renders. These only tell the OpenAPI document so.
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_METADATA_CLASS": None,
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+}
+
+SPECTACULAR_SETTINGS = {
+    "TITLE": "ctxmesh",
+    "DESCRIPTION": "Runs teams of AI agents durably and under control.",
+    "VERSION": "v1beta1",
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api",
+    "APPEND_COMPONENTS": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    "POSTPROCESSING_HOOKS": [],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+}

@@ -1,0 +1,128 @@
+"""A submitted document, checked for its form. Whether it is sound is for `validation` to say."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
+
+from apps.registry import kinds
+from apps.registry.catalog import Entry
+from apps.registry.kinds import Kind
+from apps.registry.specs.text import LabelKey, LabelValue
+from ctxmesh import jsontext, limits
+from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Name, Shape
+
+API_VERSION = "agents.ctxmesh.ai/v1beta1"
+
+S = TypeVar("S", bound=Shape)
+
+_SERVER_SET = {
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generation",
+    "managedFields",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+}
+_KUBECTL_NOTE = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Metadata(Shape):
+    name: Name
+    """Unique among the namespace's resources of this kind."""
+    namespace: Name | None = None
+    """By default, `default`. A Tenant has none."""
+    labels: dict[LabelKey, LabelValue] = Field({}, max_length=256)
+    """Registries select their members by these."""
+    annotations: dict[LabelKey, Annotated[str, Field(max_length=256 * 1024)]] = Field({}, max_length=256)
+    """Notes of your own."""
+
+
+class Envelope(Shape):
+    """What all manifests have in common."""
+
+    api_version: Literal["agents.ctxmesh.ai/v1beta1"]
+    kind: str
+    metadata: Metadata
+    spec: dict[str, Any]
+    status: Any = None
+    """Set by the server, and ignored in a submitted manifest."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    kind: Kind
+    namespace: str
+    """The empty string for a kind that has none."""
+    name: str
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    spec: Shape
+    written: Json
+    """The spec exactly as its author wrote it."""
+
+    def __str__(self) -> str:
+        return f"{self.kind.name}/{self.name}"
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.namespace, self.kind.name, self.name
+
+    def entry(self) -> Entry:
+        return Entry(self.kind.name, self.name, self.spec, self.labels)
+
+
+def parse(value: Json, default_namespace: str = "default") -> Manifest:
+    """The manifest, or a refusal with every fault of its form. Paths start at the manifest's root."""
+    if not isinstance(value, dict):
+        raise invalid("The manifest is malformed", [Fault((), "should be an object with a kind and a spec")])
+    if len(jsontext.dumps(value)) > limits.MANIFEST_BYTES:
+        message = f"The manifest is larger than the limit of {limits.in_words(limits.MANIFEST_BYTES)}."
+        raise Refusal(413, "too_large", message, [Fault((), message)])
+
+    faults: list[Fault] = []
+    envelope = _collect(Envelope, _without_server_fields(value), (), faults)
+    kind = spec = None
+    if isinstance(kind_name := value.get("kind"), str) and (kind := kinds.named(kind_name)) is None:
+        names = [each.name for each in kinds.every()]
+        hint = did_you_mean(kind_name, names) or f"; the kinds are {', '.join(names)}"
+        faults.append(Fault(("kind",), f"unknown kind {kind_name[:63]!r}{hint}"))
+    if kind and isinstance(value.get("spec"), dict):
+        spec = _collect(kind.spec, value["spec"], ("spec",), faults)
+    if envelope is None or kind is None or spec is None:
+        raise invalid(f"The {kind.name if kind else 'manifest'} is malformed", faults)
+
+    metadata = envelope.metadata
+    namespace = (metadata.namespace or default_namespace) if kind.namespaced else ""
+    annotations = {key: note for key, note in metadata.annotations.items() if key != _KUBECTL_NOTE}
+    return Manifest(kind, namespace, metadata.name, metadata.labels, annotations, spec, value["spec"])
+
+
+def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]:
+    """Each manifest that says something else about the same resource as an earlier one, by its position."""
+    first: dict[tuple[str, str, str], Manifest] = {}
+    for index, manifest in enumerate(manifests):
+        if first.setdefault(manifest.key, manifest) != manifest:
+            yield index, Fault(("metadata", "name"), f"{manifest} is given twice, with different contents")
+
+
+def _without_server_fields(value: dict[str, Json]) -> Json:
+    metadata = value.get("metadata")
+    if not isinstance(metadata, dict):
+        return value
+    return {**value, "metadata": {key: each for key, each in metadata.items() if key not in _SERVER_SET}}
+
+
+def _collect(shape: type[S], value: Json, at: Path, faults: list[Fault]) -> S | None:
+    try:
+        return shape.parse(value, at=at)
+    except Refusal as refusal:
+        faults += refusal.faults
+        return None

@@ -1,0 +1,185 @@
+"""Storing resources. Every change locks its namespace, judges all of it again, and writes what came out different.
+
+`caller` is None for the server's own work, such as the Kubernetes mirror, which needs no role.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.registry import audit, conditions, kinds, namespaces, validation
+from apps.registry.catalog import Entry
+from apps.registry.kinds import Kind
+from apps.registry.manifests import API_VERSION, Manifest, contradictions
+from apps.registry.models import AuditEntry, Origin, Resource
+from apps.registry.roles import Caller
+from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.jsontext import Json
+
+Change = Literal["created", "configured", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Applied:
+    row: Resource
+    change: Change
+
+
+def apply(
+    caller: Caller | None, manifests: Sequence[Manifest], dry_run: bool = False, origin: str = Origin.API
+) -> list[Applied]:
+    """Create or replace all of the resources, or none. The results are in the manifests' order."""
+    names = sorted({manifest.namespace for manifest in manifests})
+    if caller:
+        for name in names:
+            caller.require(name, "edit")
+    if faults := [fault for _, fault in contradictions(manifests)]:
+        raise invalid("The manifests contradict each other", faults)
+
+    with transaction.atomic():
+        namespaces.lock(names)
+        drafts = {name: _Draft(name) for name in names}
+        applied = [drafts[manifest.namespace].put(manifest, origin) for manifest in manifests]
+        namespaces.revise([name for name, draft in drafts.items() if draft.save()])
+        AuditEntry.objects.bulk_create(
+            audit.entry(caller, "apply", each.row.namespace, str(manifest), _audit_detail(each.row, each.change))
+            for manifest, each in zip(manifests, applied, strict=True)
+            if each.change != "unchanged"
+        )
+        if dry_run:
+            transaction.set_rollback(True)
+    return applied
+
+
+def delete(caller: Caller | None, kind: Kind, namespace: str, name: str, origin: str = Origin.API) -> None:
+    """What referred to the resource stays, and becomes unsound."""
+    if caller:
+        caller.require(namespace, "edit")
+    with transaction.atomic():
+        namespaces.lock([namespace])
+        row = find(kind, namespace, name)
+        _require_owner(row, origin)
+        audit.record(caller, "delete", namespace, f"{kind.name}/{name}", _audit_detail(row, "deleted"))
+        row.delete()
+        _Draft(namespace).save()
+        namespaces.revise([namespace])
+
+
+def set_url(namespace: str, agent: str, url: str | None) -> None:
+    """Record where the cluster serves an `image` agent, or that it no longer does."""
+    with transaction.atomic():
+        namespaces.lock([namespace])
+        row = find(kinds.AGENT, namespace, agent)
+        if row.status.get("url") != url:
+            row.status.pop("url", None)
+            row.status |= {"url": url} if url else {}
+            row.save(update_fields=["status"])
+            namespaces.revise([namespace])
+
+
+def find(kind: Kind, namespace: str, name: str) -> Resource:
+    row = kind.rows(namespace).filter(name=name).first()
+    if row is None:
+        raise not_found(f"The {kind.name} {f'{namespace}/{name}'.removeprefix('/')!r}")
+    return row
+
+
+def render(row: Resource) -> Json:
+    """The resource as a manifest with its status, which can be applied again as it is."""
+    metadata = {
+        "name": row.name,
+        **({"namespace": row.namespace} if row.namespace else {}),
+        "labels": row.labels,
+        "annotations": row.annotations,
+        "uid": str(row.uid),
+        "generation": row.generation,
+        "creationTimestamp": conditions.timestamp(row.created_at),
+    }
+    kind = kinds.of(row).name
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": row.spec, "status": row.status}
+
+
+class _Draft:
+    """The resources of one locked namespace, changed in memory and then saved together."""
+
+    def __init__(self, namespace: str) -> None:
+        self._namespace = namespace
+        self._now = timezone.now()
+        self._rows = {
+            (kind.name, row.name): row
+            for kind in kinds.within(namespace)
+            for row in kind.rows(namespace).order_by("id")
+        }
+        self._edited: set[tuple[str, str]] = set()
+
+    def put(self, manifest: Manifest, origin: str) -> Applied:
+        key = manifest.kind.name, manifest.name
+        contents = manifest.written, manifest.labels, manifest.annotations
+        row = self._rows.get(key)
+        change: Change = "configured" if row else "created"
+        if row is None:
+            row = self._rows[key] = manifest.kind.model(namespace=self._namespace, name=manifest.name, origin=origin)
+        else:
+            _require_owner(row, origin)
+            _require_same_registry_id(row, manifest)
+            if _canonical(contents) == _canonical((row.spec, row.labels, row.annotations)):
+                return Applied(row, "unchanged")
+            if _canonical(row.spec) != _canonical(manifest.written):
+                row.generation += 1
+        row.spec, row.labels, row.annotations = contents
+        row.updated_at = self._now
+        self._edited.add(key)
+        return Applied(row, change)
+
+    def save(self) -> bool:
+        """Judge every resource, and write those whose contents or status changed. True if there were any."""
+        verdicts = validation.judge(self._namespace, [_entry(row) for row in self._rows.values()])
+        changed: dict[type[Resource], list[Resource]] = defaultdict(list)
+        for key, row in self._rows.items():
+            status = conditions.status_for(verdicts[key], row.generation, row.status, self._now)
+            if key in self._edited or status != row.status:
+                row.status = status
+                changed[type(row)].append(row)
+        for model, rows in changed.items():
+            # An upsert is one plain statement for new and old rows alike. It leaves `sync` to the mirror.
+            model._default_manager.bulk_create(
+                rows,
+                batch_size=500,
+                update_conflicts=True,
+                unique_fields=["namespace", "name"],
+                update_fields=["spec", "labels", "annotations", "generation", "status", "updated_at"],
+            )
+        return bool(changed)
+
+
+def _entry(row: Resource) -> Entry:
+    kind = kinds.of(row)
+    return Entry(kind.name, row.name, kind.spec.model_validate(row.spec), row.labels)
+
+
+def _require_owner(row: Resource, origin: str) -> None:
+    if row.origin != origin:
+        owner = "Kubernetes; change it with kubectl" if row.origin == Origin.KUBERNETES else "the API; change it there"
+        raise Refusal(409, "read_only", f"The {kinds.of(row).name} {str(row)!r} was created through {owner}.")
+
+
+def _require_same_registry_id(row: Resource, manifest: Manifest) -> None:
+    if manifest.kind is kinds.REGISTRY:
+        before, after = (spec.get("registryId") or row.name for spec in (row.spec, manifest.written))
+        if before != after:
+            fault = Fault(("spec", "registryId"), f"is immutable: it is {before!r}, and cannot become {after!r}")
+            raise invalid(f"{manifest} cannot be changed so", [fault])
+
+
+def _canonical(value: Json) -> str:
+    """Equal whatever the order of keys, but unlike `==` it tells `1` from `true`."""
+    return json.dumps(value, sort_keys=True)
+
+
+def _audit_detail(row: Resource, change: str) -> Json:
+    return {"change": change, "generation": row.generation, "origin": row.origin}
