@@ -1,0 +1,277 @@
+"""Reading manifests from YAML 1.2 or JSON, as people save them, into plain JSON that remembers its lines.
+
+Values are built from the parser's events, so that nesting and aliases are bounded before they cost anything.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
+
+from ctxmesh import jsontext, limits
+from ctxmesh.errors import Fault, Path, Refusal
+from ctxmesh.jsontext import Json
+
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_LIST_LEVELS = 2  # a List and its `items`, above each manifest
+
+# YAML 1.2's core schema. Whatever else is written without quotes is a string: `on`, `no`, `2026-01-01`.
+_SCALARS: list[tuple[str, re.Pattern[str], Callable[[str], Json]]] = [
+    ("null", re.compile("~|null|Null|NULL|"), lambda _: None),
+    ("bool", re.compile("true|True|TRUE|false|False|FALSE"), lambda text: text.lower() == "true"),
+    ("int", re.compile("[-+]?[0-9]+"), int),
+    ("int", re.compile("0o[0-7]+|0x[0-9a-fA-F]+"), lambda text: int(text, 0)),
+    ("float", re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?"), float),
+    ("float", re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"), lambda _: math.nan),
+]
+
+
+class Unreadable(Refusal):
+    """A file that cannot be read as manifests, because of `cause` on `line`."""
+
+    def __init__(self, source: str, line: int, cause: str, status: int = 422) -> None:
+        message = f"{source}:{line}: {cause}" if source else f"line {line}: {cause}"
+        super().__init__(status, "too_large" if status == 413 else "invalid", message, [Fault((), message)])
+        self.line = line
+        self.cause = cause
+
+
+@dataclass
+class _Node:
+    value: Json
+    line: int
+    size: int = 2
+    height: int = 0
+    children: dict[str | int, tuple[int, "_Node"]] = field(default_factory=dict)
+    """Each child, with the line of its key."""
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Json
+    source: str
+    _root: Callable[[], _Node] = field(repr=False, compare=False)
+    _prefix: Path = ()
+
+    def line(self, path: Path = ()) -> int:
+        """The line of the field at `path`; for a missing field, that of the nearest one around it."""
+        node = self._root()
+        line = node.line
+        for part in (*self._prefix, *path):
+            if part not in node.children:
+                break
+            line, node = node.children[part]
+        return line
+
+
+def read(data: bytes, source: str = "") -> list[Document]:
+    """Every manifest in a file, with a `List` flattened and empty documents left out."""
+    text = _decode(data, source)
+    documents = [
+        manifest for whole in _read_json(text, source) or _read_yaml(text, source) for manifest in _items(whole)
+    ]
+    for document in documents:
+        if len(jsontext.dumps(document.value)) > limits.MANIFEST_BYTES:
+            raise _too_large(source, document.line() if len(documents) > 1 else 1)
+        try:
+            jsontext.check_depth(document.value)
+        except jsontext.JsonError:
+            raise _too_deep(source, document.line()) from None
+    return documents
+
+
+def _decode(data: bytes, source: str) -> str:
+    encoding = json.detect_encoding(data)  # YAML tells UTF-8, 16 and 32 apart by the same rule
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Unreadable(source, line, "this is not Unicode text; save the file as UTF-8") from None
+    # Files that were joined end to end each bring their own byte order mark.
+    return re.sub("\r\n?", "\n", text).replace("\n\ufeff", "\n")
+
+
+def _read_json(text: str, source: str) -> list[Document]:
+    """JSON is YAML too, but reads a hundred times faster as JSON. Its lines are found only if someone asks."""
+    try:
+        value = json.loads(text, object_pairs_hook=_without_duplicates)
+        jsontext.dumps(value)
+    except (ValueError, RecursionError):
+        return []
+
+    @cache
+    def root() -> _Node:
+        try:
+            return next(_Builder(text.replace("\t", " "), source).documents())
+        except Unreadable:
+            return _Node(value, line=1)
+
+    return [Document(value, source, root)]
+
+
+def _without_duplicates(pairs: list[tuple[str, Json]]) -> Json:
+    if len(value := dict(pairs)) < len(pairs):
+        raise ValueError("duplicate key")
+    return value
+
+
+def _read_yaml(text: str, source: str) -> Iterator[Document]:
+    line = 1
+    for part in re.split(r"(?m)^(?=---\s)", text):
+        # Parsing is slow, so what is plainly one oversized manifest is refused unread.
+        if len(part) > limits.MANIFEST_BYTES and not re.search(r'(?m)^(items:|- )|"items"\s*:\s*\[', part):
+            raise _too_large(source, line)
+        line += part.count("\n")
+    for root in _Builder(text, source).documents():
+        # The round trip gives each alias a copy of its own, and joins escaped surrogate pairs.
+        yield Document(json.loads(json.dumps(root.value)), source, lambda root=root: root)  # type: ignore[misc]
+
+
+def _items(document: Document) -> Iterator[Document]:
+    match document.value:
+        case None:
+            return
+        case list(items):
+            prefix = document._prefix
+        case {"kind": str(kind), "items": list() | None as items} if kind.endswith("List"):
+            prefix = (*document._prefix, "items")
+        case _:
+            yield document
+            return
+    for index, item in enumerate(items or ()):
+        yield Document(item, document.source, document._root, (*prefix, index))
+
+
+class _Builder:
+    def __init__(self, text: str, source: str) -> None:
+        self._text = text
+        self._source = source
+        self._anchors: dict[str, _Node] = {}
+        self._aliased_bytes = 0
+
+    def documents(self) -> Iterator[_Node]:
+        try:
+            self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(self._text)
+            for event in self._events:
+                if isinstance(event, events.DocumentStartEvent):
+                    self._anchors.clear()
+                    yield self._node(next(self._events), depth=0)
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error) from None
+        except ReaderError as error:
+            line = self._text.count("\n", 0, error.position) + 1
+            raise self._refuse(line, f"the control character U+{error.character:04X} is not allowed") from None
+        except (AssertionError, ValueError, OverflowError) as error:  # an unknown %YAML version, or a bad \U escape
+            raise self._refuse(1, f"this is not valid YAML: {error}") from None
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            return self._alias(event.anchor, line, depth)
+        if isinstance(event, events.ScalarEvent):
+            node = _Node(self._scalar(event, line), line, size=len(event.value) + 2)
+        else:
+            if depth >= limits.JSON_DEPTH + _LIST_LEVELS:
+                raise _too_deep(self._source, line)
+            if event.tag not in (None, f"{_STANDARD_TAG}map", f"{_STANDARD_TAG}seq"):
+                raise self._unsupported_tag(event, line)
+            build = self._mapping if isinstance(event, events.MappingStartEvent) else self._sequence
+            node = build(line, depth + 1)
+            node.size += sum(len(str(key)) + child.size for key, (_, child) in node.children.items())
+            node.height = 1 + max((child.height for _, child in node.children.values()), default=0)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _alias(self, anchor: str, line: int, depth: int) -> _Node:
+        if (node := self._anchors.get(anchor)) is None:
+            raise self._refuse(line, f"the alias *{anchor} names no finished anchor; quote text that starts with *")
+        self._aliased_bytes += node.size
+        if self._aliased_bytes > limits.MANIFEST_BYTES:
+            cause = f"the alias *{anchor} expands past the size limit of {limits.in_words(limits.MANIFEST_BYTES)}"
+            raise Unreadable(self._source, line, cause, 413)
+        if depth + node.height > limits.JSON_DEPTH + _LIST_LEVELS:
+            raise _too_deep(self._source, line)
+        return node
+
+    def _scalar(self, event: Any, line: int) -> Json:
+        tag = event.tag and event.tag.removeprefix(_STANDARD_TAG)
+        if tag in ("str", "!") or (event.style and not tag):
+            return event.value
+        for name, pattern, convert in _SCALARS:
+            if tag in (None, name) and pattern.fullmatch(event.value):
+                if len(event.value) > 1000 or (name == "float" and not math.isfinite(convert(event.value))):
+                    raise self._refuse(line, f"{event.value[:40]} is not a number that JSON can hold; quote it")
+                return convert(event.value)
+        if tag:
+            raise self._unsupported_tag(event, line)
+        return event.value
+
+    def _sequence(self, line: int, depth: int) -> _Node:
+        node = _Node([], line)
+        while not isinstance(event := next(self._events), events.SequenceEndEvent):
+            item = self._node(event, depth)
+            node.children[len(node.value)] = (event.start_mark.line + 1, item)
+            node.value.append(item.value)
+        return node
+
+    def _mapping(self, line: int, depth: int) -> _Node:
+        own: dict[str | int, tuple[int, _Node]] = {}
+        merged: dict[str | int, tuple[int, _Node]] = {}
+        while not isinstance(event := next(self._events), events.MappingEndEvent):
+            key, key_line = self._key(event, depth), event.start_mark.line + 1
+            if key in own:
+                raise self._refuse(key_line, f"duplicate key {key[:100]!r}: it is also on line {own[key][0]}")
+            value = self._node(next(self._events), depth)
+            if key == "<<" and not getattr(event, "style", None):
+                merged = self._merge(value, key_line) | merged
+            else:
+                own[key] = (key_line, value)
+        children = merged | own
+        return _Node({key: child.value for key, (_, child) in children.items()}, line, children=children)
+
+    def _key(self, event: Any, depth: int) -> str:
+        key = self._node(event, depth)
+        if key.height:
+            raise self._refuse(event.start_mark.line + 1, "a key must be text; quote a value that starts with { or [")
+        return str(event.value if isinstance(event, events.ScalarEvent) else key.value)
+
+    def _merge(self, value: _Node, line: int) -> dict[str | int, tuple[int, _Node]]:
+        mappings = [item for _, item in value.children.values()] if isinstance(value.value, list) else [value]
+        if not all(isinstance(each.value, dict) for each in mappings):
+            raise self._refuse(line, "the merge key << takes a mapping, or a list of mappings")
+        return {key: child for each in reversed(mappings) for key, child in each.children.items()}
+
+    def _syntax_error(self, error: MarkedYAMLError) -> Unreadable:
+        index = (error.problem_mark or error.context_mark).line
+        if re.match(r"[ -]*\t", self._text.split("\n")[index]):
+            return self._refuse(index + 1, "a tab is used to indent; YAML allows only spaces")
+        cause = f"this is not valid YAML: {error.problem}"
+        if error.context and error.context_mark:
+            cause += f" ({error.context} on line {error.context_mark.line + 1})"
+        if "mapping values are not allowed" in cause:
+            cause += "; check the indentation, and quote a value that contains ': '"
+        return self._refuse(index + 1, cause)
+
+    def _unsupported_tag(self, event: Any, line: int) -> Unreadable:
+        tag = event.tag.replace(_STANDARD_TAG, "!!")[:100]
+        return self._refuse(line, f"the tag {tag} is not supported here; quote text that starts with !")
+
+    def _refuse(self, line: int, cause: str) -> Unreadable:
+        return Unreadable(self._source, line, cause)
+
+
+def _too_large(source: str, line: int) -> Unreadable:
+    limit = limits.in_words(limits.MANIFEST_BYTES)
+    return Unreadable(source, line, f"the manifest is larger than the limit of {limit}", 413)
+
+
+def _too_deep(source: str, line: int) -> Unreadable:
+    return Unreadable(source, line, f"the manifest is nested deeper than the limit of {limits.JSON_DEPTH} levels")
