@@ -1,0 +1,22 @@
+"""The public Python API: `Client` here, and the agent kit in `ctxmesh.kit`.
+
+Names are imported when they are first used, since every part of ctxmesh passes through this file.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ctxmesh.client import Client
+    from ctxmesh.errors import Refusal
+    from ctxmesh.wire import Event, Run, RunFailed
+
+__all__ = ["Client", "Event", "Refusal", "Run", "RunFailed"]
+
+_MODULES = {"Client": "client", "Event": "wire", "Refusal": "errors", "Run": "wire", "RunFailed": "wire"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ctxmesh' has no attribute {name!r}")
+    return getattr(import_module(f"ctxmesh.{_MODULES[name]}"), name)

@@ -1,0 +1,103 @@
+"""One call to an agent, and what the agent can do on the strength of it."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from functools import cache
+from urllib.parse import quote
+
+import httpx
+
+from ctxmesh import jsontext
+from ctxmesh.client import Client, read_answer
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+from ctxmesh.kit.identity import Identity
+from ctxmesh.kit.replies import Failed, reply_for
+from ctxmesh.wire import AgentReply, AgentRequest, Usage, plain
+
+DEFAULT_OUTBOUND = "http://127.0.0.1:2997"
+
+
+class Call:
+    """The second argument of an agent's function, if it takes one."""
+
+    def __init__(
+        self,
+        request: AgentRequest,
+        headers: Mapping[str, str] | None = None,
+        identity: Identity | None = None,
+        platform: str | None = None,
+    ) -> None:
+        self.request = request
+        self.run = request.run
+        self.history = request.history
+        self.tools = {tool.name: tool for tool in request.tools}
+        self.tool_results = request.tool_results
+        self.state = request.state
+        self.headers = httpx.Headers(headers, encoding="latin-1")
+        self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        self.idempotency_key: str | None = self.headers.get("Idempotency-Key")
+        self.conversation_id: str | None = self.headers.get("X-Conversation-Id")
+        self.usage: Usage | None = None
+        self._identity = identity
+        self._platform = platform
+
+    @property
+    def identity(self) -> Identity:
+        """The verified user."""
+        if self._identity is None:
+            raise RuntimeError("This agent verifies no tokens. Declare it with @agent(audience='NAMESPACE/NAME').")
+        return self._identity
+
+    def spend(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        """Report a model's tokens, which count toward the run's budget."""
+        so_far = self.usage or Usage()
+        self.usage = Usage(
+            input_tokens=so_far.input_tokens + input_tokens, output_tokens=so_far.output_tokens + output_tokens
+        )
+
+    def reply(self, outcome: object) -> AgentReply:
+        reply = reply_for(outcome)
+        return reply.model_copy(update={"usage": self.usage}) if self.usage else reply
+
+    def complete(self, outcome: object) -> None:
+        """Answer a call that returned `Later()`, with an output, `Tools` or a `Failed`."""
+        with Client(self._platform, self.token) as client:
+            client.complete(self.run.id, self.reply(outcome))
+
+    def ask(self, peer: str, payload: Json) -> Json:
+        """A peer's output, through the launcher. Raises `Failed` if the peer fails, `Refusal` if the mesh refuses."""
+        return self._hop(peer, payload, {}, {})["output"]
+
+    async def aask(self, peer: str, payload: Json) -> Json:
+        return await asyncio.to_thread(self.ask, peer, payload)
+
+    def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
+        """Have `payload` delivered to a peer durably, without waiting for it. Returns the message's id."""
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return str(self._hop(peer, payload, {"mode": "async"}, headers)["messageId"])
+
+    def _hop(self, peer: str, payload: Json, query: dict[str, str], headers: dict[str, str]) -> Json:
+        outbound = os.environ.get("CTXMESH_OUTBOUND_URL", DEFAULT_OUTBOUND).rstrip("/")
+        passed_on = {name: self.headers[name] for name in ("Authorization", "traceparent") if name in self.headers}
+        try:
+            response = _launcher().post(
+                f"{outbound}/a2a/{quote(peer, safe='')}",
+                content=jsontext.dumps(plain(payload)),
+                params=query,
+                headers={"Content-Type": "application/json", **passed_on, **headers},
+            )
+            body = response.json()
+        except (httpx.TransportError, ValueError) as error:
+            raise Failed(f"No launcher answers at {outbound}: {error}", FailureType.TOOL_ERROR) from error
+        match body:
+            case {"error": {"type": str(type), "message": str(message)}}:
+                raise Failed(f"{peer}: {message}", type if type in list(FailureType) else FailureType.AGENT_ERROR)
+        return read_answer(response)
+
+
+@cache
+def _launcher() -> httpx.Client:
+    # The launcher is a neighbour, so no proxy applies, and it keeps the deadline.
+    return httpx.Client(trust_env=False, timeout=httpx.Timeout(None, connect=5), limits=httpx.Limits())

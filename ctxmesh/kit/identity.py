@@ -1,0 +1,44 @@
+"""Verifying a run token: who is asking, through which agents, and with what rights."""
+
+from dataclasses import dataclass, field
+
+import jwt
+
+from ctxmesh.errors import Refusal
+from ctxmesh.jsontext import Json
+from ctxmesh.kit.replies import Unavailable
+
+CLOCK_SKEW_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Identity:
+    user: str
+    scopes: frozenset[str]
+    actors: tuple[str, ...]
+    """The agents that act for the user, the latest first."""
+    claims: dict[str, Json] = field(repr=False)
+
+
+class Verifier:
+    """Fetches the platform's key set when it first needs it, and again when a token names a newer key."""
+
+    def __init__(self, platform: str, audience: str) -> None:
+        self._keys = jwt.PyJWKClient(f"{platform.rstrip('/')}/.well-known/jwks.json", timeout=5, cooldown_duration=0)
+        self._audience = audience
+
+    def verify(self, token: str) -> Identity:
+        try:
+            key = self._keys.get_signing_key_from_jwt(token)
+            claims = jwt.decode(
+                token, key, ["ES256"], {"require": ["exp", "sub"]}, audience=self._audience, leeway=CLOCK_SKEW_SECONDS
+            )
+        except jwt.PyJWKClientConnectionError as error:
+            raise Unavailable from error
+        except jwt.PyJWTError as error:
+            raise Refusal(401, "invalid_token", f"The run token is not valid for {self._audience}: {error}") from None
+        actors, act = [], claims.get("act")
+        while act:
+            actors.append(act["sub"])
+            act = act.get("act")
+        return Identity(claims["sub"], frozenset(claims.get("scope", "").split()), tuple(actors), claims)

@@ -1,0 +1,68 @@
+"""What an agent's function can return or raise, other than its output."""
+
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+from ctxmesh.wire import AgentReply, ToolCall, plain
+
+
+class Tools:
+    """Return this to call tools. The function is then called again, with `call.tool_results` and `call.state`."""
+
+    def __init__(self, *calls: ToolCall, state: Json = None) -> None:
+        if not calls:
+            raise ValueError("Tools needs at least one call.")
+        self.calls = calls
+        self.state = state
+
+
+class Later:
+    """Return this to answer later, with `call.complete`. The run waits, and holds no worker meanwhile."""
+
+
+class Failed(Exception):
+    """Raise this to fail the run with a type that a workflow's `catch` can route on."""
+
+    def __init__(self, message: str, type: FailureType | str = FailureType.AGENT_ERROR) -> None:
+        super().__init__(message)
+        self.message = message
+        self.type = FailureType(type)
+
+
+class Busy(Exception):
+    """Raise this to be called again later, at the cost of no retry."""
+
+    status = 429
+
+    def __init__(self, retry_after: int = 1) -> None:
+        super().__init__(f"Call again in {retry_after} s.")
+        self.retry_after = retry_after
+
+
+class Unavailable(Busy):
+    """As `Busy`, for when something that the agent needs is down."""
+
+    status = 503
+
+
+def delegate_to(sub_agent: str, task: Json) -> ToolCall:
+    """Ask a member of the team, and get its output back."""
+    return ToolCall(name="delegate_to", arguments={"sub_agent": sub_agent, "task": plain(task)})
+
+
+def handoff_to(target_agent: str, summary: str | None = None, *, include_history: bool = True) -> ToolCall:
+    """Give the conversation to another member for good."""
+    arguments = {"target_agent": target_agent, "include_history": include_history}
+    return ToolCall(name="handoff_to", arguments={**arguments, "summary": summary} if summary else arguments)
+
+
+def reply_for(outcome: object) -> AgentReply:
+    """The reply that says `outcome`. Tool calls with no id of their own are numbered."""
+    match outcome:
+        case Failed():
+            return AgentReply.failure(outcome.type, outcome.message)
+        case ToolCall():
+            return reply_for(Tools(outcome))
+        case Tools(calls=calls, state=state):
+            numbered = [each.model_copy(update={"id": each.id or f"call-{n}"}) for n, each in enumerate(calls, 1)]
+            return AgentReply(tool_calls=numbered, state=plain(state))
+    return AgentReply(output=plain(outcome))

@@ -1,0 +1,170 @@
+"""What travels between the platform, its clients and its agents. Fields that a later server adds are kept."""
+
+import json
+from datetime import datetime
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+from pydantic_core import to_jsonable_python
+
+from ctxmesh.failures import AT_REST, FINAL, FailureType, Status
+from ctxmesh.jsontext import Json
+
+
+def plain(value: object) -> Json:
+    """`value` as JSON data, with any pydantic models, dataclasses and dates in it converted."""
+    return json.loads(json.dumps(value, default=to_jsonable_python, allow_nan=False))
+
+
+class Wire(BaseModel):
+    """snake_case in Python, camelCase in JSON."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="allow", frozen=True)
+
+    def as_json(self) -> Json:
+        return plain(self.model_dump(by_alias=True, exclude_unset=True))
+
+
+class Usage(Wire):
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class RunError(Wire):
+    type: FailureType
+    message: str
+    node: str | None = None
+
+
+class RequiredAction(Wire):
+    kind: str
+    """`plan_approval`, `step_approval` or `tool_approval`."""
+    plan: Json = None
+
+
+class RunFailed(Exception):
+    """The output of a run that has none was asked for."""
+
+    def __init__(self, run: "Run") -> None:
+        cause = f": {run.error.type}: {run.error.message}" if run.error else ""
+        super().__init__(f"Run {run.id} is {run.status}{cause}")
+        self.run = run
+
+
+class Run(Wire):
+    id: str
+    namespace: str
+    kind: str
+    status: Status
+    workflow: str | None = None
+    agent: str | None = None
+    step: str | None = None
+    input: Json = None
+    output: Json = None
+    error: RunError | None = None
+    requires_action: RequiredAction | None = None
+    spec_hash: str | None = None
+    parent_run_id: str | None = None
+    root_run_id: str | None = None
+    spawn_depth: int = 0
+    conversation_id: str | None = None
+    trace_id: str | None = None
+    user: str | None = None
+    handoff_from_run_id: str | None = None
+    handoff_to_run_id: str | None = None
+    usage: Usage = Usage()
+    created_at: datetime | None = None
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Final, or waiting for a person."""
+        return self.status in AT_REST
+
+    def result(self) -> Json:
+        """The output. Raises `RunFailed` unless the run has succeeded."""
+        if self.status != Status.SUCCEEDED:
+            raise RunFailed(self)
+        return self.output
+
+
+class Event(Wire):
+    type: str
+    run_id: str | None = None
+    seq: int | None = None
+    """None for what is only streamed and never stored, such as a model's text as it is written."""
+    at: datetime | None = None
+    data: dict[str, Json] = Field(default_factory=dict)
+
+
+class Conversation(Wire):
+    id: str
+    active_agent: str
+    owner: str
+
+
+class Message(Wire):
+    role: str
+    content: Json = None
+    agent: str | None = None
+
+
+class Lineage(Wire):
+    id: str
+    root_run_id: str | None = None
+    parent_run_id: str | None = None
+    spawn_depth: int = 0
+
+
+class Tool(Wire):
+    name: str
+    description: str = ""
+    parameters: Json = None
+
+
+class ToolCall(Wire):
+    name: str
+    arguments: dict[str, Json]
+    id: str = ""
+
+
+class ToolResult(Wire):
+    id: str
+    name: str
+    content: Json = None
+    is_error: bool = False
+    code: str | None = None
+
+
+class AgentRequest(Wire):
+    """The body of `POST <endpoint>/invoke`."""
+
+    input: Json
+    run: Lineage
+    output_schema: Json = None
+    history: list[Message] = Field(default_factory=list)
+    tools: list[Tool] = Field(default_factory=list)
+    state: Json = None
+    tool_results: list[ToolResult] = Field(default_factory=list)
+    agents: list[Json] = Field(default_factory=list)
+    """For a planner: the agents that its plan may use."""
+
+
+class AgentReply(Wire):
+    """What an agent answers: one of `output`, `tool_calls` and `error`."""
+
+    output: Json = None
+    tool_calls: list[ToolCall] | None = None
+    state: Json = None
+    error: RunError | None = None
+    usage: Usage | None = None
+
+    @classmethod
+    def failure(cls, type: FailureType | str, message: str) -> Self:
+        return cls(error=RunError(type=FailureType(type), message=message))

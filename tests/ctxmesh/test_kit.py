@@ -1,0 +1,165 @@
+"""The kit over real HTTP. The key set and the launcher are scripted here; tests/project runs it on the platform."""
+
+import json
+import time
+from contextlib import ExitStack
+from datetime import date
+
+import httpx
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from pydantic import BaseModel
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+from ctxmesh.kit import Busy, Call, Failed, Later, Tools, Unavailable, agent, application, delegate_to, handoff_to
+from ctxmesh_project.devstack.ports import free_port
+from tests.support.asgi import served
+
+
+class Order(BaseModel):
+    item: str
+    due: date
+
+
+class Quote(BaseModel):
+    cents: int
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda app: stack.enter_context(served(app))
+
+
+def invoke(url, input, headers=None, **fields):
+    return httpx.post(
+        f"{url}/invoke", content=json.dumps({"input": input, "run": {"id": "r"}, **fields}), headers=headers
+    )
+
+
+@agent
+def price_order(order: Order, call: Call) -> Quote | Tools:
+    """Prices an order."""
+    call.spend(3, 1)
+    call.spend(output_tokens=1)
+    return Quote(cents=order.due.day) if order.item else {"cents": "free"}
+
+
+def test_types_give_the_schemas_and_check_both_ways(serve):
+    url = serve(application(price_order)) + "/price-order"
+    card = httpx.get(f"{url}/").json()
+    assert (card["inputSchema"], card["outputSchema"]) == (Order.model_json_schema(), Quote.model_json_schema())
+
+    reply = invoke(url, {"item": "tea", "due": "2026-01-09"}).json()
+    assert reply == {"output": {"cents": 9}, "usage": {"inputTokens": 3, "outputTokens": 2}}
+    assert "input.due: Field required" in invoke(url, {"item": "tea"}).json()["error"]["message"]
+    assert "output.cents" in invoke(url, {"item": "", "due": "2026-01-09"}).json()["error"]["message"]
+
+
+def test_any_json_passes_through_unchanged(serve):
+    @agent
+    async def echo(value):
+        return value
+
+    url = serve(echo)
+    for value in [None, False, "\0 \ud800 \u2028 é", {"\ud800": [1.5, 10**30]}]:
+        assert invoke(url, value).json() == {"output": value}
+    assert [httpx.post(f"{url}/invoke", content=bad).status_code for bad in (b"{", b"[" * 10**5, b"[]")] == [
+        400,
+        400,
+        422,
+    ]
+
+
+def test_each_exception_becomes_its_reply_and_a_crash_reveals_nothing(serve):
+    raised = [Failed("No stock.", "tool_error"), Busy(7), Unavailable(), KeyError("sk-secret")]
+
+    @agent
+    def failing(index: int):
+        raise raised[index]
+
+    url = serve(failing)
+    typed, busy, unavailable, crash = (invoke(url, index) for index in range(4))
+    assert typed.json() == {"error": {"type": "tool_error", "message": "No stock."}}
+    assert (busy.status_code, busy.headers["Retry-After"], unavailable.status_code) == (429, "7", 503)
+    assert crash.json()["error"]["type"] == "agent_error"
+    assert "KeyError" in crash.text
+    assert "sk-secret" not in crash.text
+
+
+def test_a_tool_turn_carries_state_and_results(serve):
+    @agent
+    def boss(task: str, call: Call):
+        if not call.tool_results:
+            return Tools(delegate_to("a", Quote(cents=1)), delegate_to("b", task), state={"turn": 1})
+        return handoff_to("c", f"{call.state['turn']} {call.tool_results[0].code}")
+
+    url = serve(boss)
+    first = invoke(url, "go").json()
+    assert first["toolCalls"] == [
+        {"id": "call-1", "name": "delegate_to", "arguments": {"sub_agent": "a", "task": {"cents": 1}}},
+        {"id": "call-2", "name": "delegate_to", "arguments": {"sub_agent": "b", "task": "go"}},
+    ]
+    results = [{"id": "call-1", "name": "delegate_to", "content": "Late.", "isError": True, "code": "timeout"}]
+    (handoff,) = invoke(url, "go", state=first["state"], toolResults=results).json()["toolCalls"]
+    assert handoff["arguments"] == {"target_agent": "c", "include_history": True, "summary": "1 timeout"}
+
+
+def test_an_agent_that_answers_later_says_202(serve):
+    assert invoke(serve(agent(lambda _: Later())), 1).status_code == 202
+
+
+def test_only_a_live_token_from_the_platform_for_this_agent_is_accepted(serve):
+    keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("old", "new", "stranger")}
+    published = ["old"]
+
+    def key_set(request):
+        public = jwt.algorithms.ECAlgorithm.to_jwk
+        return JSONResponse({"keys": [{**public(keys[kid].public_key(), True), "kid": kid} for kid in published]})
+
+    def bearer(kid="old", signer=None, **claims):
+        act = {"sub": "shop/me", "act": {"sub": "shop/boss"}}
+        claims = {"sub": "ada", "aud": "shop/me", "exp": time.time() + 60, "scope": "a b", "act": act, **claims}
+        return {"Authorization": "Bearer " + jwt.encode(claims, keys[signer or kid], "ES256", {"kid": kid})}
+
+    def whoami(_, call):
+        return [call.identity.user, sorted(call.identity.scopes), call.identity.actors]
+
+    platform = serve(Starlette(routes=[Route("/.well-known/jwks.json", key_set)]))
+    url = serve(agent(audience="shop/me", platform=platform)(whoami))
+    assert invoke(url, 0, bearer()).json() == {"output": ["ada", ["a", "b"], ["shop/me", "shop/boss"]]}
+    published.append("new")
+    assert invoke(url, 0, bearer("new")).status_code == 200
+    refused = [None, bearer(aud="shop/other"), bearer(exp=1), bearer(signer="stranger"), bearer("stranger")]
+    assert {invoke(url, 0, headers).status_code for headers in refused} == {401}
+
+    cut_off = serve(agent(audience="shop/me", platform=f"http://127.0.0.1:{free_port()}")(whoami))
+    assert invoke(cut_off, 0, bearer()).status_code == 503
+
+
+def test_a_peer_is_asked_through_the_launcher_with_the_callers_token(serve, monkeypatch):
+    async def launcher(request):
+        match request.path_params["peer"]:
+            case "broken":
+                return JSONResponse({"error": {"type": "timeout", "message": "Slow."}})
+            case "dear":
+                return JSONResponse({"error": {"code": "budget_exceeded", "message": "Spent.", "details": []}}, 429)
+        if request.query_params.get("mode") == "async":
+            return JSONResponse({"messageId": request.headers["Idempotency-Key"]}, 202)
+        return JSONResponse({"output": [await request.json(), request.headers["Authorization"]]})
+
+    @agent
+    async def caller(peer: str, call: Call):
+        return [await call.aask(peer, {"n": 1}), call.send(peer, 2, idempotency_key="k")]
+
+    monkeypatch.setenv(
+        "CTXMESH_OUTBOUND_URL", serve(Starlette(routes=[Route("/a2a/{peer}", launcher, methods=["POST"])]))
+    )
+    url = serve(caller)
+    assert invoke(url, "good", {"Authorization": "Bearer t"}).json() == {"output": [[{"n": 1}, "Bearer t"], "k"]}
+    assert invoke(url, "broken").json()["error"] == {"type": "timeout", "message": "broken: Slow."}
+    spent = invoke(url, "dear")
+    assert (spent.status_code, spent.json()["error"]["type"]) == (200, "budget_exceeded")
