@@ -56,10 +56,13 @@ def apply(
     return applied
 
 
-def delete(caller: Caller | None, kind: Kind, namespace: str, name: str, origin: str = Origin.API) -> None:
+def delete(
+    caller: Caller | None, kind: Kind, namespace: str, name: str, dry_run: bool = False, origin: str = Origin.API
+) -> None:
     """What referred to the resource stays, and becomes unsound."""
     if caller:
         caller.require(namespace, "edit")
+    find(kind, namespace, name)  # before the lock, which would make a row for any namespace that is asked for
     with transaction.atomic():
         namespaces.lock([namespace])
         row = find(kind, namespace, name)
@@ -68,6 +71,8 @@ def delete(caller: Caller | None, kind: Kind, namespace: str, name: str, origin:
         row.delete()
         _Draft(namespace).save()
         namespaces.revise([namespace])
+        if dry_run:
+            transaction.set_rollback(True)
 
 
 def set_url(namespace: str, agent: str, url: str | None) -> None:

@@ -1,0 +1,76 @@
+"""Describing views in the OpenAPI document. A handler's docstring is its description."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from drf_spectacular.openapi import AutoSchema
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema
+from pydantic import BaseModel, create_model
+
+from ctxmesh.shapes import Shape
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_PAGE_PARAMETERS = [
+    OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
+    OpenApiParameter("cursor", str, description="From the `next` of the page before."),
+]
+
+
+class ErrorDetail(Shape):
+    path: str
+    """Where in the request the fault is, such as `spec.steps[0].name`."""
+    message: str
+
+
+class ErrorBody(Shape):
+    code: str
+    """Stable, for programs."""
+    message: str
+    """For people."""
+    details: list[ErrorDetail]
+
+
+class Error(Shape):
+    """The shape of every error."""
+
+    error: ErrorBody
+
+
+def documented(
+    operation: str,
+    *,
+    body: type[BaseModel] | None = None,
+    returns: type[BaseModel] | None = None,
+    page_of: type[BaseModel] | None = None,
+    status: int | tuple[int, ...] = 200,
+    query: Mapping[str, type] | None = None,
+    tag: str | None = None,
+) -> Callable[[Handler], Handler]:
+    """Describe a handler: `@documented("startRun", body=Start, returns=Run, status=202)`."""
+    parameters = [OpenApiParameter(name, kind) for name, kind in (query or {}).items()]
+    if page_of:
+        returns, parameters = _page(page_of), [*parameters, *_PAGE_PARAMETERS]
+    answers = dict.fromkeys(status if isinstance(status, tuple) else (status,), returns)
+    return extend_schema(
+        operation_id=operation,
+        request=body,
+        responses={**answers, "default": OpenApiResponse(Error, "A refusal.")},
+        parameters=parameters,
+        tags=[tag] if tag else None,
+    )
+
+
+class Inspector(AutoSchema):
+    def get_auth(self) -> list[dict[str, Any]]:
+        return [] if getattr(self.view, "public", False) else [{"token": []}]
+
+    def _is_list_view(self, serializer: Any = None) -> bool:
+        return False  # guessed from the path by default; here a list says so with `page_of`
+
+
+@cache
+def _page(item: type[BaseModel]) -> type[BaseModel]:
+    fields: dict[str, Any] = {"results": list[item], "next": str | None}  # type: ignore[valid-type]
+    return create_model(f"{item.__name__}Page", __base__=Shape, **fields)
