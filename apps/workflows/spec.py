@@ -181,6 +181,15 @@ class WorkflowSpec(Shape):
             steps.setdefault(step.name, step)
         return steps
 
+    @cached_property
+    def bodies(self) -> frozenset[str]:
+        """The names of the steps that maps and loops run."""
+        return frozenset(step.body for step in self.steps if step.body)
+
+    @cached_property
+    def workflow_refs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(step.workflow_ref for step in self.steps if step.workflow_ref))
+
     @property
     def first(self) -> Step:
         return self.by_name.get(self.start, self.steps[0])
