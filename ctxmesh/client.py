@@ -1,11 +1,13 @@
 """A typed client of the REST API."""
 
+import copy
 import json
 import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import quote
@@ -59,6 +61,12 @@ class Client:
 
     def close(self) -> None:
         self._http.close()
+
+    def within(self, namespace: str) -> Self:
+        """A client for another namespace, on the same connections."""
+        other = copy.copy(self)
+        other.namespace = namespace
+        return other
 
     def whoami(self) -> Json:
         return self.request("GET", "/api/whoami")
@@ -130,7 +138,7 @@ class Client:
 
     # Watching runs
 
-    def run(self, run_id: str, *, wait: int | None = None) -> Run:
+    def run(self, run_id: str, *, wait: float | None = None) -> Run:
         """With `wait`, the server holds its answer for up to that many seconds, until the run is at rest."""
         return Run.model_validate(self.request("GET", _run_path(run_id), wait=wait))
 
@@ -151,15 +159,15 @@ class Client:
         deadline, outage = time.monotonic() + timeout, _Outage(min(self._patience, timeout))
         while True:
             with outage.tolerated():
-                run = self.run(run_id, wait=math.ceil(max(0, min(deadline - time.monotonic(), LONGEST_POLL))))
+                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), LONGEST_POLL)), 3))
                 if run.is_at_rest:
                     return run
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {run_id} is still going after {timeout:g} s.")
 
-    def tree(self, run_id: str) -> list[Run]:
+    def tree(self, run_id: str, *, most: int | None = None) -> list[Run]:
         """The run and its descendants, oldest first."""
-        return [Run.model_validate(each) for each in self._list(f"{_run_path(run_id)}/tree")]
+        return [Run.model_validate(each) for each in islice(self._list(f"{_run_path(run_id)}/tree"), most)]
 
     def events(self, run_id: str) -> Iterator[Event]:
         """The events so far, those of descendants included."""

@@ -1,0 +1,39 @@
+"""Approve or deny a paused run, or list those that wait for you."""
+
+import click
+
+from ctxmesh.client import Client
+from ctxmesh.wire import Run
+from ctxmesh_project.terminal import options, printing, runs
+
+
+@click.command(help=__doc__)
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--deny", is_flag=True, help="Deny it.")
+@options.api_client
+def command(client: Client, run_id: str | None, deny: bool, output: str) -> None:
+    if run_id is None:
+        if deny:
+            raise click.UsageError("Name the run to deny.")
+        _inbox(list(client.approvals()), output)
+        return
+    run = client.resume(run_id, "deny" if deny else "approve")
+    if output == "text":
+        printing.say(f"Run {run.id}: {'denied' if deny else 'approved'}")
+    else:
+        printing.data(run.as_json(), output)
+
+
+def _inbox(waiting: list[Run], output: str) -> None:
+    if output != "text":
+        printing.data([each.as_json() for each in waiting], output)
+        return
+    rows = [(each.id, each.namespace, runs.subject(each), each.user or "", *_question(each)) for each in waiting]
+    printing.table(("RUN", "NAMESPACE", "OF", "USER", "KIND", "ABOUT"), rows, "Nothing waits for your decision.")
+    if waiting:
+        printing.note("`ctxmesh get run RUN -o yaml` shows a request in full.")
+
+
+def _question(run: Run) -> tuple[str, str]:
+    details = run.requires_action.as_json() if run.requires_action else {}
+    return details.pop("kind", ""), printing.as_text(details)

@@ -1,0 +1,22 @@
+"""The file of `KEY=value` lines through which other processes join a running stack."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+DEFAULT_DIRECTORY = Path(".ctxmesh")
+
+
+def write(path: Path, settings: Mapping[str, str]) -> None:
+    write_privately(path, "".join(f"{name}={value}\n" for name, value in sorted(settings.items())))
+
+
+def read(path: Path) -> dict[str, str]:
+    return dict(line.split("=", 1) for line in path.read_text().splitlines() if "=" in line)
+
+
+def write_privately(path: Path, text: str) -> None:
+    """With mode 600, and so that a reader finds all of it or none."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(text)
+    Path(draft.name).replace(path)

@@ -1,0 +1,47 @@
+"""What people may call a kind of resource on the command line, and how a stored one is summed up."""
+
+import click
+
+from ctxmesh.errors import did_you_mean
+from ctxmesh.jsontext import Json
+
+_NAMES = {
+    "agentdeployments": ("agent", "agentdeployment", "agents"),
+    "agentregistries": ("registry", "agentregistry", "registries", "areg"),
+    "agentteams": ("team", "agentteam", "teams"),
+    "workflows": ("workflow", "wf"),
+    "modelroutes": ("modelroute", "route", "routes", "mr"),
+    "guardrailpolicies": ("guardrailpolicy", "guardrail", "guardrails", "gp"),
+    "tenants": ("tenant", "tn"),
+    "runs": ("run",),
+}
+_PLURALS = {name: plural for plural, names in _NAMES.items() for name in (plural, *names)}
+
+RESOURCES = tuple(plural for plural in _NAMES if plural != "runs")
+
+
+def plural(kind: str) -> str:
+    if kind.lower() not in _PLURALS:
+        hint = did_you_mean(kind, _PLURALS) or f". The kinds are {', '.join(_NAMES)}"
+        raise click.UsageError(f"Unknown kind {kind!r}{hint}")
+    return _PLURALS[kind.lower()]
+
+
+def target(reference: str, *plurals: str) -> tuple[str, str]:
+    """The plural and the name in `workflow/refund`, whose kind must be one of `plurals`."""
+    kind, _, name = reference.partition("/")
+    if not name or plural(kind) not in plurals:
+        expected = " or ".join(f"{_NAMES[each][0]}/NAME" for each in plurals)
+        raise click.UsageError(f"Expected {expected}, not {reference!r}.")
+    return plural(kind), name
+
+
+def title(resource: Json) -> str:
+    return f"{resource['kind'].lower()}/{resource['metadata']['name']}"
+
+
+def unsoundness(resource: Json) -> str | None:
+    for condition in resource["status"].get("conditions", ()):
+        if condition["type"] == "Validated" and condition["status"] != "True":
+            return str(condition["message"])
+    return None

@@ -1,0 +1,78 @@
+"""The options that the API's clients share."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ctxmesh import jsontext
+from ctxmesh.client import Client
+from ctxmesh.jsontext import Json
+from ctxmesh_project.devstack import envfile
+
+namespace = click.option(
+    "-n",
+    "--namespace",
+    envvar="CTXMESH_NAMESPACE",
+    default="default",
+    help="The namespace. By default CTXMESH_NAMESPACE, or `default`.",
+)
+output = click.option(
+    "-o", "--output", type=click.Choice(["text", "json", "yaml"]), default="text", help="The format of the result."
+)
+wait = click.option("--wait/--no-wait", default=True, help="With --no-wait, print the run's id and leave it running.")
+idempotency_key = click.option("--idempotency-key", help="Repeating the command with this key gives the same run.")
+
+
+def files(*, required: bool = True) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "-f",
+        "--filename",
+        "paths",
+        multiple=True,
+        required=required,
+        type=click.Path(exists=True, allow_dash=True, path_type=Path),
+        help="A file of manifests, a folder of them, or - for standard input. Can be repeated.",
+    )
+
+
+def connect(namespace: str) -> Client:
+    """To the platform that the environment names; failing that, to a `ctxmesh dev` running in this folder."""
+    local = envfile.DEFAULT_DIRECTORY / "env"
+    if os.environ.keys().isdisjoint({"CTXMESH_URL", "CTXMESH_TOKEN"}) and os.access(local, os.R_OK):
+        settings = envfile.read(local)
+        return Client(settings.get("CTXMESH_URL"), settings.get("CTXMESH_TOKEN"), namespace)
+    return Client(namespace=namespace)
+
+
+def api_client(function: Callable[..., None]) -> Callable[..., None]:
+    """Adds -n and -o to a command, and passes it a `Client` first."""
+
+    @namespace
+    @output
+    @wraps(function)
+    def connected(namespace: str, **parameters: Any) -> None:
+        with connect(namespace) as client:
+            function(client, **parameters)
+
+    return connected
+
+
+class JsonText(click.ParamType):
+    """JSON, or `@FILE`, or `-` for standard input."""
+
+    name = "json"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Json:
+        try:
+            if value == "-":
+                return jsontext.loads(sys.stdin.buffer.read())
+            return jsontext.loads(Path(value[1:]).read_bytes() if value.startswith("@") else value)
+        except OSError as error:
+            self.fail(f"cannot read {value[1:]}: {error.strerror}", param, ctx)
+        except jsontext.JsonError as error:
+            self.fail(f"it {error}. Text needs quotes of its own, as in '\"hello\"'.", param, ctx)

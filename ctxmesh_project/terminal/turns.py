@@ -1,0 +1,32 @@
+"""One turn of a conversation, told as it happens."""
+
+from ctxmesh.client import Client
+from ctxmesh.failures import Status
+from ctxmesh.wire import Event, Run
+from ctxmesh_project.terminal import printing
+
+
+def narrate(client: Client, run_id: str) -> Run:
+    """Note each delegation and handoff, and return the run that answers the user."""
+    while True:
+        for event in client.stream(run_id):
+            if remark := _remark(event):
+                printing.note(f"  {remark}", "bright_black")
+        run = client.run(run_id)
+        if run.handoff_to_run_id is None:
+            return run
+        run_id = run.handoff_to_run_id
+
+
+def _remark(event: Event) -> str | None:
+    source, target = event.data.get("from"), event.data.get("to")
+    match event.type:
+        case "delegation":
+            return f"{source} asks {target}"
+        case "transfer":
+            return f"{source} hands the conversation to {target}"
+        case "route_error":
+            return f"{source} was refused {target}: {event.data.get('code')}"
+        case "status" if event.data.get("status") == Status.REQUIRES_ACTION:
+            return f"a decision is needed: ctxmesh approve {event.run_id}"
+    return None
