@@ -334,7 +334,7 @@ class _Outage:
 def read_answer(response: httpx.Response) -> Json:
     """The JSON of a successful response. Any other raises the `Refusal` that it holds."""
     try:
-        body = response.json() if response.content else None
+        body: Json = response.json() if response.content else None
         if response.is_success:
             return body
         error = body["error"]

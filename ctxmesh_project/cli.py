@@ -3,7 +3,7 @@
 import ast
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -20,14 +20,13 @@ class Commands(click.Group):
         return sorted(FILES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        command: click.Command | None
         if name in FILES and FILES[name].parent.name != "server":
-            command = import_module(f"{COMMANDS}.{name}").command
-        else:
-            server = import_module(SERVER_COMMANDS)
-            ctx.with_resource(server.explaining_database_errors())
-            command = import_module(f"{SERVER_COMMANDS}.{name}").command if name in FILES else server.of_django(name)
-        return command
+            return cast(click.Command, import_module(f"{COMMANDS}.{name}").command)
+        server = import_module(SERVER_COMMANDS)
+        ctx.with_resource(server.explaining_database_errors())
+        if name in FILES:
+            return cast(click.Command, import_module(f"{SERVER_COMMANDS}.{name}").command)
+        return cast(click.Command | None, server.of_django(name))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

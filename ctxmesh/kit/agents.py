@@ -121,12 +121,13 @@ def agent(function: Function, /) -> Agent: ...
 def agent(
     *, name: str | None = None, audience: str | None = None, platform: str | None = None
 ) -> Callable[[Function], Agent]: ...
-def agent(function: Function | None = None, /, **options: str | None) -> Agent | Callable[[Function], Agent]:
+def agent(function: Function | None = None, /, **options: Any) -> Agent | Callable[[Function], Agent]:
     """Make an agent of a function, whose annotations give its schemas.
 
     With `audience` ("NAMESPACE/NAME"), it takes only calls whose run token `platform` signed for that agent.
     """
-    return Agent(function, **options) if function else partial(Agent, **options)
+    decorate: Callable[[Function], Agent] = partial(Agent, **options)
+    return decorate(function) if function else decorate
 
 
 def application(*agents: Agent) -> Starlette:

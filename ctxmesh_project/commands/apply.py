@@ -30,8 +30,8 @@ def command(client: Client, paths: tuple[Path, ...], dry_run: bool, output: str)
         printing.data({"items": resources}, output)
     done = "would be stored" if dry_run else "stored"
     for resource in resources:
-        if fault := kinds.unsoundness(resource):
-            printing.note(f"{kinds.title(resource)} {done}, but cannot run: {fault}", "red")
+        if reason := kinds.unsoundness(resource):
+            printing.note(f"{kinds.title(resource)} {done}, but cannot run: {reason}", "red")
         elif output == "text":
             printing.say(f"{kinds.title(resource)} {done}")
         for warning in resource["status"].get("warnings", ()):

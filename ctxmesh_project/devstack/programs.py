@@ -58,7 +58,7 @@ def install_command(programs: list[Program]) -> str:
 
 def _installed(program: Program) -> Path | None:
     packaged = [folder for pattern in program.places for folder in sorted(glob(pattern), reverse=True)]
-    for folder in [*packaged, *os.get_exec_path(), _cache(program) / "bin"]:
+    for folder in [*packaged, *os.get_exec_path(), str(_cache(program) / "bin")]:
         path = shutil.which(program.name, path=folder)
         if path and _major_version(path) >= program.oldest:
             return Path(path).absolute()

@@ -62,7 +62,7 @@ def api_client(function: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-class JsonText(click.ParamType):
+class JsonText(click.ParamType[Json]):
     """JSON, or `@FILE`, or `-` for standard input."""
 
     name = "json"
