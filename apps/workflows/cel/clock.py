@@ -15,7 +15,7 @@ CALENDAR_FIELDS = (
     *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
 )
 
-_MICROSECONDS = {"ns": Decimal("0.001"), "us": 1, "µs": 1, "ms": 10**3, "s": 10**6, "m": 60 * 10**6, "h": 3600 * 10**6}
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 _AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
 _DURATION = re.compile(rf"[-+]?(?:0|(?:{_AMOUNT.pattern})+)")
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:\d\d)", re.ASCII)
@@ -31,7 +31,7 @@ def timestamp(text: str) -> datetime:
 def duration(text: str) -> timedelta:
     if len(text) > 100 or not _DURATION.fullmatch(text):
         raise ExpressionError(f"{text[:60]!r} is not a duration such as '1h30m' or '2.5s'")
-    total = int(sum(Decimal(amount) * _MICROSECONDS[unit] for amount, unit in _AMOUNT.findall(text)))
+    total = int(sum(Decimal(amount) * _NANOSECONDS[unit] for amount, unit in _AMOUNT.findall(text))) // 1000
     return MICROSECOND * (-total if text.startswith("-") else total)
 
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import lru_cache, partial
 from itertools import product
 
 from apps.workflows.cel import clock, strings
@@ -34,6 +34,16 @@ class Overload:
 
 FUNCTIONS: dict[str, dict[tuple[str, ...], Overload]] = {}
 """By name, then by the kinds of the arguments. A method's name starts with a dot."""
+
+
+@lru_cache(maxsize=1024)
+def candidates(function: str, kinds: tuple[str, ...]) -> list[Overload]:
+    """The overloads that arguments of these kinds, some of which may be `dyn`, could select."""
+    return [
+        overload
+        for signature, overload in FUNCTIONS[function].items()
+        if len(signature) == len(kinds) and all(a in (b, "dyn") for a, b in zip(kinds, signature, strict=True))
+    ]
 
 
 def mismatch(function: str, arguments: Sequence[str]) -> str:
@@ -71,7 +81,7 @@ def _copying(*arguments: Value) -> int:
 
 
 def _slow(*arguments: Value) -> int:
-    return 20 + _reading(*arguments)
+    return 40 + _reading(*arguments)
 
 
 # Arithmetic

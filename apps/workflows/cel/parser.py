@@ -43,9 +43,16 @@ _PRECEDENCE_RULES = re.compile(
 _ESCAPE = re.compile(r"\\([0-3][0-7]{2}|[xX][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)")
 _SHORT_ESCAPES = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
 _CONSTANTS = {"true": True, "false": False, "null": None}
+_HINTS = {
+    "=": "compare with '=='",
+    "['\"]": "is the string closed?",
+    r"(and|or)\b": "write '&&' for and, '||' for or",
+    r"\$": "write the expression bare, with no ${…} around it",
+    r"\w": "text needs quotes inside CEL",
+}
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=256)
 def parse(source: str) -> Node:
     try:
         tree: Any = _parser().parse(source)
@@ -68,7 +75,7 @@ def _unexpected(source: str, error: UnexpectedInput) -> str:
         return "it ends too soon" if source.strip() else "it is empty; write an empty string as \"''\""
     position = error.pos_in_stream or 0
     rest = source[position:]
-    hint = " (compare with '==')" if rest[:1] == "=" else " (the string is not closed)" if rest[:1] in "'\"" else ""
+    hint = next((f" ({advice})" for start, advice in _HINTS.items() if re.match(start, rest)), "")
     return f"unexpected {rest[:20]!r} at character {position + 1}{hint}"
 
 

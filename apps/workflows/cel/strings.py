@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from apps.workflows.cel.limits import ExpressionError
+from apps.workflows.cel.limits import LONGEST_PATTERN, ExpressionError
 from apps.workflows.cel.values import Value, kind_of, shown, whole
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -111,6 +111,8 @@ def find(text: str, pattern: str) -> str:
 
 @lru_cache(maxsize=64)
 def regex(pattern: str) -> Any:
+    if len(pattern) > LONGEST_PATTERN:  # max_mem does not cover parsing, where one `\pL` takes kilobytes
+        raise ExpressionError(f"a pattern is longer than the limit of {LONGEST_PATTERN:,} characters")
     try:
         return re2.compile(_utf8(pattern), _RE2_OPTIONS)
     except re2.error as error:

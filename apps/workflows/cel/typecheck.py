@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from apps.workflows.cel.functions import FUNCTIONS, ORDERINGS, mismatch
+from apps.workflows.cel.functions import FUNCTIONS, ORDERINGS, candidates, mismatch
 from apps.workflows.cel.parser import MACROS
+from apps.workflows.cel.spelling import suggestion
 from apps.workflows.cel.syntax import (
     Call,
     Conditional,
@@ -37,10 +38,8 @@ from apps.workflows.cel.types import (
     join,
 )
 from apps.workflows.cel.values import NUMBERS, TYPE_NAMES, kind_of, shown
-from ctxmesh.errors import did_you_mean
 
 MOST_FAULTS = 20
-MOST_CHOICES = 200
 ERROR = MapType({"node": STRING, "message": STRING, "type": STRING}, None, STRING)
 STEPS = MapType({}, DYN, STRING)
 
@@ -176,18 +175,14 @@ class _Checker:
     def _call(self, function: str, arguments: Sequence[Type]) -> Type:
         if function in ("==", "!=", *ORDERINGS) and NULL in arguments:
             return BOOL
-        kinds = [self._opened(each).kind for each in arguments]
+        kinds = tuple(self._opened(each).kind for each in arguments)
         if function in ("==", "!="):
             results = [BOOL] if comparable(arguments[0], arguments[1]) else []
         elif function == "in":
             member = self._member(arguments[1])
             results = [BOOL] if member and comparable(arguments[0], member) else []
         elif function in FUNCTIONS:
-            results = [
-                overload.result(arguments)
-                for signature, overload in FUNCTIONS[function].items()
-                if len(signature) == len(kinds) and all(a in (b, "dyn") for a, b in zip(kinds, signature, strict=True))
-            ]
+            results = [overload.result(arguments) for overload in candidates(function, kinds)]
         else:
             return self._unknown_function(function)
         if not results:
@@ -250,5 +245,5 @@ class _Checker:
         faults = self.findings.faults
         if len(faults) < MOST_FAULTS and message not in self._said:
             self._said.add(message)
-            faults.append(message + (did_you_mean(word, islice(choices, MOST_CHOICES)) or otherwise))
+            faults.append(message + (suggestion(word, choices) or otherwise))
         return DYN

@@ -72,6 +72,7 @@ class Either(Type):
     def __init__(self, alternatives: list[Type]) -> None:
         super().__init__(alternatives[0].kind)
         self.alternatives = alternatives
+        self._fields: dict[str, Type | None] = {}
 
     def element(self) -> Type:
         return join(each.element() for each in self.alternatives)
@@ -80,8 +81,10 @@ class Either(Type):
         return join(each.key() for each in self.alternatives)
 
     def field(self, name: str) -> Type | None:
-        fields = [field for each in self.alternatives if (field := each.field(name))]
-        return join(fields) if fields else None
+        if name not in self._fields:
+            fields = [field for each in self.alternatives if (field := each.field(name))]
+            self._fields[name] = join(fields) if fields else None
+        return self._fields[name]
 
     def field_names(self) -> Collection[str]:
         return [name for each in self.alternatives for name in each.field_names()]

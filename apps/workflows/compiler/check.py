@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from threading import Lock
 
 from cachetools import LRUCache, cached
@@ -9,10 +10,12 @@ from cachetools import LRUCache, cached
 from apps.registry.verdicts import Advice, Verdict
 from apps.workflows.compiler.expressions import check_expressions
 from apps.workflows.compiler.flow import Flow
-from apps.workflows.compiler.references import World, cycle_from, reference_faults, referenced_workflows
+from apps.workflows.compiler.references import World, cycle_among, reference_faults, referenced_workflows
 from apps.workflows.compiler.structure import structure_faults, structure_warnings
 from apps.workflows.spec import WorkflowSpec
 from ctxmesh.errors import Fault
+
+MOST_FAULTS = 500
 
 
 def check_workflow(name: str | None, spec: WorkflowSpec, world: World) -> Verdict:
@@ -28,41 +31,51 @@ def _hashes(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> tuple
     return spec.hash, *(f"{name} {each.hash}" for name, each in referenced.items())
 
 
-@cached(LRUCache(maxsize=2048), key=_hashes, lock=Lock())
+def _size(verdict: Verdict) -> int:
+    return 1 + len(verdict.faults) + len(verdict.warnings)
+
+
+@cached(LRUCache(maxsize=20_000, getsizeof=_size), key=_hashes, lock=Lock())
 def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> Verdict:
     """All that follows from specs alone. Every apply checks every workflow of its namespace, so it is remembered."""
-    flow = Flow(spec)
-    findings = [*structure_faults(spec), *structure_warnings(spec, flow), *check_expressions(spec, referenced, flow)]
-    return Verdict(
-        [each for each in findings if isinstance(each, Fault)], [each for each in findings if isinstance(each, Advice)]
-    )
+    flow, verdict = Flow(spec), Verdict()
+    passes = structure_faults(spec), structure_warnings(spec, flow), check_expressions(spec, referenced, flow)
+    # A body that two steps share is checked for each, and may well have the same fault both times.
+    seen: set[Fault | Advice] = set()
+    for finding in chain(*passes):
+        if finding in seen:
+            continue
+        seen.add(finding)
+        if isinstance(finding, Advice):
+            verdict.warnings.append(finding)
+        elif len(verdict.faults) < MOST_FAULTS:
+            verdict.faults.append(finding)
+        else:
+            verdict.faults.append(Fault(("spec",), f"has more faults than the {MOST_FAULTS} that are listed"))
+            break
+    return replace(verdict, warnings=verdict.warnings[:MOST_FAULTS])
 
 
 def _inherited_faults(spec: WorkflowSpec, world: World) -> Iterator[Fault]:
     """A step is unsound if any workflow that it leads to is."""
-    reasons: dict[str, str | None] = {}
+    referenced = referenced_workflows(spec, world.workflows)
+    unsound = {name: fault for name, each in referenced.items() if (fault := _first_fault(each, world))}
+    if not unsound and not cycle_among(referenced):
+        return
     for index, step in enumerate(spec.steps):
-        name = step.workflow_ref
-        if name is not None and name in world.workflows:
-            if name not in reasons:
-                reasons[name] = _why_unsound(name, world)
-            if reason := reasons[name]:
-                yield Fault(("spec", "steps", index, "workflowRef"), reason)
+        if step.workflow_ref in referenced:
+            first = referenced[step.workflow_ref]
+            reached = {step.workflow_ref: first, **referenced_workflows(first, referenced)}
+            at = ("spec", "steps", index, "workflowRef")
+            if cycle := cycle_among(reached):
+                yield Fault(at, f"leads to a cycle of workflow references: {' -> '.join(cycle)}")
+            elif culprit := next((name for name in reached if name in unsound), None):
+                yield Fault(at, f"leads to workflow {culprit!r}, which is unsound ({unsound[culprit]})")
 
 
-def _why_unsound(name: str, world: World) -> str | None:
-    if cycle := cycle_from(name, world.workflows):
-        return f"leads to a cycle of workflow references: {' -> '.join(cycle)}"
-    spec = world.workflows[name]
-    for culprit, each in {name: spec, **referenced_workflows(spec, world.workflows)}.items():
-        faults = [
-            *reference_faults(each, world),
-            *_check_graph(each, referenced_workflows(each, world.workflows)).faults,
-        ]
-        if faults:
-            through = "" if culprit == name else f", which {name!r} runs,"
-            return f"workflow {culprit!r}{through} is unsound ({faults[0]})"
-    return None
+def _first_fault(spec: WorkflowSpec, world: World) -> Fault | None:
+    graph = _check_graph(spec, referenced_workflows(spec, world.workflows))
+    return next(chain(reference_faults(spec, world), graph.faults), None)
 
 
 def _step_index(fault: Fault) -> int:

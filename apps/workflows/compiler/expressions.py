@@ -1,7 +1,9 @@
 """Checks each expression where it is evaluated: its types, and whether what it reads is there by then."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from apps.registry.verdicts import Advice
 from apps.workflows.cel.limits import ExpressionError
@@ -12,6 +14,9 @@ from apps.workflows.cel.variables import variables_of, with_item
 from apps.workflows.compiler.flow import Flow
 from apps.workflows.spec import Step, WorkflowSpec
 from ctxmesh.errors import Fault, Path
+
+MOST_TOKENS = 200_000
+_TOKEN = re.compile(r"\w+|\S")
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,16 @@ class _Site:
 def check_expressions(
     spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec], flow: Flow
 ) -> Iterator[Fault | Advice]:
-    sites = _sites(spec, variables_of(spec, workflows), flow)
-    # A body that two steps share is checked for each, and may well have the same fault both times.
-    yield from dict.fromkeys(finding for site in sites for finding in _check(site, spec, flow))
+    sites = list(_sites(spec, variables_of(spec, workflows), flow))
+    if any(total > MOST_TOKENS for total in accumulate(len(_TOKEN.findall(site.source)) for site in sites)):
+        yield Fault(
+            ("spec", "steps"),
+            f"the expressions come to more than the limit of {MOST_TOKENS:,} words and symbols, counting a body's "
+            "once for each step that runs it; split the workflow with workflowRef",
+        )
+        return
+    for site in sites:
+        yield from _check(site, spec, flow)
 
 
 def _sites(spec: WorkflowSpec, variables: Variables, flow: Flow) -> Iterator[_Site]:
@@ -79,7 +91,7 @@ def _check(site: _Site, spec: WorkflowSpec, flow: Flow) -> Iterator[Fault | Advi
     if site.kind and found.type.kind not in (site.kind, "dyn"):
         yield Fault(site.path, f"must be a {site.kind}, but is of type {found.type.name()}")
     for name in dict.fromkeys(_read_without_schema(site, found, spec)):
-        yield Fault(site.path, f"reads the output of step {name!r}, which has no outputSchema; give that step one")
+        yield Fault(site.path, f"reads the output of step {name!r}, which pins no outputSchema; give that step one")
     if flow.is_entered(site.moment.at):  # of a step that never runs, the warning that says so is enough
         yield from _check_flow(site, found, spec, flow)
 
@@ -108,7 +120,7 @@ def _check_flow(site: _Site, found: Findings, spec: WorkflowSpec, flow: Flow) ->
         elif name not in found.tested and not flow.must_have_output(read.unless | {name}, moment.at):
             reference = f"steps.{name}" if name.isidentifier() else f'steps["{name}"]'
             message = f"reads step {name!r}, which may not have run by then; guard it with has({reference})"
-            yield Advice("step_may_not_have_run", f"{Fault(site.path, message)}", site.path)
+            yield Advice("step_may_not_have_run", str(Fault(site.path, message)), site.path)
 
 
 def _why_not(name: str, spec: WorkflowSpec) -> str:

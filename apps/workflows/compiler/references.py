@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from itertools import islice
 
-from apps.workflows.cel.typecheck import MOST_CHOICES
+from apps.workflows.cel.spelling import suggestion
 from apps.workflows.spec import WorkflowSpec
-from ctxmesh.errors import Fault, did_you_mean
+from ctxmesh.errors import Fault
 from ctxmesh.jsontext import Json
 
 
@@ -15,7 +14,7 @@ from ctxmesh.jsontext import Json
 class AgentFacts:
     registry: str | None
     output_schema: Json | None = None
-    """The agent's `runtime.outputSchema`."""
+    """The agent's `runtime.outputSchema`. It types no step: a run pins its workflow, but an agent can change."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +38,10 @@ def referenced_workflows(spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpe
     return found
 
 
-def cycle_from(name: str, workflows: Mapping[str, WorkflowSpec]) -> list[str]:
-    """A cycle of references that the workflow is on or leads to, or `[]`."""
-    reached = {name: workflows[name], **referenced_workflows(workflows[name], workflows)}
+def cycle_among(workflows: Mapping[str, WorkflowSpec]) -> list[str]:
+    """One cycle of references, or `[]`."""
     try:
-        TopologicalSorter({each: spec.workflow_refs for each, spec in reached.items()}).prepare()
+        TopologicalSorter({name: spec.workflow_refs for name, spec in workflows.items()}).prepare()
     except CycleError as error:
         return list(reversed(error.args[1]))
     return []
@@ -80,4 +78,4 @@ def _workflow_problem(name: str, registry: str, world: World) -> str | None:
 
 
 def _missing(kind: str, name: str, known: Collection[str]) -> str:
-    return f"there is no {kind} {name!r} in this namespace{did_you_mean(name, islice(known, MOST_CHOICES))}"
+    return f"there is no {kind} {name!r} in this namespace{suggestion(name, known)}"

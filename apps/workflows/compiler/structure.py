@@ -1,9 +1,9 @@
 """The rules for steps and edges."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from apps.registry.verdicts import Advice
+from apps.workflows.cel.spelling import suggestion
 from apps.workflows.compiler.flow import Flow
 from apps.workflows.graph import edges
 from apps.workflows.spec import ANY_FAILURE, Step, WorkflowSpec
@@ -15,9 +15,8 @@ CATCH_CODES = (*(each.value for each in FailureType), ANY_FAILURE)
 
 
 def structure_faults(spec: WorkflowSpec) -> Iterator[Fault]:
-    @cache
     def no_such_step(name: str) -> str:
-        return f"there is no step {name!r}{did_you_mean(name, spec.by_name)}"
+        return f"there is no step {name!r}{suggestion(name, spec.by_name)}"
 
     if spec.input_schema is not None:
         yield from schema_faults(spec.input_schema, ("spec", "inputSchema"))
