@@ -1,4 +1,4 @@
-"""Resources, and who may use them. Write through the services (`resources`, `roles`, `tokens`), never directly:
+"""Resources, and who may use them. Write through the services (`resources`, `users`, `tokens`), never directly:
 they keep conditions, catalogs and the audit log true.
 """
 

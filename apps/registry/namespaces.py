@@ -7,17 +7,15 @@ from django.db import connection
 
 from apps.registry.models import Namespace
 
-_EVERY_NAMESPACE = 0x6374786D_6E73  # an advisory lock's number: "ctxm", "ns"
-
 
 def lock(names: Iterable[str]) -> None:
     """Wait until no one else is changing these namespaces. The empty string stands for all, present and future."""
     ordered = sorted(set(names))  # one order for everyone, so no deadlock
     with connection.cursor() as cursor:
         if "" in ordered:
-            cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_EVERY_NAMESPACE])
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext('ctxmesh namespaces'))")
         else:
-            cursor.execute("SELECT pg_advisory_xact_lock_shared(%s)", [_EVERY_NAMESPACE])
+            cursor.execute("SELECT pg_advisory_xact_lock_shared(hashtext('ctxmesh namespaces'))")
     rows = [Namespace(name=name, revision=secrets.token_hex(16)) for name in ordered if name]
     Namespace.objects.bulk_create(rows, ignore_conflicts=True)
     list(Namespace.objects.filter(name__in=ordered).order_by("name").select_for_update(no_key=True))

@@ -1,4 +1,4 @@
-"""Changing users and their roles. Catalogs know who may run, so each change revises the namespaces concerned.
+"""Changing users and their roles. Triggers revise the catalogs concerned (migration 0002).
 
 `caller` is None for a command run on the server.
 """
@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
-from apps.registry import audit, namespaces
+from apps.registry import audit
 from apps.registry.models import Role, RoleBinding
 from apps.registry.roles import Caller
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
@@ -44,14 +44,13 @@ def set_role(caller: Caller | None, user: User, namespace: str, role: str | None
     _Binding.parse({"namespace": namespace}, "The role")
     if role not in (*Role.values, None):
         raise invalid("The role is malformed", [Fault(("role",), f"should be one of {', '.join(Role.values)}")])
-    namespaces.lock([namespace])
     binding = RoleBinding.objects.filter(user=user, namespace=namespace)
     if binding.values_list("role", flat=True).first() == role:
         return
-    binding.delete()
     if role:
-        RoleBinding.objects.create(user=user, namespace=namespace, role=role)
-    namespaces.revise([namespace])
+        RoleBinding.objects.update_or_create(user=user, namespace=namespace, defaults={"role": role})
+    else:
+        binding.delete()
     audit.record(caller, "set_role", namespace, f"User/{user.username}", {"role": role})
 
 
@@ -72,8 +71,6 @@ def require_superuser(caller: Caller | None) -> None:
 @transaction.atomic
 def _set_flag(caller: Caller | None, user: User, flag: str, value: bool) -> None:
     require_superuser(caller)
-    namespaces.lock([""])
     setattr(user, flag, value)
     if User.objects.filter(pk=user.pk).exclude(**{flag: value}).update(**{flag: value}):
-        namespaces.revise([""])
         audit.record(caller, "set_user", "", f"User/{user.username}", {flag: value})
