@@ -50,7 +50,7 @@ class Policy(Shape):
     pattern_denylist: list[PatternRule] = Field([], max_length=64)
     """Patterns of your own."""
     pii_detectors: PiiDetectors = PiiDetectors()
-    """Built-in detectors of personal data."""
+    """Personal data to look for."""
 
 
 @dataclass(frozen=True)
@@ -217,7 +217,7 @@ def _cards(data: bytes) -> Iterator[Span]:
 
 
 def _is_card(digits: bytes) -> bool:
-    # No payment network issues numbers that start with 1, which is how today's timestamps start.
+    # Bank cards start with 2 to 6. That spares timestamps, of which one in ten would pass the Luhn check.
     if not (13 <= len(digits) <= 19 and digits[0] in b"23456"):
         return False
     luhn = digits[::-2] + digits[-2::-2].translate(_DOUBLED)

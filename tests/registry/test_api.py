@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from django.contrib.staticfiles import finders
 from django.core.management import call_command
+from django.db import connection
 from django.utils import timezone
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from rest_framework.request import Request
 from apps.registry.api.base import paginate
 from apps.registry.models import AgentDeployment, AuditEntry
 from tests.support.manifests import agent, manifest, registry, team
+from tests.support.platform import sql
 
 AGENTS = "/api/namespaces/default/agentdeployments"
 TENANT = manifest("Tenant", "acme", None, {"namespaces": ["default"]})
@@ -48,7 +50,10 @@ def test_one_malformed_manifest_stores_nothing_and_every_fault_says_where_it_is(
     response = api.apply([agent("good"), agent("b", rol="x"), registry(roles="x")])
     assert refusal(response) == (422, "invalid")
     first, second = response.json()["error"]["details"]
-    assert first == {"path": "spec.rol", "message": "unknown field (did you mean 'role'?) (in manifest 2, AgentDeployment/b)"}
+    assert first == {
+        "path": "spec.rol",
+        "message": "unknown field (did you mean 'role'?) (in manifest 2, AgentDeployment/b)",
+    }
     assert second["path"] == "spec.roles"
     assert not AgentDeployment.objects.exists()
 
@@ -94,7 +99,12 @@ def test_roles_bound_reads_and_writes(api, api_as, namespace, role, read, write)
     assert user.get(AGENTS).status_code == user.get(f"{AGENTS}/a").status_code == read
     assert user.apply(agent("a")).status_code == user.send("PUT", f"{AGENTS}/a", agent("a")).status_code == write
     assert user.delete(f"{AGENTS}/a").status_code == (204 if write == 200 else write)
-    assert user.get("/api/whoami").json() == {"user": "ann", "superuser": False, "roles": {namespace: role}, "scopes": []}
+    assert user.get("/api/whoami").json() == {
+        "user": "ann",
+        "superuser": False,
+        "roles": {namespace: role},
+        "scopes": [],
+    }
 
 
 def test_one_forbidden_manifest_refuses_the_whole_apply(api_as):
@@ -158,6 +168,14 @@ def test_every_error_has_the_one_shape(api, method, path, body, expected):
 def test_a_missing_or_wrong_token_gets_401(db, client, header):
     response = client.get("/api/whoami", headers={"Authorization": header})
     assert (refusal(response), response["WWW-Authenticate"]) == ((401, "unauthenticated"), "Bearer")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_lost_database_connection_gets_503_and_the_next_one_works(api, postgres):
+    sql(postgres.url(), "SELECT pg_terminate_backend(%s, 5000)", [connection.connection.info.backend_pid])
+    assert refusal(api.get("/api/whoami")) == (503, "unavailable")
+    connection.close()
+    assert api.get("/api/whoami").status_code == 200
 
 
 ODD_TEXT = st.sampled_from(["", "a", "\0", "\ud800", "main", "http://a", "(", "\\"])

@@ -34,6 +34,11 @@ def test_the_supervisor_delegates_to_the_whole_roster_unless_it_says_otherwise()
     assert parse(team("t", {"agentRef": "boss", "delegateTo": []}, ["a"])).spec.lead.delegate_to == ()
 
 
+def test_a_quantity_may_be_written_as_a_number():
+    limits = parse(agent("a", image="a", resources={"limits": {"cpu": 0.5, "memory": "1Gi"}})).spec.resources.limits
+    assert limits == {"cpu": "0.5", "memory": "1Gi"}
+
+
 def test_every_fault_of_form_is_named_at_once_with_the_likely_name():
     found = faults({**agent("Bad_Name", timeoutSecs=3, maxTurns="9"), "apiVersion": "v1"})
     assert found.keys() == {"apiVersion", "metadata.name", "spec.timeoutSecs", "spec.maxTurns"}
@@ -50,7 +55,7 @@ def test_a_near_miss_of_a_kind_is_named():
         ([], ""),
         ({**agent("a"), "kind": ["x"]}, "kind"),
         ({**agent("a"), "spec": None}, "spec"),
-        (agent("a\n"), "metadata.name"),
+        (agent("a\n", "http://a"), "metadata.name"),
         (agent("a", namespace=""), "metadata.namespace"),
         (agent("a", registry="x' || all()"), "metadata.labels.registry"),
         (agent("a", "http://a", image="b"), "spec"),
@@ -59,7 +64,10 @@ def test_a_near_miss_of_a_kind_is_named():
         (agent("a", image="b", env=[{"name": "A", "valueFrom": {}}]), "spec.env[0].valueFrom"),
         (agent("a", scopes=["two words"]), "spec.scopes[0]"),
         (agent("a", description="\ud800"), "spec.description"),
-        (registry(memberSelector={"matchExpressions": [{"key": "a", "operator": "In"}]}), "spec.memberSelector.matchExpressions[0]"),
+        (
+            registry(memberSelector={"matchExpressions": [{"key": "a", "operator": "In"}]}),
+            "spec.memberSelector.matchExpressions[0]",
+        ),
         (team("t", "a", [{"name": "b"}]), "spec.roster[0]"),
         (team("t", "a", [f"a{n}" for n in range(65)]), "spec.roster"),
         *((route(secretRef=name), "spec.providers[0].secretRef") for name in ("..", "../other/key", "/etc/passwd")),
@@ -95,5 +103,7 @@ def test_a_manifest_past_the_size_limit_is_refused():
 def test_every_field_of_every_kind_is_described(kind):
     schema = kind.spec.model_json_schema()
     shapes = [schema, *schema.get("$defs", {}).values()]
-    bare = [name for shape in shapes for name, field in shape.get("properties", {}).items() if "description" not in field]
+    bare = [
+        name for shape in shapes for name, field in shape.get("properties", {}).items() if "description" not in field
+    ]
     assert bare == []

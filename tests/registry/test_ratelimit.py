@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from apps.registry import ratelimit, redis
-from tests.support.waiting import wait_until
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +27,8 @@ def test_a_token_past_its_limit_gets_429_and_its_users_other_tokens_do_not(api_a
 
 def test_the_count_starts_again_with_the_next_window(api, monkeypatch):
     monkeypatch.setattr(ratelimit, "WINDOW_MILLISECONDS", 300)
-    wait_until(lambda: statuses(api, 1) == [429])
-    wait_until(lambda: statuses(api, 1) == [200])
+    eventually(lambda: statuses(api, 1) == [429])
+    eventually(lambda: statuses(api, 1) == [200])
 
 
 def test_zero_turns_the_limit_off(api, settings):

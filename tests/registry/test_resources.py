@@ -84,7 +84,7 @@ def test_a_dry_run_judges_but_leaves_no_trace(apply):
     assert not any(model.objects.exists() for model in (AgentTeam, Namespace, AuditEntry))
 
 
-@pytest.mark.parametrize(("owner", "other"), permutations(Origin))
+@pytest.mark.parametrize(("owner", "other"), list(permutations(Origin)))
 def test_only_the_side_that_created_a_resource_changes_it(apply, namespace, owner, other):
     apply(agent("a"), origin=owner)
     with pytest.raises(Refusal) as applying:

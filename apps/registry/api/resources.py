@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ctxmesh.manifests import Document, read
 from django.urls import URLPattern
 from drf_spectacular.utils import extend_schema_view
 from pydantic import create_model
@@ -17,6 +16,7 @@ from apps.registry.kinds import Kind
 from apps.registry.manifests import Envelope, Manifest, Metadata
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.manifests import Document, read
 from ctxmesh.shapes import MOST_FAULTS, Name, Shape
 
 

@@ -1,12 +1,17 @@
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from apps.registry.specs.text import Description, HttpUrl, Scope
 from ctxmesh.shapes import Name, Shape
 
 ToolName = Annotated[str, Field(min_length=1, max_length=200)]
-Quantity = Annotated[str, Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32)]
+Quantity = Annotated[
+    str,
+    Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32),
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+]
+"""Kubernetes reads `cpu: 1` as `cpu: "1"`."""
 
 
 class McpServer(Shape):
@@ -39,7 +44,7 @@ class EnvVar(Shape):
 
 
 class ComputeResources(Shape):
-    """What the agent's container needs, as Kubernetes quantities in strings: `cpu: "500m"`."""
+    """What the agent's container needs, as Kubernetes quantities: `cpu: 500m`."""
 
     requests: dict[str, Quantity] = Field({}, max_length=16)
     """What is set aside for it."""
