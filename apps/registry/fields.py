@@ -25,3 +25,6 @@ class JSONText(_Field):
 
     def from_db_value(self, value: str | None, expression: Any, connection: Any) -> Json:
         return None if value is None else json.loads(value)
+
+    def value_to_string(self, obj: models.Model) -> Json:
+        return self.value_from_object(obj)  # or `dumpdata` would write Python's repr

@@ -1,9 +1,13 @@
+import re
+
 import pytest
 
 from apps.registry import kinds
 from apps.registry.manifests import parse
 from ctxmesh.errors import Refusal
+from ctxmesh.manifests import read
 from tests.support.manifests import agent, manifest, registry, team
+from tests.support.platform import ROOT
 
 
 def faults(value):
@@ -107,3 +111,9 @@ def test_every_field_of_every_kind_is_described(kind):
         name for shape in shapes for name, field in shape.get("properties", {}).items() if "description" not in field
     ]
     assert bare == []
+
+
+@pytest.mark.parametrize("page", ["resources.md", "guardrails.md"])
+def test_the_manifests_in_the_docs_are_well_formed(page):
+    examples = re.findall(r"```yaml\n(apiVersion.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    assert [parse(document.value) for example in examples for document in read(example.encode())]

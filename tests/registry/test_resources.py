@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import pytest
+from django.core import serializers
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -98,6 +99,12 @@ def test_any_json_is_stored_exactly(apply):
     schema = {"z": "\0", "a": "\ud800 é 🙂", "\\u0000": [1.5, None]}
     apply(agent("a", runtime={"outputSchema": schema}))
     assert list(AgentDeployment.objects.get().spec["runtime"]["outputSchema"].items()) == list(schema.items())
+
+
+def test_a_resource_survives_dumpdata_and_loaddata(apply):
+    [row] = apply(agent("a"))
+    [loaded] = serializers.deserialize("json", serializers.serialize("json", [row]))
+    assert (loaded.object.spec, loaded.object.status) == (row.spec, row.status)
 
 
 def test_a_thousand_agents_in_fifty_registries_take_a_few_queries(apply, django_assert_max_num_queries):
