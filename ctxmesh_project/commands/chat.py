@@ -55,7 +55,7 @@ def _messages() -> Iterator[str]:
 def _turn(client: Client, conversation_id: str, message: str) -> Run:
     run = client.send(conversation_id, message)
     try:
-        return turns.narrate(client, run.id)
+        return turns.narrate(client, run.id, lambda remark: printing.note(f"  {remark}", "bright_black"))
     except KeyboardInterrupt:
         while (run := client.cancel(run.id)).handoff_to_run_id:
             run = client.run(run.handoff_to_run_id)

@@ -53,6 +53,14 @@ class Stack:
         self.workers.append(self._keep(partial(services.start_worker, self._env, log)))
         return self.workers[-1]
 
+    def replace_worker(self) -> Process:
+        """Kill the newest worker with no warning and start another. Returns the one that was killed."""
+        killed = self.workers[-1]
+        killed.kill()
+        del self._starters[killed]
+        self.start_worker()
+        return killed
+
     def supervise(self) -> NoReturn:
         """Start again whatever stops."""
         while True:

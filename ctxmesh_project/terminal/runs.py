@@ -1,7 +1,7 @@
 """Showing a run as a tree, and following one until it ends."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -52,18 +52,15 @@ def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
     return root
 
 
-def follow(client: Client, run: Run, screen: Console, each_look: Callable[[list[Run]], None] | None = None) -> Run:
+def follow(client: Client, run: Run, screen: Console) -> Run:
     """Show the run's tree until the run is final: live in a terminal, and once at the end elsewhere."""
     with Live(console=screen, auto_refresh=False, transient=True) as live:
         while not run.is_final:
-            if screen.is_terminal or each_look:
-                runs = client.tree(run.id, most=MOST_SHOWN)
-                live.update(tree(runs), refresh=True)
-                if each_look:
-                    each_look(runs)
+            if screen.is_terminal:
+                live.update(tree(client.tree(run.id, most=MOST_SHOWN)), refresh=True)
             elif undecided(client, run):
                 break
-            run = _next_look(client, run, 0.2 if screen.is_terminal or each_look else 2)
+            run = _next_look(client, run, 0.2 if screen.is_terminal else 2)
     runs = client.tree(run.id, most=MOST_SHOWN)
     screen.print(tree(runs))
     if len(runs) == MOST_SHOWN:

@@ -1,17 +1,18 @@
 """One turn of a conversation, told as it happens."""
 
+from collections.abc import Callable
+
 from ctxmesh.client import Client
 from ctxmesh.failures import Status
 from ctxmesh.wire import Event, Run
-from ctxmesh_project.terminal import printing
 
 
-def narrate(client: Client, run_id: str) -> Run:
-    """Note each delegation and handoff, and return the run that answers the user."""
+def narrate(client: Client, run_id: str, tell: Callable[[str], None]) -> Run:
+    """Tell of each delegation and handoff, and return the run that answers the user."""
     while True:
         for event in client.stream(run_id):
             if remark := _remark(event):
-                printing.note(f"  {remark}", "bright_black")
+                tell(remark)
         run = client.run(run_id)
         if run.handoff_to_run_id is None:
             return run

@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from ctxmesh.kit import Busy, Call, Failed, Later, Tools, Unavailable, agent, application, delegate_to, handoff_to
+from ctxmesh_project.devstack.asgi import served
 from ctxmesh_project.devstack.ports import free_port
-from tests.support.asgi import served
 
 
 class Order(BaseModel):

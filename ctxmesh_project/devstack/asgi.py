@@ -1,14 +1,16 @@
-"""An ASGI application behind a real HTTP server."""
+"""An ASGI application behind a real HTTP server, on a thread of this process."""
 
 import socket
 import threading
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.types import ASGIApp
 
 
 @contextmanager
-def served(app):
+def served(app: ASGIApp) -> Iterator[str]:
     """Yields the application's URL."""
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listener:

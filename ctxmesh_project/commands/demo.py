@@ -1,0 +1,43 @@
+"""Start everything, and show a workflow and a team at work."""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from ctxmesh.client import Client
+from ctxmesh_project.demo.tour import Switchboard, Tour
+from ctxmesh_project.devstack.asgi import served
+from ctxmesh_project.devstack.stack import ADMIN, Stack, until_interrupted
+from ctxmesh_project.terminal import runs
+
+# Shorter than the default, so that the killed worker is not waited for long.
+LEASE_SECONDS = 4
+
+
+@click.command(help=f"{__doc__}\n\nIn a terminal it then stays up until Ctrl-C. It leaves nothing behind.")
+def command() -> None:
+    click.echo("Starting PostgreSQL, Redis, the API and a Celery worker…")
+    with until_interrupted(), ExitStack() as cleanup:
+        directory = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ctxmesh-demo-")))
+        switchboard = Switchboard()
+        agents_url = cleanup.enter_context(served(switchboard))
+        stack = cleanup.enter_context(Stack(directory, env={"CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS)}))
+        client = cleanup.enter_context(Client(stack.url, stack.token, "default"))
+
+        tour = Tour(stack, client, switchboard, runs.console())
+        tour.apply(agents_url)
+        tour.small_claim()
+        tour.large_claim()
+        tour.conversation()
+
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            click.echo(
+                f"\nIt is all still running. Ctrl-C stops it and deletes its data.\n"
+                f"  Admin  {stack.url}/admin/  (user {ADMIN}, password {stack.admin_password})\n"
+                f"  API    {stack.url}/api/docs\n"
+                f"  Chat   set -a; . {directory}/env; set +a; {sys.argv[0]} chat team/help-desk"
+            )
+            stack.supervise()

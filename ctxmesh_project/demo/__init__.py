@@ -1,0 +1,1 @@
+"""`ctxmesh demo`: an expenses office, run by small rule-based agents."""
