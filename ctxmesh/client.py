@@ -18,7 +18,7 @@ from ctxmesh import jsontext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
-from ctxmesh.wire import AgentReply, Conversation, Event, Message, Run, plain
+from ctxmesh.wire import AgentReply, Applied, Conversation, Event, Message, Resource, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LONGEST_POLL = 30
@@ -73,18 +73,20 @@ class Client:
 
     # Resources. `plural` is as in the routes: "workflows", "agentdeployments", "tenants"…
 
-    def apply(self, manifests: Path | Iterable[Json], *, dry_run: bool = False) -> list[Json]:
+    def apply(self, manifests: Path | Iterable[Json], *, dry_run: bool = False) -> Applied:
         """Store all of the manifests, or none. Those that name no namespace get this client's."""
         if isinstance(manifests, Path):
             manifests = [document.value for document in read(manifests.read_bytes(), str(manifests))]
-        body = {"apiVersion": "v1", "kind": "List", "items": [placed(each, self.namespace) for each in manifests]}
-        return list(self.request("POST", "/api/apply", body, dryRun=dry_run or None)["items"])
+        body = {"apiVersion": "v1", "kind": "List", "items": list(manifests)}
+        return Applied.model_validate(
+            self.request("POST", "/api/apply", body, namespace=self.namespace, dryRun=dry_run)
+        )
 
-    def resources(self, plural: str) -> Iterator[Json]:
-        return self._list(self._collection(plural))
+    def resources(self, plural: str) -> Iterator[Resource]:
+        return map(Resource.model_validate, self._list(self._collection(plural)))
 
-    def resource(self, plural: str, name: str) -> Json:
-        return self.request("GET", f"{self._collection(plural)}/{_segment(name)}")
+    def resource(self, plural: str, name: str) -> Resource:
+        return Resource.model_validate(self.request("GET", f"{self._collection(plural)}/{_segment(name)}"))
 
     def delete(self, plural: str, name: str) -> None:
         self.request("DELETE", f"{self._collection(plural)}/{_segment(name)}")
@@ -156,7 +158,7 @@ class Client:
 
     def wait(self, run_id: str, timeout: float = math.inf) -> Run:
         """The run, once it is final or needs a person. Raises `TimeoutError` after `timeout` seconds."""
-        deadline, outage = time.monotonic() + timeout, _Outage(min(self._patience, timeout))
+        deadline, outage = time.monotonic() + timeout, _Outage(self._patience)
         while True:
             with outage.tolerated():
                 run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), LONGEST_POLL)), 3))
@@ -346,14 +348,6 @@ def read_answer(response: httpx.Response) -> Json:
         message = f"{response.url} answered {response.status_code}, and not as ctxmesh does. Check the address."
         refusal = Refusal(response.status_code, "unexpected_answer", message)
     raise refusal
-
-
-def placed(manifest: Json, namespace: str) -> Json:
-    """The manifest in `namespace`, unless it names its own or is of a kind that has none."""
-    match manifest:
-        case {"kind": kind, "metadata": dict(metadata)} if kind != "Tenant" and not metadata.get("namespace"):
-            return {**manifest, "metadata": {**metadata, "namespace": namespace}}
-    return manifest
 
 
 def _given(**fields: Json) -> dict[str, Json]:

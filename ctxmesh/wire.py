@@ -14,7 +14,11 @@ from ctxmesh.jsontext import Json
 
 def plain(value: object) -> Json:
     """`value` as JSON data, with any pydantic models, dataclasses and dates in it converted."""
-    return json.loads(json.dumps(value, default=to_jsonable_python, allow_nan=False))
+    return json.loads(json.dumps(value, default=_convert, allow_nan=False))
+
+
+def _convert(value: object) -> Json:
+    return value.as_json() if isinstance(value, Wire) else to_jsonable_python(value)
 
 
 class Wire(BaseModel):
@@ -24,6 +28,40 @@ class Wire(BaseModel):
 
     def as_json(self) -> Json:
         return plain(self.model_dump(by_alias=True, exclude_unset=True))
+
+
+class Resource(Wire):
+    """A stored manifest."""
+
+    api_version: str
+    kind: str
+    metadata: dict[str, Json]
+    spec: Json
+    status: dict[str, Json]
+
+    def __str__(self) -> str:
+        return f"{self.kind.lower()}/{self.name}"
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def fault(self) -> str | None:
+        """Why it cannot run, if it cannot."""
+        validated = next(each for each in self.status["conditions"] if each["type"] == "Validated")
+        return None if validated["status"] == "True" else str(validated["message"])
+
+    @property
+    def warnings(self) -> list[dict[str, str]]:
+        """Each with a `code` and a `message`."""
+        return list(self.status.get("warnings", ()))
+
+
+class Applied(Wire):
+    items: list[Resource]
+    changes: list[str]
+    """For each item: `created`, `configured` or `unchanged`."""
 
 
 class Usage(Wire):

@@ -22,13 +22,13 @@ def command(client: Client, kind: str, name: str | None, status: str | None, lim
         return
     resources = [client.resource(plural, name)] if name else list(client.resources(plural))
     if output != "text":
-        printing.data(resources[0] if name else {"apiVersion": "v1", "kind": "List", "items": resources}, output)
+        items = [each.as_json() for each in resources]
+        printing.data(items[0] if name else {"apiVersion": "v1", "kind": "List", "items": items}, output)
         return
     rows = []
     for each in resources:
-        fault = kinds.unsoundness(each)
-        remark = fault or ", ".join(warning["code"] for warning in each["status"].get("warnings", ()))
-        rows.append((each["metadata"]["name"], str(not fault), str(each["metadata"]["generation"]), remark))
+        remarks = each.fault or ", ".join(warning["code"] for warning in each.warnings)
+        rows.append((each.name, str(not each.fault), str(each.metadata["generation"]), remarks))
     printing.table(("NAME", "VALIDATED", "GENERATION", "REMARKS"), rows, f"No {plural} in {client.namespace}.")
 
 

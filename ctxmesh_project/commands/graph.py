@@ -20,7 +20,7 @@ def command(target: str | None, paths: tuple[Path, ...], namespace: str) -> None
         spec = _from_files(paths, name)
     elif name:
         with options.connect(namespace) as client:
-            spec = client.resource("workflows", name)["spec"]
+            spec = client.resource("workflows", name).spec
     else:
         raise click.UsageError("Name a workflow, or pass -f.")
     printing.say(mermaid(WorkflowSpec.parse(spec, "The workflow", ("spec",))).rstrip())

@@ -7,7 +7,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh_project.terminal import kinds, options, runs
 
 
-@click.command(help=f"{__doc__}\n\nExits with 0 if it succeeds, 1 if not, and 3 if a script's run needs a decision.")
+@click.command(help=f"{__doc__}\n\nExits with 0 if it succeeds, 1 if not, and 3 if it pauses for a decision.")
 @click.argument("target", metavar="workflow/NAME | agent/NAME | team/NAME")
 @click.option("-i", "--input", type=options.JsonText(), default="{}", help="JSON, @FILE, or - for standard input.")
 @click.option("--scope", "scopes", multiple=True, help="Give the run only these of your scopes. Can be repeated.")

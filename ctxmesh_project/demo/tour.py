@@ -18,7 +18,7 @@ from ctxmesh.manifests import read
 from ctxmesh.wire import Run
 from ctxmesh_project.demo import agents
 from ctxmesh_project.devstack.stack import Stack
-from ctxmesh_project.terminal import kinds, printing, runs, turns
+from ctxmesh_project.terminal import printing, runs, turns
 
 SMALL_CLAIM = "taxi 32 CHF, dinner 41 EUR"
 LARGE_CLAIM = "train 89 GBP, hotel 340 CHF, dinner 44 CHF, taxi 28 EUR, conference 250 EUR, lunch 19 EUR"
@@ -51,8 +51,8 @@ class Tour:
         self._heading("1. Apply a registry, a workflow, a team and their agents, which are rule-based: no model runs")
         office = Path(__file__).with_name("office.yaml")
         manifests = [each.value for each in read(office.read_bytes())]
-        stored = self._client.apply([*manifests, *(_deployment(each, agents_url) for each in agents.ALL)])
-        if faults := list(filter(None, map(kinds.unsoundness, stored))):
+        stored = self._client.apply([*manifests, *(_deployment(each, agents_url) for each in agents.ALL)]).items
+        if faults := [f"{each}: {each.fault}" for each in stored if each.fault]:
             raise click.ClickException("\n".join(faults))
         self._say(f"{len(stored)} resources are stored, and every expression has passed the type check.")
 

@@ -1,9 +1,8 @@
-"""What people may call a kind of resource on the command line, and how a stored one is summed up."""
+"""What people may call a kind of resource on the command line."""
 
 import click
 
 from ctxmesh.errors import did_you_mean
-from ctxmesh.jsontext import Json
 
 _NAMES = {
     "agentdeployments": ("agent", "agentdeployment", "agents"),
@@ -34,14 +33,3 @@ def target(reference: str, *plurals: str) -> tuple[str, str]:
         expected = " or ".join(f"{_NAMES[each][0]}/NAME" for each in plurals)
         raise click.UsageError(f"Expected {expected}, not {reference!r}.")
     return plural(kind), name
-
-
-def title(resource: Json) -> str:
-    return f"{resource['kind'].lower()}/{resource['metadata']['name']}"
-
-
-def unsoundness(resource: Json) -> str | None:
-    for condition in resource["status"].get("conditions", ()):
-        if condition["type"] == "Validated" and condition["status"] != "True":
-            return str(condition["message"])
-    return None

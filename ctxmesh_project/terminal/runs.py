@@ -1,6 +1,5 @@
 """Showing a run as a tree, and following one until it ends."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -53,14 +52,16 @@ def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
 
 
 def follow(client: Client, run: Run, screen: Console) -> Run:
-    """Show the run's tree until the run is final: live in a terminal, and once at the end elsewhere."""
+    """Show the run's tree until it is final or needs a person: live in a terminal, and elsewhere once at the end."""
     with Live(console=screen, auto_refresh=False, transient=True) as live:
-        while not run.is_final:
+        while True:
+            with suppress(TimeoutError):
+                client.wait(run.id, 0.25 if screen.is_terminal else 1)
+                break
+            if undecided(client, run):
+                break
             if screen.is_terminal:
                 live.update(tree(client.tree(run.id, most=MOST_SHOWN)), refresh=True)
-            elif undecided(client, run):
-                break
-            run = _next_look(client, run, 0.2 if screen.is_terminal else 2)
     runs = client.tree(run.id, most=MOST_SHOWN)
     screen.print(tree(runs))
     if len(runs) == MOST_SHOWN:
@@ -68,11 +69,9 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
     return runs[0]
 
 
-def undecided(client: Client, root: Run) -> list[Run]:
-    if root.status == Status.REQUIRES_ACTION:
-        return [root]
-    paused = client.within(root.namespace).runs(status=Status.REQUIRES_ACTION)
-    return [each for each in paused if each.root_run_id == root.id]
+def undecided(client: Client, run: Run) -> list[Run]:
+    paused = client.within(run.namespace).runs(status=Status.REQUIRES_ACTION)
+    return [each for each in paused if each.root_run_id == run.root_run_id]
 
 
 def report(client: Client, run: Run, output: str, wait: bool) -> None:
@@ -106,14 +105,6 @@ def ending(run: Run) -> str:
     return f"{run.error.type}{where}: {run.error.message}"
 
 
-def _next_look(client: Client, run: Run, seconds: float) -> Run:
-    if run.status == Status.REQUIRES_ACTION:
-        time.sleep(0.5)  # the server would answer at once
-    with suppress(TimeoutError):
-        return client.wait(run.id, seconds)
-    return run
-
-
 def _label(run: Run, with_id: bool) -> Text:
     mark, style = _MARKS[run.status]
     label = Text.assemble((f"{mark} ", style), no_wrap=True, overflow="ellipsis")
@@ -127,8 +118,6 @@ def _label(run: Run, with_id: bool) -> Text:
         label.append(f" {run.id}", "dim")
     if run.error:
         label.append(f"  {run.error.type}: {one_line(run.error.message, 200)}", style)
-    elif run.status == Status.REQUIRES_ACTION:
-        label.append(f"  ctxmesh approve {run.id}", style)
     elif run.handoff_to_run_id:
         label.append("  handed off", "dim")
     elif run.status == Status.SUCCEEDED:
