@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from ctxmesh.client import Client
 from tests.support import environment
 from tests.support.agents import Agents
 from tests.support.platform import Platform, create_template
@@ -60,6 +61,13 @@ def new_platform(migrated_postgres, tmp_path_factory, request):
 @pytest.fixture
 def namespace():
     return f"test-{secrets.token_hex(5)}"
+
+
+@pytest.fixture
+def sdk(platform, namespace):
+    """The public client, as a superuser, in the test's namespace of the shared platform."""
+    with Client(platform.url, platform.env["CTXMESH_TOKEN"], namespace) as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,0 +1,96 @@
+"""The examples in the tutorial and the pages on agents, commands and the client do what the pages say."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+
+from ctxmesh.kit import Agent, application
+from ctxmesh_project.devstack.asgi import served
+from ctxmesh_project.devstack.ports import free_port
+from ctxmesh_project.devstack.processes import Process
+from tests.support.manifests import agent, registry, team
+from tests.support.platform import ROOT, cli
+
+
+def blocks(page, language):
+    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    assert found
+    return found
+
+
+def replay(page, folder, env):
+    """Run the page's commands in one shell. Each must print the lines shown, in order; `…` stands for anything."""
+    steps = [step.splitlines() for step in re.split(r"(?m)^\$ ", "".join(blocks(page, "console")))[1:]]
+    script = "exec 2>&1\n" + "".join(f"{command}\necho '<end>'\n" for command, *_ in steps)
+    env = {**env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
+    printed = subprocess.run(["bash", "-c", script], cwd=folder, env=env, capture_output=True, text=True).stdout
+    for (command, *shown), output in zip(steps, printed.split("<end>\n")[:-1], strict=True):
+        pattern = r"\n(.*\n)*?".join(re.escape(line).replace("…", ".*") for line in shown)
+        assert re.search(f"(?m)^{pattern}$", output), f"$ {command}\n{output}"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A copy of the examples, with the tutorial's agents served on a free port."""
+    port = free_port()
+    reviews = shutil.copytree(ROOT / "examples/reviews", tmp_path / "examples/reviews")
+    for file in reviews.glob("agents.*"):
+        file.write_text(file.read_text().replace("9000", str(port)))
+    process = Process("The agents", [sys.executable, reviews / "agents.py"], tmp_path / "agents.log")
+    process.wait_until(lambda: "refunder" in process.output() and listens(port))
+    yield tmp_path
+    process.kill()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def test_the_tutorial_and_the_commands_page(checkout, platform, namespace):
+    assert blocks("tutorial.md", "python")[0] in (checkout / "examples/reviews/agents.py").read_text()
+    assert blocks("tutorial.md", "yaml")[0] in (checkout / "examples/reviews/workflow.yaml").read_text()
+    for page in ("tutorial.md", "commands.md"):
+        replay(page, checkout, {**platform.env, "CTXMESH_NAMESPACE": namespace})
+
+
+def test_the_client_page(checkout, platform, namespace):
+    script, env = "\n".join(blocks("client.md", "python")), {**platform.env, "CTXMESH_NAMESPACE": namespace}
+    result = subprocess.run([sys.executable, "-c", script], cwd=checkout, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert '"text" is a required property' in result.stdout
+
+
+def test_the_agents_page(platform, sdk, monkeypatch):
+    monkeypatch.setenv("CTXMESH_URL", platform.url)
+    page = {"__name__": "page"}
+    exec("\n".join(blocks("agents.md", "python")).replace("default/", f"{sdk.namespace}/"), page)
+    written = [each for each in page.values() if isinstance(each, Agent)]
+
+    with served(application(*written)) as url:
+        cafe = team("cafe", {"agentRef": "waiter", "transferTo": ["manager"]}, ["pricer", "manager"])
+        sdk.apply([registry(), cafe, *(agent(each.name, f"{url}/{each.name}") for each in written)])
+        conversation = sdk.start_conversation(team="cafe")
+
+        def say(message):
+            return sdk.answer(sdk.send(conversation.id, message).id, 30).result()
+
+        assert say("tea coffee") == "tea: 250, coffee: tool_error"
+        assert say("I have a complaint") == "I am sorry, admin."
+        assert sdk.wait(sdk.start_agent("brewer", {"item": "tea"}).id, 30).result() == "Your tea is ready."
+
+        call = json.loads(blocks("agents.md", "json")[0])
+        assert httpx.post(f"{url}/waiter/invoke", json=call).json() == {"output": "tea: 250"}
+        assert httpx.post(f"{url}/manager/invoke", json=call).status_code == 401
+
+
+def test_every_example_is_sound():
+    assert cli("validate", "--strict", "-f", ROOT / "examples").stdout == "No faults in 11 manifests.\n"
