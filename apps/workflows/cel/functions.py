@@ -132,6 +132,8 @@ _define("type", "any", "type", lambda value: TYPE_NAMES[kind_of(value)])
 for _kind in ("bool", "string", "bytes", "timestamp", "duration"):
     _define(_kind, _kind, _kind, lambda value: value)
 _define("bool", "string", "bool", strings.to_bool)
+# As in other CELs, the double -2^63 is out of range: it may stand for a smaller number that was rounded.
+_define("int", "double", "int", lambda number: checked_int(abs(int(number))) * (-1 if number < 0 else 1))
 _define("int", "number", "int", lambda number: checked_int(int(number)))
 _define("int", "string", "int", lambda text: checked_int(strings.to_int(text)), _reading)
 _define("int", "timestamp", "int", lambda moment: (moment - clock.EPOCH) // timedelta(seconds=1))

@@ -78,6 +78,11 @@ def typecheck(tree: Node, variables: Variables) -> Findings:
     return checker.findings
 
 
+def _written(node: Node) -> str:
+    parts = (f".{part}" if part.isidentifier() else f"[{shown(part)}]" for part in field_path(node))
+    return "".join(parts)[1:200] or "the value"
+
+
 class _Checker:
     def __init__(self, variables: Variables) -> None:
         self.findings = Findings()
@@ -148,13 +153,12 @@ class _Checker:
         return self._fault(f"there is no step {shown(name)}", name, outputs)
 
     def _field(self, operand: Node, owner: Type, name: str) -> Type:
-        where = ".".join(field_path(operand))[:200] or "the value"
         if owner.kind not in ("map", "dyn"):
-            return self._fault(f"{where} is of type {owner.name()}, so it has no field {shown(name)}")
+            return self._fault(f"{_written(operand)} is of type {owner.name()}, so it has no field {shown(name)}")
         if found := owner.field(name):
             return found
         known = f" (it has {', '.join(map(shown, islice(owner.field_names(), 10))) or 'no fields'})"
-        return self._fault(f"{where} has no field {shown(name)}", name, owner.field_names(), known)
+        return self._fault(f"{_written(operand)} has no field {shown(name)}", name, owner.field_names(), known)
 
     def _has(self, node: Has) -> Type:
         path, reads = field_path(node), len(self.findings.reads)

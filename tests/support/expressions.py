@@ -1,0 +1,119 @@
+"""Random CEL expressions of a chosen type, over an `input` that fits `SCHEMA`."""
+
+import re
+
+from apps.workflows.cel import Evaluator, Scope
+from apps.workflows.spec import WorkflowSpec
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "flag": {"type": "boolean"},
+        "count": {"type": "integer"},
+        "score": {"type": "number"},
+        "text": {"type": "string"},
+        "counts": {"type": "array", "items": {"type": "integer"}},
+        "words": {"type": "array", "items": {"type": "string"}},
+        "order": {"$ref": "#/$defs/order"},
+        "orders": {"type": "array", "items": {"$ref": "#/$defs/order"}},
+    },
+    "$defs": {"order": {"type": "object", "properties": {"total": {"type": "number"}, "note": {"type": "string"}}}},
+}
+
+# For each type, its leaves and its compound forms. `<T>` stands for any expression of type T.
+STANDARD = {
+    "bool": (
+        ["true", "false", "input.flag", "has(input.order.note)"],
+        [
+            *(f"<{kind}> {op} <{kind}>" for kind in ("int", "double", "string", "uint") for op in ("<", ">=", "==")),
+            *("!<bool>", "<bool> && <bool>", "<bool> || <bool> && <bool>", "<bool> != <bool>", "<ints> == <ints>"),
+            *("<int> in <ints>", "<string> in <strings>", "<string> in <order>", "<order> == <order>"),
+            *("<string>.contains(<string>)", "<string>.startsWith(<string>)", "<string>.endsWith(<string>)"),
+            *("<string>.matches('^[a-c]+,?')", "<time> > <time>", "<span> <= <span>", "type(<int>) == int"),
+            *("<ints>.all(x, 6 / x > <int>)", "<ints>.exists(x, 6 / x < <int>)", "<ints>.exists_one(x, x == <int>)"),
+        ],
+    ),
+    "int": (
+        ["0", "1", "2", "-3", "0x10", "9223372036854775807", "input.count"],
+        [
+            *(f"<int> {op} <int>" for op in "+-*/%"),
+            *("<int> - <int> * <int> - <int>", "-<int>", "size(<string>)", "<ints>.size()", "<ints>[<int>]"),
+            *("int(<double>)", "int(<uint>)", "int(string(<int>))", "size(bytes(<string>))", "int(<time>)"),
+            *("<string>.indexOf('b')", "<time>.getDayOfYear()", "<time>.getHours('+05:30')", "<span>.getMinutes()"),
+        ],
+    ),
+    "uint": (["0u", "3u", "18446744073709551615u"], [*(f"<uint> {op} <uint>" for op in "+-*/%"), "uint(<int>)"]),
+    "double": (
+        ["0.0", "0.5", "-2.0", ".25e2", "input.score"],
+        [*(f"<double> {op} <double>" for op in "+-*/"), "-<double>", "double(<int>)", "<order>.total"],
+    ),
+    "string": (
+        ["''", "'a'", '"b,c"', r"'\u00e9\n\x41\101'", r"r'\d'", "'''x'y'''", "input.text"],
+        [
+            *("<string> + <string>", "string(<int>)", "string(<bool>)", "string(<time>)", "<strings>[<int>]"),
+            *("<string>.lowerAscii()", "<string>.upperAscii()", "<string>.trim()", "<string>.replace('a', <string>)"),
+            *("<strings>.join(<string>)", "<strings>.join()", "<string>.substring(<int>)", "<order>.note"),
+        ],
+    ),
+    "ints": (
+        ["[]", "[1, 0, 2]", "input.counts"],
+        [
+            *("[<int>, <int>,]", "<ints> + <ints>", "<ints>.map(x, x + <int>)", "<ints>.filter(x, x > <int>)"),
+            *("<ints>.map(x, x != 0, <int> / x)", "<strings>.map(s, size(s))", "<ints>.map(x, [x].map(x, -x)[0] + x)"),
+        ],
+    ),
+    "strings": (["['a', 'b']", "input.words"], ["<string>.split(',')", "<string>.split(',', 2)", "[<string>]"]),
+    "order": (["input.order"], ["input.orders[<int>]", "{'total': <double>, 'note': <string>}"]),
+    "time": (["timestamp('2030-02-28T23:30:00+01:00')"], ["<time> + <span>", "<time> - <span>"]),
+    "span": (["duration('1h30m')", "duration('-45s')"], ["<span> + <span>", "<time> - <time>"]),
+}
+
+# What JSON's one number type adds, and functions that the reference implementation lacks.
+EXTENSIONS = {
+    "bool": ["<int> < <double>", "<double> == <int>", "<int> != null", "<order> == null", "<double> in <ints>"],
+    "int": ["<ints>.sum()", "<ints>.max()", "<string>.lastIndexOf(<string>)", "<ints>[<double>]"],
+    "double": ["<int> * <double>", "<double> / <int>", "<double> % <int>", "input.orders.map(o, o.total).sum()"],
+    "string": ["string(<double>)", "<string>.find('[a-z]+')", "<strings>.min()", "<string>.charAt(<int>)"],
+}
+
+
+def expression(random, kind, depth, *, extended=False, mistakes=0.0):
+    """`mistakes` is the chance that a part is of a random type instead of the right one."""
+    if random.random() < mistakes:
+        kind = random.choice(list(STANDARD))
+    leaves, forms = STANDARD[kind]
+    if depth == 0 or random.random() < 0.15:
+        return random.choice(leaves)
+    forms = [*forms, f"<bool> ? <{kind}> : <{kind}>", *(EXTENSIONS.get(kind, []) if extended else [])]
+
+    def part(match):
+        return f"({expression(random, match[1], depth - 1, extended=extended, mistakes=mistakes)})"
+
+    return re.sub(r"<(\w+)>", part, random.choice(forms))
+
+
+def data(random, *, loose_numbers=False):
+    """With `loose_numbers`, a whole number is written as `2` or as `2.0` whatever its schema says."""
+
+    def written(number):
+        return random.choice([int, float])(number) if loose_numbers and number % 1 == 0 else number
+
+    def count():
+        return written(random.randint(-2, 4))
+
+    def text():
+        return "".join(random.choices("abB, é😀", k=random.randint(0, 5)))
+
+    def order():
+        return {"total": written(random.randint(-4, 9) / 2)} | ({"note": text()} if random.random() < 0.7 else {})
+
+    def some(make):
+        return [make() for _ in range(random.randint(0, 4))]
+
+    scalars = {"flag": random.random() < 0.5, "count": count(), "score": order()["total"], "text": text()}
+    return scalars | {"counts": some(count), "words": some(text), "order": order(), "orders": some(order)}
+
+
+def evaluate(source, value=None, schema=None):
+    spec = WorkflowSpec.parse({"registryRef": "main", "inputSchema": schema, "steps": [{"name": "only"}]})
+    return Evaluator(spec, {}).evaluate(source, Scope(lambda: value, {}))

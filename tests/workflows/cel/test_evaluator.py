@@ -1,0 +1,222 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from apps.workflows.cel import Evaluator, ExpressionError, Scope, limits
+from tests.support.compiling import fields, spec, step
+from tests.support.expressions import evaluate
+
+SCHEMA = fields(
+    count="integer",
+    score="number",
+    maybe={"anyOf": [{"type": "number"}, {"type": "null"}]},
+    scores={"type": "array", "items": {"type": "number"}},
+    left=fields(x="number"),
+    right=fields(x="number"),
+    loose={},
+)
+DATA = {"count": 7.0, "score": 7, "maybe": 7, "scores": [3, 4], "left": {"x": 7}, "right": {"x": 9}, "loose": 7}
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("7 / 2", "3"),
+        ("-7 / 2", "-3"),
+        ("7 / 2.0", "3.5"),
+        ("input.loose / 2", "3"),
+        ("input.count / 2", "3"),
+        ("input.score / 2", "3.5"),
+        ("input['score'] / 2", "3.5"),
+        ("input.maybe / 2", "3.5"),
+        ("input.scores.map(s, s / 2)", "[1.5, 2.0]"),
+        ("input.scores.sum() / 2", "3.5"),
+        ("(false ? [] : input.scores)[0] / 2", "1.5"),
+        ("(true ? input.left : input.right).x / 2", "3.5"),
+        ("[input.score, 'a'][0] / 2", "3.5"),
+        ("input.score % 2", "1.0"),
+        ("input.score", "7"),
+        ("{'passed': input.score}", '{"passed": 7}'),
+        ("input.loose > 0.5 && input.loose == 7.0 && 7.0 in [input.loose]", "true"),
+        ("[string(input.score), string(7.0), string(0.5)]", '["7", "7", "0.5"]'),
+    ],
+)
+def test_numbers_follow_their_schema(source, text):
+    assert json.dumps(evaluate(source, DATA, SCHEMA)) == text
+
+
+def test_a_large_whole_number_is_passed_on_and_compared_exactly():
+    value = {"score": 2**53 + 1}
+    assert evaluate("[input.score, input.score == 9007199254740992]", value, SCHEMA) == [2**53 + 1, False]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("[true] + [1 == 2]", [True, False]),
+        ("string(true)", "true"),
+        ("[1 != null, {} != null, null == null, true == 1, 1 in [true]]", [True, True, True, False, False]),
+        ("!has(input.missing) && !has(input.nothing.deeper) && has(input['a-b'])", True),
+        ("{1: 'int', true: 'bool'}[true]", "bool"),
+        ("{true: 1}.map(key, key)", [True]),
+        ("input.missing || true", True),
+        ("input['a-b'] + '!'", "\0\ud800!"),
+        ("input['a-b'].upperAscii().matches('^\\\\x00')", True),
+        ("'''two\nlines''' // and a comment", "two\nlines"),
+        ("'Éa-B'.lowerAscii().split('-')", ["Éa", "b"]),
+        ("'abc'.split('', 2) + 'a,b'.split(',', 0)", ["a", "bc"]),
+        ("['abcabc'.lastIndexOf('bc'), 'abcabc'.lastIndexOf('bc', 3), 'abc'.lastIndexOf('x')]", [4, 1, -1]),
+        ("'aaa'.replace('a', 'b', 2) + 'order 42'.find('[0-9]+')", "bba42"),
+        ("[[2, 1.5].min(), ['a', 'b'].max(), [].sum()]", [1.5, "b", 0]),
+        ("timestamp('2030-01-01T01:00:00.50+01:00') + duration('1m')", "2030-01-01T00:01:00.5Z"),
+        ("timestamp('2030-07-01T00:00:00Z').getHours('Europe/Paris')", 2),
+        ("[duration('1h0.25s'), duration('0'), b'\\xff', 1u, type('')]", ["3600.25s", "0s", "/w==", 1, "string"]),
+        ("(" * 1000 + "1" + ")" * 1000, 1),
+        (" || ".join(["1 == 2"] * 400), False),
+    ],
+    ids=lambda value: ascii(value)[:50],
+)
+def test_results_are_plain_json(source, expected):
+    result = evaluate(source, {"nothing": None, "a-b": "\0\ud800"})
+    assert repr(result) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("input.missing", "no such key: 'missing'"),
+        ("input.word.size.x", "type string has no field 'size'"),
+        ("input.word > 1", "'>' cannot compare string with int"),
+        ("input.word ? 1 : 2", "must be a bool, not string"),
+        ("true + 1", "'+' does not apply to bool and int"),
+        ("steps.only.output", "step 'only' has not run"),
+        ("[1][-1]", "index -1 is outside a list of 1"),
+        ("1 / 0", "division by zero"),
+        ("1.0 / 0.0", "not a JSON number"),
+        ("{1: 2}", "keys are not all strings"),
+        ("{'a': 1, 'a': 2}", "same key twice"),
+        ("9223372036854775807 + 1", "out of range for an int"),
+        ("int('1_000')", "not an integer"),
+        ("'a'.matches('(?=a)')", "not an RE2 pattern"),
+        ("timestamp('now')", "not a timestamp"),
+        ("timestamp(0).getHours('Europe')", "not a time zone"),
+        ("timestamp('9999-12-31T00:00:00Z') + duration('48h')", "out of range"),
+        ("duration('" + "a" * 90 + "!')", "not a duration"),
+        ("'" + "\\\\" * 1000, "is the string closed?"),
+        ("'\\d'", "cannot follow a backslash"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_an_error_says_what_went_wrong(source, message):
+    with pytest.raises(ExpressionError) as raised:
+        evaluate(source, {"word": "a"})
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("source", "limit"),
+    [
+        ("input.list.map(a, input.list.map(b, input.list)).size()", "evaluation steps"),
+        ("input.list.all(a, input.list == input.list) || true", "evaluation steps"),
+        ("input.list.exists(a, input.list.exists(b, 1 / 0 > 1))", "evaluation steps"),
+        ("input.text.replace('a', input.text)", "evaluation steps"),
+        ("input.list.map(a, input.text).join()", "evaluation steps"),
+        ("[input.text]" + ".map(a, a + a)" * 40, "evaluation steps"),
+        ("[1]" + ".map(a, [a, a])" * 60 + ".all(a, a == a)", "evaluation steps"),
+        ("input.text.matches('a[ab]{500}c')", "evaluation steps"),
+        ("'a'.matches(input.text)", "1,024 characters"),
+        ("input.list.map(a, input.text)", "4 MiB"),
+        ("[1]" + ".map(a, [[[[[[[[[[a]]]]]]]]]])" * 100, "100 levels"),
+        ("[1]" + ".map(a, [[[[[[[[[[a]]]]]]]]]])" * 100 + ".all(a, a == a)", "100 levels"),
+        ("!" * 4000 + "true", "128 levels"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_costly_expression_stops_at_a_limit(source, limit, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_STEPS", 100_000)
+    with pytest.raises(ExpressionError, match=f"limit of .*{limit}"):
+        evaluate(source, {"list": list(range(1000)), "text": "a" * 100_000})
+
+
+def test_the_clock_stops_work_that_steps_undercount(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_CPU_SECONDS", 0.001)
+    with pytest.raises(ExpressionError, match="seconds"):
+        evaluate("input.map(x, x * 2)", list(range(100_000)))
+
+
+def test_an_ordinary_pass_over_a_long_list_is_within_the_limits():
+    assert evaluate("input.filter(x, x % 2 == 0).map(x, {'id': x}).size()", list(range(100_000))) == 50_000
+
+
+def test_an_expression_at_the_depth_limit_has_stack_to_spare():
+    def from_depth(frames):
+        return from_depth(frames - 1) if frames else evaluate("[1]" + ".map(a, a)" * 126)
+
+    assert from_depth(200) == [1]
+
+
+class TestScope:
+    evaluator = Evaluator(spec(step("a"), step("b"), step("two-words")), {})
+
+    def test_only_what_is_read_is_loaded_and_only_once(self):
+        loads = []
+
+        def loader(name, value):
+            return lambda: loads.append(name) or value
+
+        scope = Scope(loader("input", {}), {name: loader(name, {"n": 1}) for name in ("a", "b")})
+        source = "has(steps.b.output) && 'b' in steps ? [1, 2].map(x, x + steps.a.output.n) : input.n"
+        assert self.evaluator.evaluate(source, scope) == [2, 3]
+        assert loads == ["a"]
+
+    def test_data_beside_what_is_read_is_not_looked_at(self):
+        scope = Scope(lambda: {"tenant": "t", "items": object()}, {})
+        assert self.evaluator.evaluate("input.tenant + '!'", scope) == "t!"
+
+    @pytest.mark.parametrize("source", ["input.a", "size(input) > 0 || true", "[1].all(x, steps.a.output)", "steps"])
+    def test_a_loaders_exception_passes_through(self, source):
+        def broken():
+            raise ValueError("the database is away")
+
+        with pytest.raises(ValueError, match="the database is away"):
+            self.evaluator.evaluate(source, Scope(broken, {"a": broken}))
+
+    @pytest.mark.parametrize(
+        ("source", "expected"),
+        [
+            ("[has(steps.a), has(steps.a.output), has(steps.a.output.n), 'a' in steps]", [False] * 4),
+            ("[has(steps['two-words'].output.n), has(steps['two-words'].output.m)]", [True, False]),
+            ("steps['two-' + 'words'].output.n", 1),
+            ("steps", {"two-words": {"output": {"n": 1}}}),
+            ("[error == null, has(error.type)]", [True, False]),
+            ("[{'a': 5}].map(steps, steps.a)", [5]),
+        ],
+    )
+    def test_steps_and_error_can_be_tested_for(self, source, expected):
+        assert self.evaluator.evaluate(source, Scope(dict, {"two-words": lambda: {"n": 1}})) == expected
+
+    def test_threads_share_an_evaluator(self):
+        def run(number):
+            scope = Scope(lambda: number, {})
+            return self.evaluator.evaluate("[1, 2, 3].map(x, [x].map(y, y * input)[0]).sum()", scope)
+
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(run, range(2000))) == [6 * number for number in range(2000)]
+
+
+def test_an_item_takes_its_type_from_its_own_map():
+    lists = fields(ints={"type": "array", "items": {"type": "integer"}}, doubles=SCHEMA["properties"]["scores"])
+    maps = [step(name, map={"over": f"input.{name}", "as": "x", "do": "body"}) for name in ("ints", "doubles")]
+    evaluator = Evaluator(spec(*maps, step("body"), inputSchema=lists), {})
+
+    def halves(name):
+        return evaluator.evaluate("[x / 2, steps.x.output / 2]", Scope(dict, {}, item=("x", 7), map_step=name))
+
+    assert (halves("ints"), halves("doubles")) == ([3, 3], [3.5, 3.5])
+
+
+def test_a_nested_workflows_output_is_typed_by_its_last_step():
+    child = spec(step("last", outputSchema=fields(score="number")))
+    evaluator = Evaluator(spec(step("sub", workflowRef="child")), {"child": child})
+    assert evaluator.evaluate("steps.sub.output.score / 2", Scope(dict, {"sub": lambda: {"score": 7}})) == 3.5

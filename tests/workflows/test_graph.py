@@ -1,0 +1,54 @@
+import re
+
+from apps.workflows.graph import edges, final_steps, mermaid
+from tests.support.compiling import spec, step
+
+EVERY_CONSTRUCT = spec(
+    step("sort", branches=[{"when": "input.n > 1", "to": "fan"}], default="again", onError="end"),
+    step("fan", map={"over": "input.rows", "as": "row", "do": "body", "join": "end"}),
+    step("again", loop={"until": "true", "maxIterations": 2, "do": "body"}),
+    step("body", workflowRef="child"),
+    step("end", approval=True),
+)
+
+
+def test_edges_come_in_the_order_written():
+    assert [(edge.source, edge.kind, edge.target) for edge in edges(EVERY_CONSTRUCT)] == [
+        ("sort", "branch", "fan"),
+        ("sort", "default", "again"),
+        ("sort", "catch", "end"),
+        ("fan", "body", "body"),
+        ("fan", "join", "end"),
+        ("again", "body", "body"),
+    ]
+
+
+def test_a_body_is_not_a_final_step():
+    assert [each.name for each in final_steps(EVERY_CONSTRUCT)] == ["again", "end"]
+
+
+def test_mermaid_draws_each_construct():
+    assert [line.strip() for line in mermaid(EVERY_CONSTRUCT).splitlines()] == [
+        "flowchart TD",
+        's0["sort<br>worker"]',
+        's1{{"fan<br>map"}}',
+        's2{{"again<br>loop"}}',
+        's3[["body<br>workflow child"]]',
+        's4["end<br>worker<br>needs approval"]',
+        'start(("start")) --> s0',
+        's0 -->|"input.n #62; 1"| s1',
+        's0 -->|"default"| s2',
+        's0 -.->|"on error"| s4',
+        's1 ==>|"each row of input.rows"| s3',
+        's1 -->|"join"| s4',
+        's2 ==>|"until true"| s3',
+    ]
+
+
+def test_users_text_stays_inside_its_label():
+    hostile = '"]|\nclick s0 <b>`x`%%{init}\x1b direction LR'
+    lines = mermaid(spec(step("a", branches=[{"when": hostile, "to": hostile}]))).splitlines()
+    label = r"(?:[\w ]|#\d+;)+"
+    assert re.fullmatch(rf'    s1>"{label}<br>no such step"\]', lines[3])
+    assert re.fullmatch(rf'    s0 -->\|"{label}"\| s1', lines[4])
+    assert "direction LR" not in lines[4]
