@@ -16,6 +16,7 @@ INSTALLED_APPS = [
     "apps.runs",
     "apps.workflows",
     "apps.conversations",
+    "ctxmesh_project",
 ]
 
 MIDDLEWARE = [

@@ -1,0 +1,232 @@
+"""Every change of a run's status. Callers hold the tree's lock; `Tree.flush` saves each change with its event."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, TypeVar, assert_never
+
+from django.conf import settings
+from django.db import DatabaseError
+
+from apps.runs.brief import Brief
+from apps.runs.engine import births, budgets, concurrency, executors
+from apps.runs.engine.outcomes import (
+    Ask,
+    Call,
+    Draft,
+    Fail,
+    Finish,
+    HandOff,
+    Outcome,
+    Proceed,
+    Spawn,
+    Wait,
+    cancelled,
+    fail,
+)
+from apps.runs.engine.tree import Claim, Tree
+from apps.runs.models import Run
+from apps.runs.queue.tickets import Ticket
+from ctxmesh.failures import AT_REST, Failure, FailureType, Status
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+RESUME_GRACE = timedelta(seconds=1)
+"""How long a `resume` may be under way before the sweeper sends another."""
+
+
+def apply(tree: Tree, run: Run, outcome: Outcome) -> None:
+    match outcome:
+        case Finish(output):
+            tree.write(run, "output", output)
+            _end(tree, run, Status.SUCCEEDED)
+        case Fail(failure, status):
+            _end(tree, run, status, failure)
+        case Spawn(drafts):
+            _move(tree, run, Status.WAITING)
+            budgets.spend(tree, run, len(drafts))
+            for draft in drafts:
+                launch(tree, births.child(tree, run, draft), draft)
+        case Wait(until):
+            _move(tree, run, Status.WAITING, until)
+        case Proceed():
+            _cancel_children(tree, run)
+            _move(tree, run, Status.WAITING)
+            tree.agenda.append(run)
+        case Ask(action):
+            _ask(tree, run, action)
+        case Call(delay, until):
+            if delay or not tree.shift.slot:
+                enqueue(tree, run, delay, until)
+            else:
+                _claim(tree, run)
+        case HandOff(draft):
+            _hand_off(tree, run, draft)
+        case _:
+            assert_never(outcome)
+
+
+def launch(tree: Tree, run: Run, draft: Draft) -> None:
+    """Set a new run going."""
+    if draft.gate:
+        _ask(tree, run, draft.gate)
+    else:
+        release(tree, run, draft.delay)
+
+
+def hold(tree: Tree, run: Run) -> None:
+    """Keep a run queued where no worker takes it, until it is released."""
+    _move(tree, run, Status.QUEUED)
+
+
+def release(tree: Tree, run: Run, delay: float = 0) -> None:
+    """Let a run start. Its timeout counts from here."""
+    if "timeout" in run.brief:
+        run.expires_at = tree.now + timedelta(seconds=delay + run.brief["timeout"])
+    if delay:
+        enqueue(tree, run, delay)
+    else:
+        tree.agenda.append(run)
+
+
+def enqueue(tree: Tree, run: Run, delay: float = 0, until: datetime | None = None) -> None:
+    _move(tree, run, Status.QUEUED, until)
+    run.due_at = tree.now + timedelta(seconds=delay)
+    if not delay:  # a timer is only this row: the sweeper sends its message when it is due
+        tree.mail.tickets.append(Ticket.of(run))
+
+
+def advance(tree: Tree, run: Run) -> None:
+    outcome = _consult(run, lambda executor: executor.advance(tree, run))
+    if not run.started_at and not isinstance(outcome, Call):
+        _start(tree, run)
+    apply(tree, run, outcome)
+
+
+def record(tree: Tree, run: Run, answer: Any) -> None:
+    """Take the answer to the run's call."""
+    run.lost_leases = 0
+    outcome = _consult(run, lambda executor: executor.answered(tree, run, answer))
+    apply(tree, run, outcome)
+
+
+def decide(tree: Tree, run: Run, approved: bool, username: str) -> None:
+    decision = "approve" if approved else "deny"
+    tree.emit(
+        run, "approval", {"kind": run.action["kind"], "id": run.action["id"], "decision": decision, "by": username}
+    )
+    if run.started_at:
+        apply(tree, run, _consult(run, lambda executor: executor.decided(tree, run, approved)))
+    elif approved:
+        release(tree, run)
+    else:
+        apply(tree, run, cancelled(f"{username} denied it."))
+
+
+def settle(tree: Tree) -> None:
+    """Move on each run that has become ready while the time slice lasts, and leave the rest to the broker."""
+    while tree.agenda:
+        run = tree.agenda.popleft()
+        if run.is_final:
+            continue
+        if tree.shift.has_time:
+            advance(tree, run)
+        elif run.status != Status.WAITING:
+            enqueue(tree, run)
+        else:
+            run.due_at = tree.now + RESUME_GRACE
+            if run.id == tree.shift.callback and not tree.mail.aborts:
+                tree.needs_callback = True
+            else:
+                tree.mail.resumes.append(run.id)
+
+
+def _claim(tree: Tree, run: Run) -> None:
+    # One try per transaction: taking the locks of two agents could deadlock.
+    worker_id, tree.shift.slot = tree.shift.slot, None
+    if concurrency.must_wait(tree, run):
+        hold(tree, run)
+        return
+    work = _consult(run, lambda executor: executor.begin(tree, run))
+    if not callable(work):
+        apply(tree, run, work)
+        return
+    _start(tree, run)
+    run.worker_id = worker_id
+    run.attempt += 1
+    tree.claim = Claim(run.id, run.attempt, work)
+
+
+def _start(tree: Tree, run: Run) -> None:
+    run.started_at = run.started_at or tree.now
+    _move(tree, run, Status.RUNNING)
+
+
+def _ask(tree: Tree, run: Run, action: dict[str, Any]) -> None:
+    _move(tree, run, Status.REQUIRES_ACTION, tree.now + timedelta(seconds=settings.APPROVAL_SECONDS))
+    run.action = {**action, "id": str(tree.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
+
+
+def _hand_off(tree: Tree, run: Run, draft: Draft) -> None:
+    brief = Brief(scopes=run.brief.get("scopes", []))
+    origin = births.Origin(
+        run.user_id, run.username, brief, conversation_id=run.conversation_id, handoff_from_id=run.id
+    )
+    successor = births.root(tree, draft, origin)
+    successor.delegations = run.delegations
+    run.handoff_to_id = successor.id
+    hold(tree, successor)
+    _end(tree, run, Status.SUCCEEDED)
+    release(tree, successor)
+
+
+def _end(tree: Tree, run: Run, status: Status, failure: Failure | None = None) -> None:
+    _finalize(tree, run, status, failure)
+    if run.parent_id:
+        parent = tree.get(run.parent_id)
+        apply(tree, parent, _consult(parent, lambda executor: executor.child_ended(tree, parent, run)))
+
+
+def _finalize(tree: Tree, run: Run, status: Status, failure: Failure | None) -> None:
+    _cancel_children(tree, run)
+    if run.worker_id and status in (Status.CANCELLED, Status.EXPIRED):
+        tree.mail.aborts.append(run.id)
+    run.error = failure and replace(failure, node=failure.node or run.step).as_json()
+    run.finished_at, run.expires_at, run.span_pending = tree.now, None, settings.TRACING
+    _move(tree, run, status)
+    if run.parent_id:
+        tree.get(run.parent_id).open_children -= 1
+    executors.of(run).ended(tree, run)
+
+
+def _cancel_children(tree: Tree, run: Run) -> None:
+    for child in tree.open_children(run):
+        _finalize(tree, child, Status.CANCELLED, Failure(FailureType.CANCELLED, "Its parent no longer needs it."))
+
+
+def _move(tree: Tree, run: Run, status: Status, until: datetime | None = None) -> None:
+    """Whatever the run was waiting for or holding ends here."""
+    assert not run.is_final, "a final status never changes"
+    if run.worker_id:
+        concurrency.vacate(tree, run)
+    run.worker_id = run.due_at = run.action = None
+    run.deadline = min(filter(None, (until, run.expires_at)), default=None)
+    if run.status != status:
+        run.status = status
+        tree.emit(run, "status", {"status": status, "error": run.error} if run.error else {"status": status})
+        run.ordinal = run.ordinal or tree.last_seq
+        if status in AT_REST:
+            tree.mail.resting.append(run.id)
+
+
+def _consult(run: Run, question: Callable[[executors.Executor], T]) -> T | Fail:
+    """A defect in an executor fails its run. Rolling back would only meet it again, for ever."""
+    try:
+        return question(executors.of(run))
+    except DatabaseError:
+        raise
+    except Exception:
+        logger.exception("The executor of run %s failed", run.id)
+        return fail(FailureType.PLATFORM_ERROR, "The platform failed while it ran this. Its log has the cause.")

@@ -1,0 +1,20 @@
+"""Run ids. They start with their root's creation time, so that one tree's rows sit together in every index."""
+
+import hashlib
+import secrets
+import time
+from uuid import UUID
+
+
+def new_id() -> UUID:
+    return _uuid8((time.time_ns() // 1_000_000).to_bytes(6) + secrets.token_bytes(10))
+
+
+def child_id(parent: UUID, position: int) -> UUID:
+    """The same parent and position always name the same child."""
+    return _uuid8(parent.bytes[:6] + hashlib.blake2b(parent.bytes + position.to_bytes(8), digest_size=10).digest())
+
+
+def _uuid8(raw: bytes) -> UUID:
+    version_and_variant = 0xF << 76 | 0x3 << 62
+    return UUID(int=int.from_bytes(raw) & ~version_and_variant | 0x8 << 76 | 0x2 << 62)

@@ -1,0 +1,207 @@
+"""The engine's tables. Only `engine.store` changes the status of a run."""
+
+from typing import TYPE_CHECKING
+
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+
+from apps.registry.fields import JSONText
+from apps.runs.brief import Brief
+from ctxmesh.failures import FINAL, Failure, FailureType, Status
+
+_FINAL = sorted(status.value for status in FINAL)
+_UNFINISHED = sorted(status.value for status in Status if status not in FINAL)
+
+
+class Stream(models.Model):
+    """One run tree, or all the trees of one conversation. Its row is their lock, and it numbers their events."""
+
+    id = models.UUIDField(primary_key=True)
+    namespace = models.CharField(max_length=63)
+    last_seq = models.BigIntegerField(default=0)
+    hops = models.IntegerField(db_default=0)
+    conversation_owner_id = models.IntegerField(null=True)
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class Run(models.Model):
+    """One invocation of an agent or a workflow.
+
+    Other runs are named by plain ids: a foreign key would lock the parent and the root at every step.
+    """
+
+    id = models.UUIDField(primary_key=True)
+    namespace = models.CharField(max_length=63)
+    kind = models.TextField(choices=[("agent", "agent"), ("workflow", "workflow")])
+    executor = models.TextField()
+    workflow = models.TextField(null=True)
+    agent = models.TextField(null=True)
+    step = models.TextField(null=True)
+    item = models.IntegerField(null=True, help_text="Its index in a map, or its iteration of a loop.")
+    spec_hash = models.TextField(null=True)
+    user_id = models.IntegerField()
+    username = models.TextField()
+    trace_id = models.TextField()
+
+    stream_id = models.UUIDField()
+    ordinal = models.BigIntegerField(help_text="Orders the runs of a stream by birth.")
+    root_id = models.UUIDField()
+    parent_id = models.UUIDField(null=True)
+    position = models.IntegerField(null=True, help_text="Its index among its parent's children.")
+    lineage = ArrayField(models.UUIDField(), help_text="Its ancestors, root first.")
+    sender_id = models.UUIDField(null=True, help_text="The run whose asynchronous message this root delivers.")
+    conversation_id = models.TextField(null=True)
+    handoff_from_id = models.UUIDField(null=True)
+    handoff_to_id = models.UUIDField(null=True)
+
+    status = models.TextField(choices=[(status.value, status.value) for status in Status])
+    error = JSONText(null=True)
+    action = JSONText(null=True, help_text="What a person is asked to decide.")
+    state = JSONText(help_text="Its executor's progress: small, and loaded at every step.")
+    if TYPE_CHECKING:
+        brief: Brief
+    else:
+        brief = JSONText()
+
+    attempt = models.IntegerField(default=0, help_text="Raised by each claim, which fences off the last one.")
+    worker_id = models.UUIDField(null=True)
+    lost_leases = models.IntegerField(default=0)
+    due_at = models.DateTimeField(null=True, help_text="When a worker should next look at it.")
+    expires_at = models.DateTimeField(null=True, help_text="When its own timeout ends.")
+    deadline = models.DateTimeField(null=True, help_text="That, or the earlier end of what it waits for.")
+
+    children = models.IntegerField(default=0)
+    open_children = models.IntegerField(default=0)
+    spawns = models.IntegerField(default=0, help_text="Spent below it, at any depth.")
+    delegations = models.IntegerField(default=0)
+    input_tokens = models.BigIntegerField(default=0)
+    output_tokens = models.BigIntegerField(default=0)
+    span_pending = models.BooleanField(default=False, help_text="It has ended, and its span is yet to be exported.")
+
+    created_at = models.DateTimeField()
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    # Payloads can be large, so the engine loads each only when it needs it.
+    input = JSONText(null=True)
+    output = JSONText(null=True)
+    output_schema = JSONText(null=True)
+    memory = JSONText(null=True, help_text="What its executor keeps that is too large for `state`.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["parent_id", "position"], name="run_unique_by_position"),
+            models.CheckConstraint(
+                name="run_finished_when_final",
+                condition=Q(status__in=_UNFINISHED, finished_at=None)
+                | Q(status__in=_FINAL, finished_at__isnull=False, open_children=0, due_at=None, deadline=None),
+            ),
+            models.CheckConstraint(
+                name="run_leased_while_running",
+                condition=Q(status="running", worker_id__isnull=False) | (~Q(status="running") & Q(worker_id=None)),
+            ),
+            models.CheckConstraint(
+                name="run_error_when_unsuccessful",
+                condition=Q(status__in=["cancelled", "expired", "failed"], error__isnull=False)
+                | Q(status__in=[*_UNFINISHED, "succeeded"], error__isnull=True),
+            ),
+            models.CheckConstraint(
+                name="run_action_when_required",
+                condition=Q(status="requires_action", action__isnull=False)
+                | (~Q(status="requires_action") & Q(action__isnull=True)),
+            ),
+            models.CheckConstraint(
+                name="run_open_children_counted",
+                condition=Q(open_children__gte=0, open_children__lte=models.F("children")),
+            ),
+        ]
+        indexes = [
+            models.Index(name="run_tree", fields=["root_id", "ordinal"]),
+            models.Index(name="run_newest", fields=["created_at", "id"]),
+            models.Index(name="run_newest_in_namespace", fields=["namespace", "created_at", "id"]),
+            models.Index(name="run_newest_root", fields=["created_at", "id"], condition=Q(parent_id=None)),
+            models.Index(
+                name="run_newest_unsuccessful",
+                fields=["status", "created_at"],
+                condition=Q(status__in=["cancelled", "expired", "failed", "requires_action"]),
+            ),
+            models.Index(
+                name="run_in_conversation",
+                fields=["conversation_id", "created_at"],
+                condition=Q(conversation_id__isnull=False),
+            ),
+            models.Index(name="run_sent", fields=["stream_id"], condition=Q(sender_id__isnull=False)),
+            models.Index(name="run_unfinished", fields=["namespace", "status"], condition=Q(finished_at=None)),
+            models.Index(name="run_due", fields=["namespace", "due_at"], condition=Q(due_at__isnull=False)),
+            models.Index(name="run_deadline", fields=["deadline"], condition=Q(deadline__isnull=False)),
+            models.Index(name="run_leased", fields=["worker_id"], condition=Q(worker_id__isnull=False)),
+            models.Index(
+                name="run_parked",
+                fields=["namespace", "agent", "created_at"],
+                condition=Q(status="queued", due_at=None, agent__isnull=False),
+            ),
+            models.Index(name="run_span_pending", fields=["finished_at"], condition=Q(span_pending=True)),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.id}"
+
+    @property
+    def label(self) -> str:
+        return self.agent or self.workflow or self.kind
+
+    @property
+    def depth(self) -> int:
+        return len(self.lineage)
+
+    @property
+    def is_final(self) -> bool:
+        return self.status in FINAL
+
+    @property
+    def failure(self) -> Failure | None:
+        if self.error is None:
+            return None
+        return Failure(FailureType(self.error["type"]), self.error["message"], self.error["node"])
+
+    @property
+    def span_id(self) -> str:
+        return self.id.hex[16:]
+
+
+class Event(models.Model):
+    pk = models.CompositePrimaryKey("stream_id", "seq")
+    stream_id = models.UUIDField()
+    seq = models.BigIntegerField()
+    root_id = models.UUIDField()
+    run_id = models.UUIDField()
+    type = models.TextField()
+    at = models.DateTimeField()
+    data = JSONText()
+
+    def __str__(self) -> str:
+        return f"{self.type} #{self.seq}"
+
+
+class Worker(models.Model):
+    """A worker's heartbeat, which is the lease on all of its runs."""
+
+    id = models.UUIDField(primary_key=True)
+    name = models.TextField()
+    slots = models.IntegerField()
+    lease_ends_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class IdempotencyKey(models.Model):
+    id = models.TextField(primary_key=True, help_text="A digest of the key and its owner.")
+    request_digest = models.TextField()
+    run_id = models.UUIDField(null=True, db_index=True)
+
+    def __str__(self) -> str:
+        return self.id

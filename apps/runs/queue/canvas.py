@@ -1,0 +1,48 @@
+"""The Celery messages: a chain for one child, a chord for several."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from celery import Signature, chord, signature
+from celery.backends.redis import RedisBackend
+
+from apps.runs.queue.tickets import Ticket
+
+EXECUTE = "ctxmesh.execute"
+RESUME = "ctxmesh.resume"
+
+
+def send(tickets: Iterable[Ticket]) -> None:
+    by_parent: dict[str, list[Signature[Any]]] = defaultdict(list)
+    for ticket in tickets:
+        by_parent[ticket.parent_id].append(signature(EXECUTE, args=tuple(ticket), immutable=True))
+    for root in by_parent.pop("", ()):
+        root.apply_async()
+    for parent_id, children in by_parent.items():
+        if len(children) == 1:
+            children[0].apply_async(chain=[_resume(parent_id)])
+        else:
+            chord(children, _resume(parent_id)).apply_async()
+
+
+def send_resume(run_id: UUID) -> None:
+    _resume(str(run_id)).apply_async()
+
+
+def _resume(run_id: str) -> "Signature[Any]":
+    return signature(RESUME, args=(run_id,), immutable=True)
+
+
+class ChordCounters(RedisBackend):
+    """Redis counts a chord's members. Nothing waits for a result, so nothing subscribes to one."""
+
+    def on_task_call(self, producer: Any, task_id: str) -> None:
+        pass
+
+    def add_pending_result(self, result: Any, *args: Any, **kwargs: Any) -> Any:
+        return result
+
+    def remove_pending_result(self, result: Any) -> Any:
+        return result

@@ -1,0 +1,83 @@
+"""A worker's heartbeat, and what happens to a run whose lease has ended."""
+
+import logging
+import socket
+import time
+from contextlib import suppress
+from uuid import UUID
+
+import psycopg
+from django.conf import settings
+from django.db import connection
+
+from apps.runs.engine import locking, transitions
+from apps.runs.engine.outcomes import fail
+from apps.runs.worker.calls import Calls, Lease
+from apps.runs.worker.slots import Slots
+from ctxmesh.failures import FailureType
+
+logger = logging.getLogger(__name__)
+
+MOST_LOST_LEASES = 5
+
+_BEAT = """
+    WITH beat AS (
+        INSERT INTO runs_worker (id, name, slots, lease_ends_at)
+        VALUES (%(id)s, %(name)s, %(slots)s, now() + make_interval(secs => %(lease)s))
+        ON CONFLICT (id) DO UPDATE SET slots = excluded.slots, lease_ends_at = excluded.lease_ends_at
+    )
+    SELECT id, attempt FROM runs_run WHERE worker_id = %(id)s
+"""
+
+
+class Heartbeat:
+    """It has a connection of its own, so that a busy pool cannot make a worker look dead."""
+
+    def __init__(self, worker_id: UUID, slots: Slots, calls: Calls) -> None:
+        self.interval = min(1.0, settings.LEASE_SECONDS / 4)
+        self.dropped: set[Lease] = set()
+        """Leased to this worker but held by none of its threads, as when the answer to a commit was lost."""
+        self._worker_id, self._slots, self._calls = worker_id, slots, calls
+        self._connection: psycopg.Connection | None = None
+        self._unheld: set[Lease] = set()
+        self._first = self._last = -float("inf")
+
+    @property
+    def is_fresh(self) -> bool:
+        return time.monotonic() - self._last < 3 * self.interval
+
+    @property
+    def is_steady(self) -> bool:
+        """After an outage of the database every worker looks dead. By now, each has had time to say otherwise."""
+        return self.is_fresh and self._last - self._first >= 2 * self.interval
+
+    def beat(self) -> None:
+        held = self._calls.held()
+        if self._connection is None or self._connection.closed:
+            self._connection = psycopg.connect(**connection.get_connection_params(), autocommit=True)
+        worker = {"id": self._worker_id, "name": socket.gethostname(), "slots": self._slots.on_offer}
+        leased = set(self._connection.execute(_BEAT, {**worker, "lease": settings.LEASE_SECONDS}))
+        if not self.is_fresh:
+            self._first = time.monotonic()
+        self._last = time.monotonic()
+
+        self._calls.abort(held - leased)
+        unheld = leased - held - self._calls.held()
+        # Seen twice, because a claim is committed a moment before its thread holds it.
+        self.dropped, self._unheld = unheld & self._unheld, unheld
+
+
+def give_up(lease: Lease, lost: bool) -> None:
+    """Queue the run again. Its next claim raises the attempt, which leaves the last holder nothing to record."""
+    run_id, attempt = lease
+    with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=lost) as tree:
+        run = tree.get(run_id)
+        if run.attempt != attempt or not run.worker_id:
+            return
+        run.lost_leases += lost
+        tree.emit(run, "redelivery", {"reason": "worker_lost" if lost else "worker_stopped"})
+        if run.lost_leases < MOST_LOST_LEASES:
+            transitions.enqueue(tree, run)
+        else:
+            message = f"{MOST_LOST_LEASES} workers in a row were lost while they made this call."
+            transitions.apply(tree, run, fail(FailureType.PLATFORM_ERROR, message))

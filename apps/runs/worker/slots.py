@@ -1,0 +1,57 @@
+"""A worker's slots: one for each call in flight."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+from uuid import UUID
+
+from django.conf import settings
+
+from apps.runs.queue import shares
+from apps.runs.queue.courier import Mail
+from apps.runs.queue.shares import Usage
+
+CONSUMER_SILENCE_SECONDS = 5
+
+
+class Slots:
+    def __init__(self, worker_id: UUID, size: int) -> None:
+        self.size = size
+        self.draining = False
+        self._worker_id = worker_id
+        self._busy: Counter[str] = Counter()
+        self._consumed_at = -float("inf")
+        self._lock = Lock()
+
+    def note_consuming(self) -> None:
+        """Called from the consumer's own loop, which stands still while it has no broker."""
+        self._consumed_at = time.monotonic()
+
+    @property
+    def on_offer(self) -> int:
+        consuming = time.monotonic() - self._consumed_at < CONSUMER_SILENCE_SECONDS
+        return self.size if consuming and not self.draining else 0
+
+    @contextmanager
+    def taken(self, namespace: str) -> Iterator[bool]:
+        """Whether the namespace got one. Either way, the end of the block lets more of the backlog in."""
+        with self._lock:
+            granted = not self.draining and shares.may_take_slot(self.size, self._busy, namespace)
+            self._busy[namespace] += granted
+        try:
+            yield granted
+        finally:
+            with self._lock:
+                self._busy[namespace] -= granted
+                self._busy = +self._busy
+            self.report(Mail())
+
+    def report(self, mail: Mail) -> None:
+        mail.usage[self._worker_id] = self._usage
+        mail.post()
+
+    def _usage(self) -> Usage:
+        with self._lock:
+            return Usage(self.on_offer, dict(self._busy), time.time() + settings.LEASE_SECONDS)

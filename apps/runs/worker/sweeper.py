@@ -1,0 +1,68 @@
+"""Finding in PostgreSQL what no message will report. Every worker sweeps, and skips what another has locked."""
+
+from contextlib import suppress
+from uuid import UUID
+
+from apps.registry import catalogs
+from apps.runs.engine import concurrency, locking, store, transitions
+from apps.runs.engine.outcomes import expired
+from apps.runs.models import Run
+from apps.runs.queue import admission
+from apps.runs.queue.courier import Mail
+from apps.runs.worker import leases
+
+BATCH = 1000
+
+
+def requeue_lost_runs() -> None:
+    lost = store.execute(
+        """
+        SELECT id, attempt FROM runs_run WHERE worker_id IS NOT NULL
+        AND worker_id <> ALL(ARRAY(SELECT id FROM runs_worker WHERE lease_ends_at > now())) LIMIT %s
+        """,
+        [BATCH],
+    )
+    for lease in lost.fetchall():
+        leases.give_up(lease, lost=True)
+    if gone := store.execute("DELETE FROM runs_worker WHERE lease_ends_at < now() RETURNING id").fetchall():
+        admission.forget_workers([worker_id for (worker_id,) in gone])
+
+
+def expire_overdue_runs() -> None:
+    overdue = store.execute("SELECT id FROM runs_run WHERE deadline <= now() ORDER BY deadline LIMIT %s", [BATCH])
+    for (run_id,) in overdue.fetchall():
+        _expire(run_id)
+
+
+def unpark_runs() -> None:
+    for namespace, agent in concurrency.agents_with_parked_runs():
+        concurrency.unpark(catalogs.current(namespace), agent)
+
+
+def send_due_runs() -> None:
+    """Timers, lost messages and lost callbacks are all the same thing: a run that is due and has no ticket."""
+    due = store.execute(
+        """
+        SELECT name FROM registry_namespace, LATERAL (
+            SELECT FROM runs_run WHERE namespace = name AND due_at <= now() ORDER BY due_at LIMIT 1
+        ) due
+        """
+    )
+    if namespaces := {name for (name,) in due}:
+        admission.forget_lost(namespaces)
+        Mail(backlogged=namespaces).post()
+
+
+def _expire(run_id: UUID) -> None:
+    with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=True) as tree:
+        run = tree.get(run_id)
+        if run.deadline and run.deadline <= tree.now:
+            transitions.apply(tree, run, expired(_what_ran_out(run)))
+
+
+def _what_ran_out(run: Run) -> str:
+    if run.deadline == run.expires_at:
+        return f"It did not finish within its timeout of {run.brief['timeout']:g} s."
+    if run.action:
+        return "Nobody decided on its approval in time."
+    return f"{run.label} did not answer within its timeoutSeconds."

@@ -1,0 +1,30 @@
+"""The Workflow resource, and the compiler's view of a namespace."""
+
+from threading import Lock
+
+from cachetools import LRUCache, cached
+
+from apps.registry.catalog import Catalog
+from apps.registry.kinds import Kind
+from apps.registry.specs.agent import AgentSpec
+from apps.registry.specs.registry import RegistrySpec
+from apps.registry.verdicts import Verdict
+from apps.workflows.compiler import AgentFacts, World, check_workflow
+from apps.workflows.models import Workflow
+from apps.workflows.spec import WorkflowSpec
+
+
+def check(name: str | None, spec: WorkflowSpec, catalog: Catalog) -> Verdict:
+    return check_workflow(name, spec, _world(catalog))
+
+
+@cached(LRUCache(maxsize=8), lock=Lock())
+def _world(catalog: Catalog) -> World:
+    agents = {
+        name: AgentFacts(catalog.registry_of(name), spec.runtime.output_schema)
+        for name, spec in catalog.all(AgentSpec).items()
+    }
+    return World(catalog.all(RegistrySpec), agents, catalog.all(WorkflowSpec))
+
+
+WORKFLOW = Kind("Workflow", "workflows", "wf", Workflow, WorkflowSpec, check)
