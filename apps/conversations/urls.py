@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from apps.conversations import api
+from apps.registry.api.base import route
 
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    route("api/conversations", api.Conversations),
+    route("api/conversations/<uuid:id>", api.OneConversation),
+    route("api/conversations/<uuid:id>/messages", api.Messages),
+    route("api/conversations/<uuid:id>/events", api.Events),
+]

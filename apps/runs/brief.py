@@ -40,6 +40,10 @@ class Brief(TypedDict, total=False):
     pin: str
     """The pinned workflow specs."""
     forked_from: str
+    reviewed: bool
+    """A person had to approve the workflow as a whole, and so must approve a fork of it."""
+    indirect: bool
+    """A plan may not use agents that have `directInvoke: false`."""
 
     turn: int
     """Which message of its conversation this run answers."""
@@ -48,6 +52,7 @@ class Brief(TypedDict, total=False):
     transfers: int
     summary: str
     """Stands in for the history, after a handoff without it."""
+    summary_by: str
 
     parent_span: str
     """The caller's span, for a root that continues a trace."""

@@ -60,6 +60,7 @@ class Run(models.Model):
     status = models.TextField(choices=[(status.value, status.value) for status in Status])
     error = JSONText(null=True)
     action = JSONText(null=True, help_text="What a person is asked to decide.")
+    approver = models.TextField(null=True, help_text="`editor` if its owner may not decide that.")
     state = JSONText(help_text="Its executor's progress: small, and loaded at every step.")
     if TYPE_CHECKING:
         brief: Brief

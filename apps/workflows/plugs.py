@@ -1,6 +1,17 @@
 """What this app adds to the apps below it."""
 
 from apps.registry import kinds
+from apps.runs import starting
+from apps.runs.agents.drafts import register_workflows
+from apps.runs.engine import executors
+from apps.workflows import drafts, planning
+from apps.workflows.executor import WorkflowExecutor
 from apps.workflows.kind import WORKFLOW
 
 kinds.register(WORKFLOW)
+
+executors.register(drafts.EXECUTOR, WorkflowExecutor())
+register_workflows(drafts.stored)
+
+executors.register(planning.EXECUTOR, planning.PlannerExecutor())
+starting.register_planner(planning.as_planner)

@@ -1,5 +1,6 @@
 """Whether a run may start more work. The counters are columns of the runs above it, so a lost Redis resets nothing."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -18,9 +19,12 @@ class Limit:
     message: str
 
 
+_UNBOUNDED = Limit(sys.maxsize, "", "")
+
+
 def tightest(tree: Tree, run: Run) -> Limit:
     """The bound that `run`'s next children meet first."""
-    return min(_limits(tree, run), key=lambda limit: limit.left)
+    return min(_limits(tree, run), key=lambda limit: limit.left, default=_UNBOUNDED)
 
 
 def spend(tree: Tree, run: Run, spawns: int) -> None:

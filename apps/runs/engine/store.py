@@ -21,7 +21,7 @@ _CHANGEABLE = (
     *_DOCUMENTS,
     *("agent", "handoff_to_id", "status", "attempt", "worker_id", "lost_leases", "due_at", "expires_at", "deadline"),
     *("children", "open_children", "spawns", "delegations", "input_tokens", "output_tokens", "span_pending"),
-    *("started_at", "finished_at"),
+    *("approver", "started_at", "finished_at"),
 )
 
 _RUNS = f"SELECT {', '.join(COLUMNS)} FROM runs_run"

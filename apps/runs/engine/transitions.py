@@ -165,7 +165,10 @@ def _start(tree: Tree, run: Run) -> None:
 
 
 def _ask(tree: Tree, run: Run, action: dict[str, Any]) -> None:
+    if run.action:  # a second question is announced as the first was
+        _move(tree, run, Status.WAITING)
     _move(tree, run, Status.REQUIRES_ACTION, tree.now + timedelta(seconds=settings.APPROVAL_SECONDS))
+    run.approver = action.get("by")
     run.action = {**action, "id": str(tree.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
 
 
@@ -177,6 +180,7 @@ def _hand_off(tree: Tree, run: Run, draft: Draft) -> None:
     successor = births.root(tree, draft, origin)
     successor.delegations = run.delegations
     run.handoff_to_id = successor.id
+    tree.emit(run, "transfer", {"from": run.agent, "to": successor.agent, "toRunId": str(successor.id)})
     hold(tree, successor)
     _end(tree, run, Status.SUCCEEDED)
     release(tree, successor)
@@ -211,7 +215,7 @@ def _move(tree: Tree, run: Run, status: Status, until: datetime | None = None) -
     assert not run.is_final, "a final status never changes"
     if run.worker_id:
         concurrency.vacate(tree, run)
-    run.worker_id = run.due_at = run.action = None
+    run.worker_id = run.due_at = run.action = run.approver = None
     run.deadline = min(filter(None, (until, run.expires_at)), default=None)
     if run.status != status:
         run.status = status

@@ -61,7 +61,7 @@ class Station:
         return self.heartbeat.is_fresh and self.slots.on_offer > 0
 
     def execute(self, ticket: Ticket, callback: UUID | None) -> bool:
-        """Run the ticket's run, then whatever follows it within the time slice. True if `callback` should be resumed."""
+        """Run the ticket's run, then what follows it within the time slice. True if `callback` should be resumed."""
         ends = time.monotonic() + settings.TIME_SLICE_SECONDS
         with self.slots.taken(ticket.namespace) as granted:
             try:

@@ -1,0 +1,79 @@
+"""What a user can do with conversations."""
+
+from collections.abc import Sequence
+from typing import Literal
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from apps.conversations import turns
+from apps.conversations.models import Conversation
+from apps.registry import catalogs
+from apps.registry.roles import Caller
+from apps.registry.specs.agent import AgentSpec
+from apps.runs import ids, starting, visibility
+from apps.runs.engine import locking, transitions
+from apps.runs.engine.outcomes import Draft, cancelled
+from apps.runs.models import Run, Stream
+from apps.runs.starting import Order
+from ctxmesh.errors import Refusal, not_found
+from ctxmesh.jsontext import Json
+
+IfBusy = Literal["enqueue", "reject", "interrupt"]
+
+
+def conversations(caller: Caller) -> QuerySet[Conversation]:
+    return Conversation.objects.filter(visibility.visible_to(caller))
+
+
+def get(caller: Caller, conversation_id: UUID) -> Conversation:
+    if found := conversations(caller).filter(id=conversation_id).first():
+        return found
+    raise not_found("The conversation")
+
+
+@transaction.atomic
+def create(caller: Caller, namespace: str, agent: str | None = None, team: str | None = None) -> Conversation:
+    caller.require(namespace, "run")
+    catalog = catalogs.current(namespace)
+    agent = starting.first_agent(catalog, caller, agent, team)
+    if catalog.all(AgentSpec)[agent].external:
+        raise Refusal(422, "external_target", f"{agent!r} is external: it takes delegations, not conversations.")
+    stream = Stream.objects.create(id=ids.new_id(), namespace=namespace, conversation_owner_id=caller.user_id)
+    return Conversation.objects.create(
+        id=stream.id,
+        namespace=namespace,
+        user_id=caller.user_id,
+        username=caller.username,
+        team=team or catalog.team_supervised_by(agent),
+        active_agent=agent,
+        active_seat=agent,
+    )
+
+
+def send(
+    caller: Caller,
+    conversation_id: UUID,
+    input: Json,
+    if_busy: IfBusy = "enqueue",
+    scopes: Sequence[str] | None = None,
+    traceparent: str = "",
+) -> Run:
+    conversation = get(caller, conversation_id)
+    caller.require(conversation.namespace, "run")
+    with locking.locked_stream(conversation.id) as tree:
+        conversation.refresh_from_db()
+        if conversation.current_run_id and if_busy == "reject":
+            raise Refusal(409, "conversation_busy", "The conversation is still answering an earlier message.")
+        if conversation.current_run_id and if_busy == "interrupt":
+            for each in (*turns.held(tree), tree.get(conversation.current_run_id)):
+                transitions.apply(tree, each, cancelled("A newer message interrupted it."))
+            conversation.refresh_from_db()
+        order = Order(caller, conversation.namespace, scopes, traceparent, str(conversation.id))
+        run = starting.admit(tree, order, Draft("agent", turns.EXECUTOR, input))
+        if conversation.current_run_id:
+            transitions.hold(tree, run)
+        else:
+            turns.start(tree, conversation, run)
+    return run

@@ -1,0 +1,49 @@
+"""The ways of reaching an agent. `plugs` registers one for each protocol."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any
+
+from apps.runs.agents.invocation import Invocation
+from apps.runs.agents.replies import Failed, Reply, TimedOut, ToolCall
+from ctxmesh.failures import FailureType
+
+logger = logging.getLogger(__name__)
+
+Exchange = Coroutine[Any, Any, Reply]
+
+
+class Driver:
+    """Its methods run on a worker's thread, where they may query and sign. What they return runs on the event loop."""
+
+    def invoke(self, call: Invocation) -> Exchange:
+        raise NotImplementedError
+
+    def use_tool(self, call: Invocation, tool: ToolCall) -> Exchange:
+        """Carry out a call that this driver marked with a `server`, and answer with a `ToolOutput`."""
+        raise NotImplementedError
+
+
+_drivers: dict[str, Driver] = {}
+
+
+def register(protocol: str, driver: Driver) -> None:
+    _drivers[protocol] = driver
+
+
+def of(call: Invocation) -> Driver:
+    return _drivers["hosted" if call.spec.model else call.spec.protocol]
+
+
+async def within_deadline(call: Invocation, exchange: Exchange) -> Reply:
+    """The deadline covers the whole exchange, however slowly its bytes come."""
+    try:
+        async with asyncio.timeout(call.until - time.time()):
+            return await exchange
+    except TimeoutError:
+        return TimedOut()
+    except Exception:
+        logger.exception("The call of run %s failed", call.run.id)
+        return Failed("The platform failed during the call. Its log has the cause.", FailureType.PLATFORM_ERROR)

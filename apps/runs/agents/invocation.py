@@ -1,0 +1,63 @@
+"""All that one call to an agent needs. It is gathered under the tree's lock, and used after it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from apps.registry.catalog import Catalog
+from apps.registry.specs.agent import AgentSpec
+from apps.runs.agents.replies import ToolCall
+from apps.runs.models import Run
+from ctxmesh.jsontext import Json
+
+
+class Turn(TypedDict):
+    """An earlier reply that asked for tools."""
+
+    state: Json
+    calls: list[ToolCall]
+
+
+@dataclass(frozen=True)
+class Invocation:
+    run: Run
+    agent: str
+    spec: AgentSpec
+    catalog: Catalog
+    key: str
+    """Names this call. It is the same each time that the call is delivered."""
+    until: float
+    """The call's deadline, as a Unix time."""
+    input: Json
+    output_schema: Json = None
+    history: Sequence[Json] = ()
+    tools: Sequence[Json] = ()
+    turns: Sequence[Turn] = ()
+    """For a hosted agent all of them, and for any other the last."""
+    extras: Mapping[str, Json] = field(default_factory=dict)
+    """Further fields of the body, such as a planner's `agents`."""
+    handle: Json = None
+    """From the driver's last `Busy`."""
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.run.trace_id}-{self.run.span_id}-{self.run.brief.get('trace_flags', '01')}"
+
+    def body(self) -> Json:
+        run, last = self.run, self.turns[-1] if self.turns else Turn(state=None, calls=[])
+        optional = {
+            "outputSchema": self.output_schema,
+            "history": self.history or None,
+            "tools": self.tools or None,
+            "state": last["state"],
+            "toolResults": [{"id": each["id"], "name": each["name"], **each["result"]} for each in last["calls"]]
+            or None,
+        }
+        lineage = {
+            "id": str(run.id),
+            "rootRunId": str(run.root_id),
+            "parentRunId": run.parent_id and str(run.parent_id),
+            "spawnDepth": run.depth,
+        }
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {"input": self.input, "run": lineage, **given, **self.extras}

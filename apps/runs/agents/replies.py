@@ -1,0 +1,127 @@
+"""What can come of one call to an agent or to a tool, and how a reply's body is read."""
+
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+from ctxmesh import jsontext
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+
+MOST_TOOL_CALLS = 1024
+MOST_TOKENS = 10**12
+LONGEST_NAME = 200
+LONGEST_MESSAGE = 4096
+
+
+class Result(TypedDict):
+    content: Json
+    isError: bool
+    code: NotRequired[str]
+
+
+class ToolCall(TypedDict):
+    id: str
+    name: str
+    arguments: Json
+    """An object, unless the agent got it wrong."""
+    server: NotRequired[str]
+    """The MCP server that has the tool."""
+    approved: NotRequired[bool]
+    child: NotRequired[int]
+    """The position of the sub-run that serves it."""
+    result: NotRequired[Result]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Done(Reply):
+    output: Json
+
+
+@dataclass(frozen=True)
+class ToolCalls(Reply):
+    """With no calls, it only asks for another turn."""
+
+    calls: list[ToolCall]
+    state: Json = None
+
+
+@dataclass(frozen=True)
+class ToolOutput(Reply):
+    result: Result
+
+
+@dataclass(frozen=True)
+class Later(Reply):
+    """The agent will post its answer."""
+
+
+@dataclass(frozen=True)
+class Busy(Reply):
+    """Make the same call again."""
+
+    retry_after: float | None = None
+    handle: Json = None
+    """Given back to the driver, which may have a task to poll."""
+
+
+@dataclass(frozen=True)
+class Failed(Reply):
+    message: str
+    type: FailureType = FailureType.AGENT_ERROR
+
+
+@dataclass(frozen=True)
+class TimedOut(Reply):
+    pass
+
+
+class Malformed(ValueError):
+    """The message completes "The reply …"."""
+
+
+def error_result(code: str, message: str) -> Result:
+    return Result(content=message, isError=True, code=code)
+
+
+def parse(body: Json) -> Done | ToolCalls | Failed:
+    if not isinstance(body, dict):
+        raise Malformed("is not a JSON object")
+    usage = _usage(body.get("usage") or {})
+    if isinstance(error := body.get("error"), dict):
+        type = FailureType(error["type"]) if error.get("type") in list(FailureType) else FailureType.AGENT_ERROR
+        return Failed(str(error.get("message") or "The agent gave no reason."), type, **usage)
+    if calls := body.get("toolCalls"):
+        if not isinstance(calls, list) or len(calls) > MOST_TOOL_CALLS:
+            raise Malformed(f"should have a list of at most {MOST_TOOL_CALLS:,} as its toolCalls")
+        return ToolCalls([tool_call(index, each) for index, each in enumerate(calls)], body.get("state"), **usage)
+    if "output" in body:
+        return Done(body["output"], **usage)
+    raise Malformed("has none of output, toolCalls and error")
+
+
+def tool_call(index: int, call: Json) -> ToolCall:
+    match call:
+        case {"id": str(id), "name": str(name)} if max(len(id), len(name)) <= LONGEST_NAME:
+            return ToolCall(id=id, name=name, arguments=_arguments(call.get("arguments", {})))
+    raise Malformed(f"should give toolCalls[{index}] an id and a name, as strings of at most {LONGEST_NAME} characters")
+
+
+def _arguments(arguments: Json) -> Json:
+    """Models write them as JSON text."""
+    try:
+        return jsontext.loads(arguments) if isinstance(arguments, str) else arguments
+    except jsontext.JsonError:
+        return arguments
+
+
+def _usage(usage: Json) -> dict[str, int]:
+    counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [None]
+    if not all(type(count) is int and 0 <= count <= MOST_TOKENS for count in counts):
+        raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
+    return dict(zip(("input_tokens", "output_tokens"), counts, strict=True))

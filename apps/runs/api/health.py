@@ -1,0 +1,35 @@
+from typing import Literal
+
+from django.db import connection
+from redis import RedisError
+from rest_framework.request import Request
+
+from apps.registry import redis
+from apps.registry.api.base import ApiView
+from apps.registry.api.openapi import documented
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Shape
+
+
+class Report(Shape):
+    status: Literal["ok", "degraded"]
+    """`degraded`: runs are accepted, and start once Redis and a worker are there."""
+    redis: bool
+    workers: int
+    """How many are taking work."""
+
+
+class Health(ApiView):
+    public = True
+
+    @documented("getHealth", returns=Report, tag="platform")
+    def get(self, request: Request) -> Json:
+        """200 while the API can accept runs, which takes only PostgreSQL. Otherwise 503."""
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT count(*) FROM runs_worker WHERE lease_ends_at > now() AND slots > 0")
+            [(workers,)] = cursor.fetchall()
+        try:
+            has_redis = bool(redis.client().ping())
+        except RedisError:
+            has_redis = False
+        return {"status": "ok" if has_redis and workers else "degraded", "redis": has_redis, "workers": workers}

@@ -1,0 +1,146 @@
+"""The routes under /api/runs."""
+
+from typing import Literal, Self
+from uuid import UUID
+
+from pydantic import ConfigDict, Field, model_validator
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.registry.api.base import ApiView, bearer, paginate
+from apps.registry.api.openapi import documented
+from apps.runs import control, starting, visibility
+from apps.runs.agents import late
+from apps.runs.api import live
+from apps.runs.api.rendering import run_json
+from apps.runs.api.starts import Start, StartingView
+from ctxmesh import wire
+from ctxmesh.failures import AT_REST, Status
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Name, Shape
+
+LONGEST_WAIT = 60
+
+
+class AgentOrTeam(Shape):
+    agent: Name | None = None
+    team: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if (self.agent is None) == (self.team is None):
+            raise ValueError("should name exactly one of agent and team")
+        return self
+
+
+class StartAgent(Start, AgentOrTeam):
+    plan: bool = False
+    """The agent writes a workflow, which runs once a person has approved it."""
+
+
+class Decision(Shape):
+    decision: Literal["approve", "deny"]
+    action_id: str | None = None
+    """The `requiresAction.id` that was decided on. If the run has since asked something else, the answer is 409."""
+
+
+class Query(Shape):
+    model_config = ConfigDict(strict=False, extra="ignore")
+
+
+class Filters(Query):
+    namespace: str | None = None
+    status: Status | None = None
+    workflow: str | None = None
+    agent: str | None = None
+    conversation_id: str | None = None
+    root: bool = False
+
+
+class Patience(Query):
+    wait: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+class Runs(StartingView):
+    @documented(
+        "listRuns",
+        page_of=wire.Run,
+        query={"namespace": str, "status": str, "workflow": str, "agent": str, "conversationId": str, "root": bool},
+    )
+    def get(self, request: Request) -> Response:
+        """Runs, newest first."""
+        filters = Filters.parse(request.query_params.dict(), "The query")
+        runs = visibility.runs(self.caller).filter(**filters.model_dump(exclude={"root"}, exclude_none=True))
+        if filters.status and filters.status not in AT_REST:
+            runs = runs.filter(finished_at=None)  # implied, but it lets the index of unfinished runs serve
+        return paginate(
+            request, runs.filter(parent_id=None) if filters.root else runs, ["-created_at", "-id"], run_json
+        )
+
+    @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
+    def post(self, request: Request) -> Response:
+        """Start an agent or a team. An `Idempotency-Key` header makes the request safe to repeat."""
+        body = StartAgent.parse(request.data)
+        order = self.order(body.namespace, body.scopes)
+        return self.accept(request, lambda: starting.start_agent(order, body.input, body.agent, body.team, body.plan))
+
+
+class OneRun(ApiView):
+    @documented("getRun", returns=wire.Run, query={"wait": float})
+    def get(self, request: Request, id: UUID) -> Json:
+        """One run. With `wait`, the answer is held until it is final or needs a person, for up to 60 seconds."""
+        wait = min(Patience.parse(request.query_params.dict(), "The query").wait, LONGEST_WAIT)
+        run = visibility.run(self.caller, id)
+        return live.answer_at_rest(run, wait) if wait and run.status not in AT_REST else run_json(run)
+
+
+class RunTree(ApiView):
+    @documented("getRunTree", page_of=wire.Run)
+    def get(self, request: Request, id: UUID) -> Response:
+        """The run and its descendants, oldest first."""
+        return paginate(request, visibility.subtree(visibility.run(self.caller, id)), ["ordinal"], run_json)
+
+
+class RunEvents(ApiView):
+    @documented("listRunEvents", page_of=wire.Event)
+    def get(self, request: Request, id: UUID) -> Json:
+        """The events of the run and its descendants. With `Accept: text/event-stream`, live, until the run is final."""
+        run = visibility.run(self.caller, id)
+        return live.Feed(run.stream_id, run.namespace, run.user_id, visibility.events(run), run.id).respond(request)
+
+
+class Cancel(ApiView):
+    @documented("cancelRun", returns=wire.Run)
+    def post(self, request: Request, id: UUID) -> Json:
+        """Cancel the run and all below it. A final run stays as it is."""
+        return run_json(control.cancel(self.caller, id))
+
+
+class Resume(ApiView):
+    @documented("resumeRun", body=Decision, returns=wire.Run)
+    def post(self, request: Request, id: UUID) -> Json:
+        """Approve or deny what the run has paused for."""
+        body = Decision.parse(request.data)
+        return run_json(control.decide(self.caller, id, body.decision == "approve", body.action_id))
+
+
+class Completed(Shape):
+    id: str
+    status: Status
+
+
+class Complete(ApiView):
+    public = True
+
+    @documented("completeRun", body=wire.AgentReply, returns=Completed)
+    def post(self, request: Request, id: UUID) -> Json:
+        """An agent's late answer. Send the run token of the call that it answers, as the bearer token."""
+        run = late.complete(id, bearer(request), request.data)
+        return {"id": str(run.id), "status": run.status}
+
+
+class Approvals(ApiView):
+    @documented("listApprovals", page_of=wire.Run, tag="runs")
+    def get(self, request: Request) -> Response:
+        """Every run, at any depth, that waits for a decision which this user may make. Oldest first."""
+        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], run_json)

@@ -1,0 +1,52 @@
+"""Which runs, and which of their events, a user may see."""
+
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from apps.registry.roles import Caller
+from apps.runs.models import Event, Run
+from ctxmesh.errors import not_found
+from ctxmesh.failures import Status
+
+
+def visible_to(caller: Caller, owner: str = "user_id") -> Q:
+    """A filter for any model with a namespace and an owner."""
+    if caller.is_superuser:
+        return Q()
+    wholly = [namespace for namespace in caller.roles if caller.can_see_all(namespace)]
+    return Q(namespace__in=wholly) | Q(namespace__in=list(caller.roles), **{owner: caller.user_id})
+
+
+def can_see(caller: Caller, namespace: str, owner_id: int) -> bool:
+    return caller.can_see_all(namespace) or (caller.can_read(namespace) and owner_id == caller.user_id)
+
+
+def runs(caller: Caller) -> QuerySet[Run]:
+    return Run.objects.filter(visible_to(caller)).defer("output_schema", "memory")
+
+
+def run(caller: Caller, run_id: UUID) -> Run:
+    if found := runs(caller).filter(id=run_id).first():
+        return found
+    raise not_found("The run")
+
+
+def approvals(caller: Caller) -> QuerySet[Run]:
+    """The runs that wait for a decision which this user may make."""
+    editing = [namespace for namespace in caller.roles if caller.can_edit(namespace)]
+    running = [namespace for namespace in caller.roles if caller.can_run(namespace)]
+    mine = Q(namespace__in=editing) | Q(namespace__in=running, user_id=caller.user_id)
+    waiting = runs(caller).filter(Q() if caller.is_superuser else mine, status=Status.REQUIRES_ACTION)
+    return waiting.exclude(approver="editor", user_id=caller.user_id)
+
+
+def subtree(top: Run) -> QuerySet[Run]:
+    tree = Run.objects.filter(root_id=top.root_id).defer("output_schema", "memory")
+    return tree.filter(Q(id=top.id) | Q(lineage__contains=[top.id])) if top.parent_id else tree
+
+
+def events(top: Run) -> QuerySet[Event]:
+    """Those of the run and its descendants."""
+    of_tree = Event.objects.filter(stream_id=top.stream_id, root_id=top.root_id)
+    return of_tree.filter(run_id__in=subtree(top).values("id")) if top.parent_id else of_tree

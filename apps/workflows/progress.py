@@ -1,0 +1,127 @@
+"""Where a workflow's run has got to, and what its interpreter can ask for next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypedDict
+
+from apps.workflows.spec import Step
+from ctxmesh.failures import Failure
+from ctxmesh.jsontext import Json
+
+Place = int | list[int] | str
+"""Where an output is: a child's position; for a map, a range of positions; in a fork, the name of a reused step."""
+
+
+class Progress(TypedDict, total=False):
+    """Stored as JSON on the run, so a key keeps its meaning for good. It does not grow with a map or a loop."""
+
+    step: str
+    phase: Literal["enter", "start", "running", "until", "succeeded", "failed"]
+    entered: list[str]
+    visits: int
+    """How many times any step has been entered."""
+    owes: bool
+    """The step was entered before, and has not yet spent a spawn this time."""
+    outputs: dict[str, Place]
+    output: Place
+    """The step's own, until the step is left."""
+    failure: Json
+    """The step's own, until the step is left."""
+    error: Json
+    """The last failure that was caught."""
+
+    origin: Json
+    """Of a fork: the `step`, `outputs` and `error` that it began with."""
+
+    first: int
+    """The position of a map's first child."""
+    index: int
+    """A map's next item, or a loop's next iteration."""
+    size: int
+    """The bytes of a map's output so far."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    step: Step
+    input: Json
+    item: int | None = None
+    retry: int = 0
+    delay: float = 0
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt came out."""
+
+    position: int
+    item: int | None
+    retry: int
+    failure: Failure | None
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Start these, if any, and wait for an attempt to end."""
+
+    attempts: list[Attempt]
+
+
+@dataclass(frozen=True)
+class Pause:
+    step: Step
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Drop the attempts that are still open, and ask again."""
+
+
+@dataclass(frozen=True)
+class Complete:
+    output: Json
+
+
+@dataclass(frozen=True)
+class Abort:
+    failure: Failure
+
+
+Move = Launch | Pause | Continue | Complete | Abort
+
+
+@dataclass(frozen=True)
+class Room:
+    """How many more attempts may start, and the failure for one more than that."""
+
+    left: int
+    failure: Failure
+
+
+class Surroundings(Protocol):
+    """All that the interpreter knows of the run."""
+
+    @property
+    def children(self) -> int: ...
+
+    @property
+    def open_children(self) -> int: ...
+
+    def input(self) -> Json: ...
+
+    def output(self, place: Place) -> Json: ...
+
+    def once(self, key: int, compute: Callable[[], Json]) -> Json:
+        """`compute()`, which is costly and always gives the same for one key."""
+
+    def room(self) -> Room: ...
+
+    def room_for_good(self) -> Room:
+        """Counting only the bounds that will not loosen as other runs end."""
+
+    def spend(self, spawns: int) -> None:
+        """For work that starts no attempt."""
+
+    def note(self, event: dict[str, Json]) -> None:
+        """A step has been left."""
