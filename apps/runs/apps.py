@@ -7,4 +7,5 @@ class RunsConfig(AppConfig):
     name = "apps.runs"
 
     def ready(self) -> None:
-        import_module("apps.runs.plugs")
+        for package in ("", ".a2a", ".hosted", ".mesh", ".telemetry"):
+            import_module(f"apps.runs{package}.plugs")

@@ -1,3 +1,5 @@
+from django.urls import include, path
+
 from apps.registry.api.base import route
 from apps.runs.api import health, runs
 
@@ -11,4 +13,7 @@ urlpatterns = [
     route("api/runs/<uuid:id>/complete", runs.Complete),
     route("api/approvals", runs.Approvals),
     route("api/health", health.Health),
+    path("", include("apps.runs.mesh.urls")),
+    path("", include("apps.runs.a2a.urls")),
+    path("", include("apps.runs.telemetry.urls")),
 ]

@@ -28,12 +28,3 @@ APPEND_SLASH = True
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.PAYLOAD_BYTES
 TIME_ZONE = "UTC"
 USE_I18N = False
-
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"text": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "text"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
-}
