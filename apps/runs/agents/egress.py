@@ -1,0 +1,97 @@
+"""The HTTP client that the `openai`, `mcp` and `a2a` libraries are given, held to the outbound policy.
+
+They take an httpx2 client. Its requests travel by aiohttp, which lets the policy see each address as it is dialled.
+"""
+
+import socket
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+
+import aiohttp
+import httpx2
+from django.conf import settings
+from yarl import URL
+
+from ctxmesh import limits, outbound
+
+CONNECT_SECONDS = 10
+
+# These describe one connection's bytes, which aiohttp frames and decodes by itself.
+_FRAMING = {b"accept-encoding", b"connection", b"content-encoding", b"content-length", b"host", b"transfer-encoding"}
+
+
+class Undelivered(httpx2.TransportError):
+    """Its message completes "The server …". It quotes no header, so it is safe to store."""
+
+
+def client(headers: Mapping[str, str] | None = None, most_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
+    """Cheap, so make one for each call. It follows no redirect, uses no proxy, and leaves the deadline to its caller."""
+    return httpx2.AsyncClient(transport=_Transport(most_bytes), headers=headers, timeout=None, trust_env=False)
+
+
+def undelivered(error: BaseException | None) -> Undelivered | None:
+    """The failure of this client that lies behind a library's own exception, if one does."""
+    if error is None or isinstance(error, Undelivered):
+        return error
+    behind = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]
+    return next(filter(None, map(undelivered, behind)), None)
+
+
+class _Transport(httpx2.AsyncBaseTransport):
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        headers = [(key.decode(), value.decode()) for key, value in request.headers.raw if key.lower() not in _FRAMING]
+        url, body = URL(str(request.url), encoded=True), await request.aread() or None
+        with _explained():
+            response = await _session().request(request.method, url, data=body, headers=headers, allow_redirects=False)
+        return httpx2.Response(
+            response.status,
+            headers=[(key, value) for key, value in response.raw_headers if key.lower() not in _FRAMING],
+            stream=_Body(response, self._most_bytes),
+        )
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse, most_bytes: int) -> None:
+        self._response, self._most_bytes = response, most_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        with _explained():
+            async for chunk in self._response.content.iter_any():
+                if (size := size + len(chunk)) > self._most_bytes:
+                    raise Undelivered(f"sent more than the limit of {limits.in_words(self._most_bytes)}")
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientConnectorError as error:
+        raise Undelivered(f"cannot be reached: {error.os_error}") from None
+    except (aiohttp.ClientError, OSError) as error:
+        raise Undelivered(f"gave no complete HTTP reply ({type(error).__name__})") from None
+
+
+@cache
+def _session() -> aiohttp.ClientSession:
+    """Made on the worker's event loop, by the first call."""
+    denied = outbound.parse_networks(settings.DENIED_NETWORKS)
+
+    def open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, (host, *_) = address
+        outbound.check_address(str(host), denied)
+        return socket.socket(family, kind, protocol)
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+    )
