@@ -24,7 +24,7 @@ class Handler(ASGIHandler):
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
 
-    async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:  # type: ignore[override]
         body = io.BytesIO()
         while body.tell() <= limits.PAYLOAD_BYTES:
             message = await receive()
@@ -51,7 +51,7 @@ class Handler(ASGIHandler):
         response = self.get_response(request) if request else refusal
         assert response is not None
         if response.streaming and not response.is_async:  # type: ignore[attr-defined]
-            whole = HttpResponse(b"".join(response), status=response.status_code, headers=response.headers)  # type: ignore[arg-type]
+            whole = HttpResponse(b"".join(response), status=response.status_code, headers=response.headers)
             response.close()
             return whole
         return response

@@ -9,6 +9,7 @@ from ctxmesh.client import Client
 from tests.support import environment
 from tests.support.agents import Agents
 from tests.support.platform import Platform, create_template
+from tests.support.stage import Stage
 
 PLATFORMS = pytest.StashKey[list[Platform]]()
 
@@ -76,10 +77,20 @@ def agents():
         yield agents
 
 
+@pytest.fixture
+def stage(platform, agents, namespace):
+    return Stage(platform, agents, namespace)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
-        shared = [each for each in (getattr(item, "funcargs", None) or {}).values() if isinstance(each, Platform)]
-        report.sections += [("Platform logs", each.logs()) for each in [*shared, *item.stash.get(PLATFORMS, [])]]
+        fixtures = (getattr(item, "funcargs", None) or {}).values()
+        used = {
+            each.platform if isinstance(each, Stage) else each
+            for each in fixtures
+            if isinstance(each, Platform | Stage)
+        }
+        report.sections += [("Platform logs", each.logs()) for each in {*used, *item.stash.get(PLATFORMS, [])}]
     return report

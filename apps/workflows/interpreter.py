@@ -128,7 +128,7 @@ class Interpreter:
             target, progress["error"] = next((each.next for each in catchers), None), failure
         outcome = {"status": "failed", "error": failure} if failure else {"status": "succeeded", "outputAt": output}
         self._run.note({"step": step.name, **outcome, "next": target or None})
-        if target is None:
+        if failure and target is None:
             return Abort(Failure(FailureType(failure["type"]), failure["message"], failure["node"]))
         if not target:
             return Complete(None if output is None else self._run.output(output))

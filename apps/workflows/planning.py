@@ -123,4 +123,4 @@ def _objection(catalog: Catalog, run: Run, agent: str, direct: bool) -> str | No
     if direct and run.brief["indirect"] and not catalog.all(AgentSpec)[agent].direct_invoke:
         return f"{agent!r} has directInvoke: false, so a plan may reach it only through a stored workflow"
     denial = access.check_call(planner, callee)
-    return denial and f"{denial.code}: {denial.message}"
+    return f"{denial.code}: {denial.message}" if denial else None
