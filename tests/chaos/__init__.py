@@ -1,0 +1,1 @@
+"""The fault campaign. docs/reliability.md describes it."""

@@ -1,0 +1,55 @@
+"""One campaign: users at work while the faults come, and then the check."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.chaos import checker, users
+from tests.chaos.cast import Cast
+from tests.chaos.cluster import Cluster
+from tests.chaos.evidence import Evidence
+from tests.chaos.line import Line
+from tests.chaos.world import World
+from tests.support.agents import Agents
+
+
+@dataclass(frozen=True)
+class Report:
+    evidence: Evidence
+    faults: Counter
+    violations: list
+    seconds: float
+
+
+def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, say=print):
+    world, orders, began = World(seed), users.orders(seed, runs), time.monotonic()
+    with Agents() as agents, Cluster(directory, workers, fenced) as cluster:
+        cast = Cast(agents, cluster.url)
+        for namespace in users.NAMESPACES:
+            for stored in cluster.apply(*world.manifests(cast.endpoint), namespace=namespace):
+                assert all(each["status"] == "True" for each in stored["status"]["conditions"]), stored["status"]
+        seen = asyncio.run(_wage(cluster, orders, faults, at_once, say))
+        cast.dismiss()
+        happened = cluster.happened
+    evidence = Evidence(world, orders, seen, cast.ledger)
+    crashes = [checker.Violation("no_process_ended_by_itself", None, each) for each in cluster.surprises]
+    return Report(evidence, happened, checker.violations(evidence) + crashes, time.monotonic() - began)
+
+
+async def _wage(cluster, orders, faults, at_once, say):
+    """Each fault has its share of the orders, which start just before it. So every fault meets work in flight."""
+    shares, seats = max(1, len(faults)), asyncio.Semaphore(at_once)
+    supervisor = asyncio.create_task(cluster.supervise())
+    async with Line(cluster.url, cluster.env["CTXMESH_TOKEN"]) as line:
+        async with asyncio.TaskGroup() as group:
+            for index in range(shares):
+                for order in orders[len(orders) * index // shares : len(orders) * (index + 1) // shares]:
+                    await seats.acquire()
+                    group.create_task(users.carry_out(line, order)).add_done_callback(lambda _: seats.release())
+                if faults:
+                    say(f"{index + 1}/{shares} {faults[index]}")
+                    await cluster.inflict(faults[index])
+        runs = await line.list("/api/runs")
+    supervisor.cancel()
+    return runs

@@ -1,0 +1,113 @@
+"""The promises that a campaign is held to. Each takes the evidence of one order, and yields what breaks it."""
+
+from itertools import accumulate
+from typing import NamedTuple
+
+from tests.chaos import reference
+from tests.chaos.users import FINAL
+
+
+class Violation(NamedTuple):
+    promise: str
+    order: int | None
+    detail: str
+
+
+def violations(evidence):
+    found, accounted = [], set()
+    for order in evidence.orders:
+        roots = [run for run_id in order.accepted for run in evidence.handoffs(run_id)]
+        runs = [run for root in roots for run in (root, *evidence.descendants(root))]
+        accounted |= {run["id"] for run in runs}
+        unended = list(every_accepted_run_ended(evidence, order, runs))
+        for promise in [every_accepted_run_ended] if unended else PROMISES:  # the rest speak of runs that are over
+            found += [Violation(promise.__name__, order.number, each) for each in promise(evidence, order, runs)]
+    strays = evidence.runs.keys() - accounted
+    return found + [Violation("no_run_started_unasked", None, f"{each} belongs to no order") for each in sorted(strays)]
+
+
+def every_accepted_run_ended(evidence, order, runs):
+    if order.complaint:
+        yield order.complaint
+    yield from (f"{each} was accepted, and is gone" for each in order.accepted if each not in evidence.runs)
+    yield from (f"{run['id']} is still {run['status']}" for run in runs if run["status"] not in FINAL)
+
+
+def results_equal_the_reference(evidence, order, runs):
+    try:
+        reference.replay_order(evidence, order)
+    except reference.Diverged as error:
+        yield str(error)
+
+
+def no_committed_step_ran_again(evidence, order, runs):
+    """A call is repeated only when the agent was busy or the platform announced a redelivery, and under one key."""
+    for run in runs:
+        calls = evidence.calls(run).values()
+        keys = [{each.key for each in deliveries} for deliveries in calls]
+        if len(set().union(*keys)) != len(keys) or any(len(each) != 1 for each in keys):
+            yield f"{run['id']} has not one Idempotency-Key for each call: {keys}"
+        repeats = sum(len(deliveries) - 1 - (run["agent"] == "busy") for deliveries in calls)
+        if repeats > (announced := len(evidence.events(run, "redelivery"))):
+            yield f"{run['id']} had {repeats} calls repeated, and {announced} redeliveries"
+
+
+def only_the_last_claim_was_recorded(evidence, order, runs):
+    """A late answer is exempt: any delivery's token may complete the call."""
+    for run in runs:
+        if (calls := evidence.calls(run)) and run["output"] and run["agent"] != "late":
+            deliveries = calls[max(calls)]
+            recorded = [each for each in deliveries if each.reply and each.reply.get("output") == run["output"]]
+            if any(each.lease < max(other.lease for other in deliveries) for each in recorded):
+                yield f"{run['id']} has the answer of a worker that had lost its lease"
+
+
+def every_answer_counted_once(evidence, order, runs):
+    """Each answer reports one token."""
+    for run in runs:
+        own = run["usage"]["inputTokens"] - sum(child["usage"]["inputTokens"] for child in evidence.children(run))
+        calls = len(evidence.calls(run))
+        if own not in ([calls] if run["status"] == "succeeded" else [calls, max(0, calls - 1)]):
+            yield f"{run['id']} made {calls} calls, and counted {own} answers"
+
+
+def no_budget_was_exceeded(evidence, order, runs):
+    for run in runs:
+        if budget := evidence.world.budget(run):
+            below, children = evidence.descendants(run), evidence.children(run)
+            changes = [(evidence.born(each), 1) for each in children]
+            changes += [(evidence.ended(each), -1) for each in children]
+            reached = {
+                "maxTotalSpawns": len(below),
+                "maxSpawnDepth": max((each["spawnDepth"] - run["spawnDepth"] for each in below), default=0),
+                "maxFanOut": max(accumulate(change for _, change in sorted(changes)), default=0),
+            }
+            yield from (f"{run['id']} reached {n}, past its {name}" for name, n in reached.items() if n > budget[name])
+
+
+def no_child_outlived_its_parent(evidence, order, runs):
+    for run in runs:
+        for child in evidence.children(run):
+            if evidence.ended(child) > evidence.ended(run) or child["finishedAt"] > run["finishedAt"]:
+                yield f"{child['id']} ended after {run['id']}"
+
+
+def event_streams_have_no_gap(evidence, order, runs):
+    """As the user read them live, reconnecting after each break."""
+    if (numbers := [event["seq"] for event in order.events]) != list(range(1, len(numbers) + 1)):
+        yield f"the events came as {numbers}"
+    for run in runs:
+        statuses = [event["data"]["status"] for event in evidence.events(run, "status")]
+        if statuses[-1:] != [run["status"]] or any(each in FINAL for each in statuses[:-1]):
+            yield f"{run['id']} is {run['status']}, and its events say {statuses}"
+
+
+PROMISES = (
+    results_equal_the_reference,
+    no_committed_step_ran_again,
+    only_the_last_claim_was_recorded,
+    every_answer_counted_once,
+    no_budget_was_exceeded,
+    no_child_outlived_its_parent,
+    event_streams_have_no_gap,
+)

@@ -1,0 +1,140 @@
+"""A platform to break: its own durable PostgreSQL and Redis, with the API and the workers under the saboteur."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+import psutil
+
+from ctxmesh_project.devstack import services
+from ctxmesh_project.devstack.processes import Process
+from ctxmesh_project.devstack.servers import Postgres
+from tests.chaos.faults import MISHAPS
+from tests.support.platform import ROOT, Platform, create_template
+
+LEASE_SECONDS = 2
+SETTINGS = {"CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS), "CTXMESH_GRACE_SECONDS": "0.1", "CTXMESH_RATE_LIMIT": "0"}
+SLOTS = 24
+OUTAGE_SECONDS = 1
+FROZEN_SECONDS = LEASE_SECONDS + 1.5
+"""Long enough for another worker to take the calls over, and too short for it to have finished them."""
+
+
+class Cluster(Platform):
+    def __init__(self, directory, workers, fenced):
+        super().__init__(Postgres(), directory, workers, SLOTS, SETTINGS)
+        self._outages, self._trap_numbers = Counter(), count()
+        self._frozen_since = {}
+        self._doomed = set()
+        self.surprises = []
+        """Processes that ended although no fault told them to."""
+        for name in ("armed", "sprung", "messages"):
+            (directory / name).mkdir()
+        if not fenced:
+            (directory / "unfenced").touch()
+
+    def _start(self):
+        self._postgres_process = self._postgres.start(self.directory)
+        self._stack.callback(lambda: self._postgres_process.stop())
+        create_template(self._postgres, self.directory)
+        super()._start()
+
+    def start_server(self, wait=True):
+        self.server = self._sabotaged("The API", "serve.log", ["serve", "--port", str(self._port)])
+        if wait:
+            services.wait_for_api(self.server, self.url)
+
+    def start_worker(self, concurrency=SLOTS, wait=False):
+        self.workers.append(self._worker(len(self.workers)))
+        return self.workers[-1]
+
+    def _worker(self, index):
+        """Every other worker has no time slice, so that each of its steps goes through the broker."""
+        arguments = ["worker", "--concurrency", str(SLOTS)]
+        return self._sabotaged("A worker", f"worker-{index}.log", arguments, CTXMESH_TIME_SLICE_SECONDS=str(index % 2))
+
+    def _sabotaged(self, name, log, arguments, **settings):
+        command = [sys.executable, "-m", "tests.chaos.saboteur", self.directory, *arguments]
+        env = {**self.env, **settings, "PYTHONUNBUFFERED": "1"}
+        return self._own(Process(name, command, self.directory / log, env=env, cwd=ROOT))
+
+    @property
+    def happened(self):
+        """A trap counts once it has sprung, and a mishap if it met a message."""
+        return self._outages + Counter(trap.stem for trap in (self.directory / "sprung").iterdir())
+
+    async def supervise(self):
+        """Start again what has died, and thaw what has been frozen long enough."""
+        while True:
+            await asyncio.sleep(0.1)
+            for index, worker in enumerate(self.workers):
+                if not self._is_alive(worker):
+                    self.workers[index] = self._worker(index)
+            if not self._is_alive(self.server):
+                self.start_server(wait=False)
+
+    def _is_alive(self, process):
+        if not process.running:
+            if process.wait() != -signal.SIGKILL and process not in self._doomed:
+                self.surprises.append(f"{process.name} exited with {process.wait()}: {process.output()[-300:]}")
+            return False
+        with suppress(psutil.NoSuchProcess):
+            if psutil.Process(process.pid).status() == psutil.STATUS_STOPPED:
+                since = self._frozen_since.setdefault(process, time.monotonic())
+                if time.monotonic() - since > FROZEN_SECONDS:
+                    del self._frozen_since[process]
+                    process.send_signal(signal.SIGCONT)
+        return True
+
+    async def inflict(self, fault):
+        if fault.kind == "trap":
+            (self.directory / "armed" / f"{fault.trap}.{next(self._trap_numbers)}").touch()
+        elif fault.kind in MISHAPS:
+            self._outages[fault.kind] += await self._mishap(fault.kind)
+        else:
+            await self._outage(fault)
+            self._outages[fault.kind] += 1
+
+    async def _mishap(self, kind):
+        switch, ends = self.directory / "messages" / kind, time.monotonic() + 10
+        switch.touch()
+        while (struck := switch.stat().st_size) < 10 and time.monotonic() < ends:
+            await asyncio.sleep(0.1)
+        switch.unlink()
+        return bool(struck)
+
+    async def _outage(self, fault):
+        match fault.kind:
+            case "kill_worker":
+                (await self._working(fault.worker)).kill()
+            case "freeze_worker":
+                (await self._working(fault.worker)).send_signal(signal.SIGSTOP)
+            case "stop_worker":
+                self._doomed.add(worker := await self._working(fault.worker))
+                worker.send_signal(signal.SIGTERM)
+            case "kill_api":
+                self.server.kill()
+            case "flush_redis":
+                self.redis.connection_pool.disconnect()
+                self.redis.flushall()
+            case "restart_redis":
+                self.stop_redis()
+                await asyncio.sleep(OUTAGE_SECONDS)
+                await asyncio.to_thread(self.start_redis)
+            case "crash_postgres":
+                self._postgres_process.send_signal(signal.SIGQUIT)  # no checkpoint: it recovers from its log
+                await asyncio.to_thread(self._postgres_process.wait)
+                await asyncio.sleep(OUTAGE_SECONDS)
+                self._postgres_process = await asyncio.to_thread(self._postgres.start, self.directory)
+
+    async def _working(self, choice):
+        """A worker that is taking work: a fault on one that is starting or frozen would prove nothing."""
+        while True:
+            idle = {*self._frozen_since, *self._doomed}
+            if ready := [each for each in self.workers if each not in idle and "Worker ready" in each.output()]:
+                return ready[choice % len(ready)]
+            await asyncio.sleep(0.1)

@@ -1,0 +1,47 @@
+"""All that a campaign saw from the outside: the API's runs, the users' event streams and the agents' ledger."""
+
+from collections import defaultdict
+from math import inf
+
+from tests.chaos.users import FINAL
+
+
+class Evidence:
+    def __init__(self, world, orders, runs, ledger):
+        self.world, self.orders, self.ledger = world, orders, ledger
+        self.runs = {run["id"]: run for run in runs}
+        self._events, self._children = defaultdict(list), defaultdict(list)
+        for order in orders:
+            for event in order.events:
+                self._events[event["runId"]].append(event)
+        for run in sorted(runs, key=self.born):
+            self._children[run["parentRunId"]].append(run)
+
+    def events(self, run, type):
+        return [event for event in self._events[run["id"]] if event["type"] == type]
+
+    def born(self, run):
+        return min((event["seq"] for event in self._events[run["id"]]), default=inf)
+
+    def ended(self, run):
+        return next((event["seq"] for event in self.events(run, "status") if event["data"]["status"] in FINAL), inf)
+
+    def children(self, run):
+        """Oldest first."""
+        return self._children[run["id"]]
+
+    def descendants(self, run):
+        return [each for child in self.children(run) for each in (child, *self.descendants(child))]
+
+    def lineage(self, run):
+        """The run, then each one above it."""
+        return [run, *self.lineage(self.runs[run["parentRunId"]])] if run["parentRunId"] else [run]
+
+    def handoffs(self, run_id):
+        """An accepted run, then each one that it was handed to."""
+        run = self.runs.get(run_id)
+        return [run, *self.handoffs(run["handoffToRunId"])] if run else []
+
+    def calls(self, run):
+        """For each turn, its deliveries."""
+        return self.ledger.get(run["id"], {})

@@ -1,0 +1,49 @@
+"""The faults of a campaign, and the order that a seed puts them in."""
+
+import random
+from itertools import cycle, islice, product
+from typing import NamedTuple
+
+COMMIT_POINTS = {
+    "start": "apps.runs.starting:start",
+    "message": "apps.conversations.services:send",
+    "claim": "apps.runs.worker.station:Station._take",
+    "record": "apps.runs.worker.station:Station._record",
+    "resume": "apps.runs.worker.station:Station.resume",
+    "complete": "apps.runs.agents.late:complete",
+    "cancel": "apps.runs.control:cancel",
+    "decide": "apps.runs.control:decide",
+    "expire": "apps.runs.worker.sweeper:_expire",
+    "requeue": "apps.runs.worker.leases:give_up",
+}
+"""Each function that commits a change to a run."""
+MANNERS = {"kill": "SIGKILL", "freeze": "SIGSTOP", "error": None}
+MISHAPS = ("drop", "duplicate", "delay")
+OUTAGES = ("kill_worker", "freeze_worker", "stop_worker", "kill_api", "restart_redis", "flush_redis", "crash_postgres")
+
+
+class Fault(NamedTuple):
+    kind: str
+    """`trap`, one of `MISHAPS` or one of `OUTAGES`."""
+    trap: str = ""
+    worker: int = 0
+
+    def __str__(self):
+        return self.trap or self.kind
+
+
+def schedule(seed, count):
+    """Traps alternate with the rest. Each deck is dealt out in full before any of its cards comes again."""
+    dice = random.Random(f"faults {seed}")
+    places = [f"{point}.{side}" for point, side in product(COMMIT_POINTS, ("before", "after"))]
+    dice.shuffle(places)
+    manners = dice.sample(list(MANNERS), len(MANNERS))  # 3 and 20 share no factor, so every pair comes up
+    traps = (f"{place}.{manner}" for place, manner in zip(cycle(places), cycle(manners)))
+    others = cycle(dice.sample([*MISHAPS, *OUTAGES], len(MISHAPS) + len(OUTAGES)))
+
+    def deal():
+        while True:
+            yield Fault(next(others), worker=dice.randrange(1000))
+            yield Fault("trap", next(traps))
+
+    return list(islice(deal(), count))
