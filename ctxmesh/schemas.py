@@ -1,51 +1,97 @@
-"""Checking values against users' JSON Schemas. A schema can reach no file and no URL."""
+"""Checking values against users' JSON Schemas. A schema can reach no file and no URL, and its cost is bounded.
 
+A few hundred bytes of `$ref` or `pattern` can keep a validator busy for years, in native code that nothing
+interrupts. So only a check that is sure to be cheap runs here. Any other runs in a process that can be lost.
+"""
+
+import atexit
 import json
 import re
+import subprocess
+import sys
+from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
-from typing import NoReturn
+from queue import Empty, SimpleQueue
 
-import jsonschema_rs
-
-from ctxmesh import jsontext
+from ctxmesh import jsontext, schemacheck
 from ctxmesh.errors import Fault, Path
 from ctxmesh.jsontext import Json
+from ctxmesh.schemacheck import Finding
 
-MOST_FAULTS = 20
-_SURROGATE = re.compile("[\ud800-\udfff]")
+MOST_FAULTS = schemacheck.MOST_FAULTS
+SCHEMA_SECONDS, VALUE_SECONDS = 0.5, 1.0
+TOO_COSTLY = (
+    f"is too costly as a JSON Schema: it takes more than {SCHEMA_SECONDS:g} s or 512 MiB to prepare; "
+    "use fewer levels of $ref, and simpler patterns"
+)
+
+# Without these keywords, each part of a schema looks at each part of a value at most once.
+_UNBOUNDED = re.compile(rb'"(\$ref|\$dynamicRef|\$recursiveRef|pattern\w*|format|unevaluated\w+|uniqueItems)":')
+_CHEAP = 4_000_000  # the bytes of a schema times those of a value
+
+_idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
+
+
+class _PastLimit(Exception):
+    pass
 
 
 def schema_faults(schema: Json, at: Path = ()) -> list[Fault]:
     """Why `schema` is not a usable JSON Schema, if it is not."""
-    try:
-        _validator(jsontext.dumps(schema))
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        path = (*at, *getattr(error, "instance_path", ()))
-        return [Fault(path, f"is not a valid JSON Schema: {getattr(error, 'message', error)}")]
-    return []
+    fault = _schema_fault(jsontext.dumps(schema))
+    return [Fault((*at, *fault.path), fault.message)] if fault else []
 
 
 def mismatches(schema: Json, value: Json, at: Path = ()) -> list[Fault]:
     """Where `value` does not fit `schema`. The messages leave out the value, which may be large or private."""
-    validator = _validator(jsontext.dumps(schema))
     try:
-        if validator.is_valid(value):
-            return []
-    except ValueError:
-        pass  # a lone surrogate, which is replaced below
-    errors = islice(validator.iter_errors(_well_formed(value)), MOST_FAULTS)
-    return [Fault((*at, *error.instance_path), error.message[:300]) for error in errors]
+        flaw, findings = _check(jsontext.dumps(schema), jsontext.dumps(value), VALUE_SECONDS)
+    except _PastLimit:
+        return [Fault(at, f"takes more than the limit of {VALUE_SECONDS:g} s or 512 MiB to check against its schema")]
+    if flaw:
+        return [Fault(at, f"cannot be checked, because its schema is not valid: {flaw[1]}")]
+    return [Fault((*at, *path), message) for path, message in findings]
 
 
 @lru_cache(maxsize=1024)
-def _validator(schema: bytes) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(_well_formed(json.loads(schema)), retriever=_refuse_to_fetch, mask="the value")
+def _schema_fault(schema: bytes) -> Fault | None:
+    try:
+        flaw, _ = _check(schema, b"null", SCHEMA_SECONDS)
+    except _PastLimit:
+        return Fault((), TOO_COSTLY)
+    return Fault(tuple(flaw[0]), f"is not a valid JSON Schema: {flaw[1]}") if flaw else None
 
 
-def _well_formed(value: Json) -> Json:
-    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+def _check(schema: bytes, value: bytes, seconds: float) -> tuple[Finding | None, list[Finding]]:
+    if len(schema) * len(value) <= _CHEAP and not _UNBOUNDED.search(schema):
+        return schemacheck.check(schema, value)
+    process = _process()
+    assert process.stdin
+    assert process.stdout
+    with suppress(BrokenPipeError):
+        process.stdin.write(b"%f\n%b\n%b\n" % (seconds, schema, value))
+        process.stdin.flush()
+    if answer := process.stdout.readline():
+        _idle.put(process)
+        flaw, findings = json.loads(answer)
+        return flaw, findings
+    process.communicate()
+    if process.returncode >= 0:
+        raise RuntimeError(f"The schema checker exited with {process.returncode}.")
+    raise _PastLimit
 
 
-def _refuse_to_fetch(uri: str) -> NoReturn:
-    raise ValueError("a $ref may only point within its own schema")
+def _process() -> subprocess.Popen[bytes]:
+    with suppress(Empty):
+        while (process := _idle.get_nowait()).poll() is not None:
+            process.communicate()
+        return process
+    # In a session of its own, so that a Ctrl-C which drains a worker does not fail its last checks.
+    command = [sys.executable, "-P", schemacheck.__file__]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+
+@atexit.register
+def _dismiss() -> None:
+    while not _idle.empty():
+        _idle.get().communicate()

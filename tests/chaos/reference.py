@@ -8,7 +8,6 @@ when a cancel landed) are settled by the order of the events, and by nothing els
 
 from collections import deque
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any, NamedTuple
 
 from tests.chaos.users import approves
@@ -231,8 +230,8 @@ class Replay:
         run, results = self._run, None
         if run["agent"] == "stuck":
             return Result(error="timeout")
-        for turn in count():
-            deliveries = self._evidence.calls(run).get(turn, [])
+        for turn in sorted(self._evidence.calls(run)):
+            deliveries = self._evidence.calls(run)[turn]
             for body in (each.body for each in deliveries):
                 expect("the input that it was sent", body["input"], run["input"])
                 expect("the history that it was sent", body.get("history", []), self._history)
@@ -250,6 +249,7 @@ class Replay:
                     results = ["refused"]
                 case [{"toolCalls": calls}, *_]:
                     results = [self._delegate(index, call["arguments"]) for index, call in enumerate(calls)]
+        raise CutShort
 
     def _delegate(self, index, arguments):
         team = self._evidence.world.teams[self._run["agent"]]

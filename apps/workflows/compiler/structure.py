@@ -9,7 +9,7 @@ from apps.workflows.graph import edges
 from apps.workflows.spec import ANY_FAILURE, Step, WorkflowSpec
 from ctxmesh.errors import Fault, Path, did_you_mean
 from ctxmesh.failures import FailureType
-from ctxmesh.schemas import schema_faults
+from ctxmesh.schemas import TOO_COSTLY, schema_faults
 
 CATCH_CODES = (*(each.value for each in FailureType), ANY_FAILURE)
 
@@ -18,8 +18,7 @@ def structure_faults(spec: WorkflowSpec) -> Iterator[Fault]:
     def no_such_step(name: str) -> str:
         return f"there is no step {name!r}{suggestion(name, spec.by_name)}"
 
-    if spec.input_schema is not None:
-        yield from schema_faults(spec.input_schema, ("spec", "inputSchema"))
+    yield from _schema_faults(spec)
     if spec.start and spec.start not in spec.by_name:
         yield Fault(("spec", "start"), no_such_step(spec.start))
     for edge in edges(spec):
@@ -35,8 +34,6 @@ def structure_faults(spec: WorkflowSpec) -> Iterator[Fault]:
         at = ("spec", "steps", index)
         if spec.by_name[step.name] is not step:
             yield Fault((*at, "name"), f"duplicate step name {step.name!r}")
-        if step.output_schema is not None:
-            yield from schema_faults(step.output_schema, (*at, "outputSchema"))
         yield from _work_faults(step, at)
         yield from _catch_faults(step, at)
 
@@ -67,6 +64,15 @@ def _catching(step: Step) -> list[str]:
 
 def _routing_fields(step: Step) -> list[str]:
     return _constructs(step) + _catching(step)
+
+
+def _schema_faults(spec: WorkflowSpec) -> Iterator[Fault]:
+    outputs = [(step.output_schema, ("spec", "steps", index, "outputSchema")) for index, step in enumerate(spec.steps)]
+    for schema, at in [(spec.input_schema, ("spec", "inputSchema")), *outputs]:
+        for fault in schema_faults(schema, at) if schema is not None else ():
+            yield fault
+            if fault.message == TOO_COSTLY:  # each further one could take as long to find
+                return
 
 
 def _work_faults(step: Step, at: Path) -> Iterator[Fault]:
