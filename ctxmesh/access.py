@@ -32,6 +32,19 @@ class Party(Shape):
     def name(self) -> str:
         return _name(self.id)
 
+    def facing(self, caller: "Party") -> "Party":
+        """This callee with only the entries of its lists that bear on `caller`. Whole lists would not fit a header."""
+        callers, policy = self.allowed_callers, self.role_policy
+        if policy is not None:
+            policy = {caller.role: [role for role in policy.get(caller.role, []) if role == self.role][:1]}
+        excerpt = {
+            # Never emptied, since an empty list admits everyone.
+            "allowed_callers": [caller.name] if caller.name in callers else callers[:1],
+            "roles": sorted({caller.role, self.role}.intersection(self.roles)),
+            "role_policy": policy,
+        }
+        return self.model_copy(update=excerpt)
+
 
 @dataclass(frozen=True)
 class Denial:

@@ -18,7 +18,7 @@ from ctxmesh import jsontext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
-from ctxmesh.wire import AgentReply, Applied, Conversation, Event, Message, Resource, Run, plain
+from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 LONGEST_POLL = 30
@@ -250,11 +250,12 @@ class Client:
 
     # Dead letters
 
-    def dead_letters(self, registry: str) -> Iterator[Json]:
-        return self._list(self._dead_letters(registry))
+    def dead_letters(self, registry: str) -> Iterator[DeadLetter]:
+        return map(DeadLetter.model_validate, self._list(self._dead_letters(registry)))
 
-    def redrive(self, registry: str, letter_id: str) -> Json:
-        return self.request("POST", f"{self._dead_letters(registry)}/{_segment(letter_id)}/redrive", {})
+    def redrive(self, registry: str, letter_id: str) -> Run:
+        """The run that delivers the message again."""
+        return self._run(f"{self._dead_letters(registry)}/{_segment(letter_id)}/redrive", {})
 
     def discard(self, registry: str, letter_id: str) -> None:
         self.request("DELETE", f"{self._dead_letters(registry)}/{_segment(letter_id)}")

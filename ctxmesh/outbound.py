@@ -1,9 +1,11 @@
 """Where the platform's calls may go. The rule is applied to the address that is dialled, never to a name."""
 
 from collections.abc import Sequence
-from ipaddress import IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 Network = IPv4Network | IPv6Network
+
+_NAT64 = IPv6Network("64:ff9b::/96")
 
 
 class DeniedAddress(OSError):
@@ -15,9 +17,12 @@ def parse_networks(text: str) -> list[Network]:
 
 
 def check_address(host: str, denied: Sequence[Network]) -> None:
-    address = ip_address(host.partition("%")[0])
-    if isinstance(address, IPv6Address) and address.ipv4_mapped:
-        address = address.ipv4_mapped
+    try:
+        address = ip_address(host.partition("%")[0])
+    except ValueError:  # such as 0x7f.1, which the system would still dial
+        raise DeniedAddress(f"{host} is not an address in its standard form") from None
+    if isinstance(address, IPv6Address) and (address.ipv4_mapped or address in _NAT64):
+        address = IPv4Address(address.packed[-4:])
     if address.is_unspecified:  # dialling 0.0.0.0 or :: reaches this machine
         address = ip_address("127.0.0.1" if address.version == 4 else "::1")
     if network := next((each for each in denied if address in each), None):

@@ -153,6 +153,25 @@ class Message(Wire):
     agent: str | None = None
 
 
+class DeadLetter(Wire):
+    """An asynchronous message that could not be delivered."""
+
+    id: str
+    """The message's id."""
+    namespace: str
+    registry: str
+    sender: str
+    receiver: str
+    envelope: dict[str, Json]
+    payload: Json
+    deliveries: int
+    error: RunError
+    """Of the last delivery."""
+    run_id: str
+    """The last delivery."""
+    created_at: datetime
+
+
 class Lineage(Wire):
     id: str
     root_run_id: str | None = None

@@ -104,7 +104,7 @@ class Agent:
         except Failed as failure:
             return failure
         except Refusal as refusal:  # from a peer or the platform: a 429 of theirs must not pass for the agent's own
-            kind = FailureType.BUDGET_EXCEEDED if refusal.code == "budget_exceeded" else FailureType.TOOL_ERROR
+            kind = refusal.code if refusal.code in list(FailureType) else FailureType.TOOL_ERROR
             return Failed(f"{refusal.code}: {refusal.message}", kind)
         if isinstance(outcome, NOT_OUTPUTS):
             return outcome

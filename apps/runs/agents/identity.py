@@ -9,6 +9,7 @@ from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.registry import RegistrySpec
 from apps.runs.agents.invocation import Invocation
 from apps.runs.models import Run
+from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 
 
@@ -48,9 +49,22 @@ def run_token(call: Invocation) -> str:
     return keys.sign(claims(call))
 
 
+def verify(token: str) -> dict[str, Json]:
+    """The claims of a token that was given to an agent. One for an MCP server has another audience."""
+    claims = keys.verify(token)
+    if "call" not in claims or claims.get("aud") != claims["act"]["sub"]:
+        raise Refusal(401, "unauthenticated", "The token was not issued to an agent, so it opens nothing here.")
+    return claims
+
+
+def path_in(act: Json) -> list[str]:
+    """The path that `actors` was given."""
+    return [*path_in(act.get("act")), act["sub"].partition("/")[2]] if act else []
+
+
 def actors(namespace: str, path: Sequence[str]) -> Json:
     """As RFC 8693 nests them: the present actor outermost."""
-    act = None
+    act: Json = None
     for agent in path:
         act = {"sub": f"{namespace}/{agent}", **({"act": act} if act else {})}
     return act

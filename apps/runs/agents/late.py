@@ -2,9 +2,8 @@
 
 from uuid import UUID
 
-from apps.registry import keys
 from apps.registry.specs.agent import AgentSpec
-from apps.runs.agents import replies, screening
+from apps.runs.agents import identity, replies, screening
 from apps.runs.agents.executor import AgentExecutor, open_call
 from apps.runs.engine import executors, locking, transitions
 from apps.runs.models import Run
@@ -14,8 +13,8 @@ from ctxmesh.jsontext import Json
 
 def complete(run_id: UUID, token: str, body: Json) -> Run:
     """It may come before the 202 is recorded. The run then moves on, and the worker finds nothing left to record."""
-    claims = keys.verify(token)
-    if claims.get("run") != str(run_id) or not str(claims.get("call")).startswith(f"{run_id}:"):
+    claims = identity.verify(token)
+    if claims["run"] != str(run_id) or "hop" in claims:
         raise Refusal(403, "forbidden", "Only the run token of a call to this run's agent can answer it.")
     try:
         reply = replies.parse(body)

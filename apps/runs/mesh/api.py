@@ -1,0 +1,108 @@
+"""The routes that launchers call, and those of the dead letters."""
+
+from typing import Literal
+from uuid import UUID
+
+from pydantic import ConfigDict, Field
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.registry.api.base import ApiView, bearer, paginate
+from apps.registry.api.openapi import documented
+from apps.runs.api.rendering import run_json, timestamp
+from apps.runs.mesh import deadletters, deliveries, hops
+from apps.runs.mesh.models import DeadLetter
+from apps.runs.mesh.senders import Attempt
+from ctxmesh import wire
+from ctxmesh.envelope import Findings
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Shape
+
+
+class Address(Shape):
+    model_config = ConfigDict(extra="ignore")
+
+    target: str
+    mode: Literal["sync", "async"] = "sync"
+    launcher: str | None = None
+
+    def attempt(self, request: Request) -> Attempt:
+        return Attempt(bearer(request), self.target, self.mode, self.launcher)
+
+
+class Report(Address):
+    message_id: str | None = Field(None, max_length=36)
+    findings: Findings
+
+
+class LauncherView(ApiView):
+    """Takes a run token. Agents call their launchers, so these routes are no part of the API's document."""
+
+    public = True
+    schema = None
+
+
+class Hops(LauncherView):
+    def post(self, request: Request) -> Json:
+        attempt = Address.parse(request.query_params.dict(), "The query").attempt(request)
+        if attempt.mode == "async":
+            message_id = deliveries.send(attempt, request.body, request.META.get("HTTP_IDEMPOTENCY_KEY"))
+            return Response({"messageId": message_id}, 202)
+        return hops.allow(attempt, request.body, request.META.get("HTTP_TRACEPARENT", "")).model_dump(by_alias=True)
+
+
+class Reports(LauncherView):
+    def post(self, request: Request) -> Response:
+        body = Report.parse(request.data)
+        hops.report(body.attempt(request), body.message_id, body.findings)
+        return Response(status=204)
+
+
+class DeadLetters(ApiView):
+    @documented("listDeadLetters", page_of=wire.DeadLetter, tag="dead letters")
+    def get(self, request: Request, namespace: str, name: str) -> Response:
+        """The registry's asynchronous messages that could not be delivered, oldest first."""
+        letters = deadletters.of_registry(self.caller, namespace, name)
+        return paginate(request, letters, ["created_at", "id"], letter_json)
+
+
+class LetterView(ApiView):
+    def letter(self, namespace: str, name: str, id: UUID) -> DeadLetter:
+        return deadletters.find(deadletters.of_registry(self.caller, namespace, name), id)
+
+
+class OneDeadLetter(LetterView):
+    @documented("getDeadLetter", returns=wire.DeadLetter, tag="dead letters")
+    def get(self, request: Request, namespace: str, name: str, id: UUID) -> Json:
+        """One dead letter."""
+        return letter_json(self.letter(namespace, name, id))
+
+    @documented("discardDeadLetter", status=204, tag="dead letters")
+    def delete(self, request: Request, namespace: str, name: str, id: UUID) -> Response:
+        """Give up on the message."""
+        deadletters.discard(self.caller, self.letter(namespace, name, id))
+        return Response(status=204)
+
+
+class Redrive(LetterView):
+    @documented("redriveDeadLetter", returns=wire.Run, status=202, tag="dead letters")
+    def post(self, request: Request, namespace: str, name: str, id: UUID) -> Response:
+        """Deliver the message again, if today's rules allow it. The answer is the run that delivers it."""
+        return Response(run_json(deadletters.redrive(self.caller, self.letter(namespace, name, id))), 202)
+
+
+def letter_json(letter: DeadLetter) -> Json:
+    return {
+        "id": str(letter.id),
+        "messageId": str(letter.id),
+        "namespace": letter.namespace,
+        "registry": letter.registry,
+        "sender": letter.sender,
+        "receiver": letter.receiver,
+        "envelope": letter.envelope,
+        "payload": letter.payload,
+        "deliveries": letter.deliveries,
+        "error": letter.error,
+        "runId": str(letter.run_id),
+        "createdAt": timestamp(letter.created_at),
+    }

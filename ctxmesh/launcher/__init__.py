@@ -1,0 +1,1 @@
+"""The process that runs beside an agent. It has no credential, only the platform's public keys. See docs/mesh.md."""

@@ -1,0 +1,60 @@
+"""Calls to the agent. Nothing reaches it without a valid envelope that is addressed to it and passes its rules."""
+
+import json
+from dataclasses import dataclass, replace
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from ctxmesh import envelope, jsontext, limits
+from ctxmesh.envelope import Envelope
+from ctxmesh.errors import Refusal
+from ctxmesh.launcher import relay
+from ctxmesh.launcher.keyring import Keyring, invalid_envelope
+
+PASSED_ON = ("Authorization", "Idempotency-Key", envelope.HEADER, *relay.TRACE_HEADERS)
+
+
+@dataclass(frozen=True)
+class Inbound:
+    agent: str
+    upstream: URL
+    keyring: Keyring
+    session: aiohttp.ClientSession
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.post("/invoke", self.invoke), web.get("/readyz", self.ready), web.get("/healthz", self.alive)]
+
+    async def invoke(self, request: web.Request) -> web.Response:
+        sealed, body = await self._admit(request)
+        headers, guardrails = relay.picked(request, PASSED_ON), sealed.guardrails
+        if sealed.conversation_id:
+            headers["X-Conversation-Id"] = sealed.conversation_id
+        if guardrails == envelope.IN_BODY:
+            call = json.loads(body)
+            guardrails = call.pop("guardrails")
+            body = jsontext.dumps(call)
+        reply = replace(await relay.post(self.session, self.agent, self.upstream, headers, body), findings=None)
+        return relay.respond(await relay.judged(self.agent, reply, guardrails) if sealed.synchronous else reply)
+
+    async def ready(self, request: web.Request) -> web.Response:
+        if not self.keyring.is_ready:
+            return web.json_response(Refusal(503, "unavailable", "It lacks the platform's keys.").body(), status=503)
+        return await self.alive(request)
+
+    async def alive(self, request: web.Request) -> web.Response:
+        return web.json_response({"status": "ok", "agent": self.agent})
+
+    async def _admit(self, request: web.Request) -> tuple[Envelope, bytes]:
+        """The body is read last, so that a stranger cannot make the launcher hold one."""
+        sealed = await self.keyring.open(request.headers.get(envelope.HEADER))
+        if not sealed.receiver_agent_id == sealed.receiver.id == self.agent:
+            raise invalid_envelope(f"is for {sealed.receiver_agent_id}, but this is the launcher of {self.agent}")
+        if denial := sealed.denial():
+            raise Refusal(403, denial.code, denial.message)
+        # History and tool results can take a call past the limit of a payload.
+        body = await relay.read_body(request, max(sealed.length, limits.PAYLOAD_BYTES))
+        if envelope.digest(body) != sealed.digest:
+            raise invalid_envelope("was signed for another body")
+        return sealed, body
