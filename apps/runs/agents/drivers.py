@@ -4,7 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
+from functools import cached_property
 from typing import Any
+
+from django.utils.module_loading import import_string
 
 from apps.runs.agents.invocation import Invocation
 from apps.runs.agents.replies import Failed, Reply, TimedOut, ToolCall
@@ -24,6 +27,24 @@ class Driver:
     def use_tool(self, call: Invocation, tool: ToolCall) -> Exchange:
         """Carry out a call that this driver marked with a `server`, and answer with a `ToolOutput`."""
         raise NotImplementedError
+
+
+class Deferred(Driver):
+    """Stands in for a driver whose libraries are slow to import, until a call needs it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def invoke(self, call: Invocation) -> Exchange:
+        return self._driver.invoke(call)
+
+    def use_tool(self, call: Invocation, tool: ToolCall) -> Exchange:
+        return self._driver.use_tool(call, tool)
+
+    @cached_property
+    def _driver(self) -> Driver:
+        driver: Driver = import_string(self._path)()
+        return driver
 
 
 _drivers: dict[str, Driver] = {}

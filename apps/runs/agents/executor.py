@@ -166,6 +166,7 @@ class AgentExecutor(Executor):
             until=run.state["until"],
             input=input,
             output_schema=self.output_schema(tree, run, spec),
+            checks_output=self.checks_output,
             history=screening.history(tree.catalog.guardrails(agent), history),
             tools=[tool for tool in self.tools(tree, run) if tool["name"] not in spec.runtime.tool_policy.deny],
             turns=toolturn.turns_of(tree, run),

@@ -30,6 +30,8 @@ class Invocation:
     """The call's deadline, as a Unix time."""
     input: Json
     output_schema: Json = None
+    checks_output: bool = True
+    """False where the executor judges the output itself, as a planner's does."""
     history: Sequence[Json] = ()
     tools: Sequence[Json] = ()
     turns: Sequence[Turn] = ()

@@ -108,11 +108,11 @@ def parse(body: Json) -> Done | ToolCalls | Failed:
 def tool_call(index: int, call: Json) -> ToolCall:
     match call:
         case {"id": str(id), "name": str(name)} if max(len(id), len(name)) <= LONGEST_NAME:
-            return ToolCall(id=id, name=name, arguments=_arguments(call.get("arguments", {})))
+            return ToolCall(id=id, name=name, arguments=read_arguments(call.get("arguments", {})))
     raise Malformed(f"should give toolCalls[{index}] an id and a name, as strings of at most {LONGEST_NAME} characters")
 
 
-def _arguments(arguments: Json) -> Json:
+def read_arguments(arguments: Json) -> Json:
     """Models write them as JSON text."""
     try:
         return jsontext.loads(arguments) if isinstance(arguments, str) else arguments

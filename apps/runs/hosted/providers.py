@@ -1,0 +1,134 @@
+"""Asking a ModelRoute's providers in order, until one answers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing
+from pathlib import Path
+
+import httpx2
+import openai
+from django.conf import settings
+
+from apps.registry.specs.modelroute import Provider
+from apps.runs.agents import egress, http
+from apps.runs.agents.invocation import Invocation
+from apps.runs.agents.replies import Busy, Failed, Malformed, Reply
+from apps.runs.hosted.completion import Completion
+from ctxmesh import jsontext, limits
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+
+logger = logging.getLogger(__name__)
+
+STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
+"""A stream wraps each token in some hundred bytes."""
+LONGEST_QUOTE = 500
+
+Show = Callable[[Completion], None]
+
+
+class _Lapse(Exception):
+    """This provider gave no answer, and the next one may. The message completes "The provider …"."""
+
+    def __init__(self, message: str, busy: Busy | None = None) -> None:
+        super().__init__(message)
+        self.busy = busy
+
+
+async def complete(call: Invocation, providers: Sequence[Provider], request: Json, show: Show) -> Completion | Reply:
+    lapses: list[str] = []
+    busy: list[Busy] = []
+    for position, provider in enumerate(providers):
+        label, left = f"{provider.model} at {httpx2.URL(provider.api_base).netloc.decode()}", len(providers) - position
+        # A provider that falls silent must leave the others time.
+        patience = (call.until - time.time()) / left if left > 1 else None
+        if (key := _api_key(call.run.namespace, provider)) is None:
+            file = f"$CTXMESH_SECRETS_DIR/{call.run.namespace}/{provider.secret_ref}"
+            return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
+        try:
+            return await _ask(_chunks(provider, key, call.traceparent, request), patience, show)
+        except _Lapse as lapse:
+            logger.warning("For run %s, the model %r %s", call.run.id, label, lapse)
+            lapses.append(f"{label} {lapse}")
+            busy += filter(None, [lapse.busy])
+        except openai.APIStatusError as error:
+            return Failed(f"{label} answered with the HTTP status {error.status_code}{_reason(error, key)}")
+        except Malformed as error:
+            return Failed(f"The reply of {label} {error}.")
+    if busy:
+        return min(busy, key=lambda each: each.retry_after or 0)
+    return Failed(f"No model answered: {'; '.join(lapses)}.")
+
+
+async def _ask(chunks: AsyncIterator[Json], patience: float | None, show: Show) -> Completion:
+    completion = Completion()
+    try:
+        async with asyncio.timeout(patience) as silence, aclosing(chunks):
+            async for chunk in chunks:
+                completion.add(chunk)
+                show(completion)
+                silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+    except TimeoutError:
+        raise _Lapse(f"was silent for {patience:.1f} s") from None
+    except openai.APIStatusError as error:
+        if error.status_code != 429 and error.status_code < 500:
+            raise
+        passing = error.status_code in (429, 503) and error.code != "insufficient_quota"
+        busy = Busy(http.retry_after(error.response.headers.get("Retry-After"))) if passing else None
+        raise _Lapse(f"answered with the HTTP status {error.status_code}", busy) from None
+    except (openai.APIError, egress.Undelivered) as error:
+        raise _Lapse(str(egress.undelivered(error) or "reported an error in its stream")) from None
+    except Malformed:
+        raise
+    except (ValueError, RecursionError):
+        raise _Lapse("did not answer as a chat API does") from None
+    if completion.finish_reason is None:
+        raise _Lapse("did not finish its answer")
+    return completion
+
+
+async def _chunks(provider: Provider, key: str, traceparent: str, request: Json) -> AsyncIterator[Json]:
+    headers = {"Content-Type": "application/json", "User-Agent": "ctxmesh", "traceparent": traceparent}
+
+    async def send_only_our_headers(outgoing: httpx2.Request) -> None:
+        # The library adds what it finds in OPENAI_* variables, and a manifest must not reach the environment.
+        outgoing.headers = httpx2.Headers(headers | ({"Authorization": f"Bearer {key}"} if key else {}))
+
+    transport = egress.client(most_bytes=STREAM_BYTES)
+    transport.event_hooks = {"request": [send_only_our_headers]}
+    client = openai.AsyncOpenAI(
+        base_url=provider.api_base, api_key="set above", max_retries=0, timeout=None, http_client=transport
+    )
+    body = {**request, "model": provider.model, "stream": True, "stream_options": {"include_usage": True}}
+    # As plain data: the library's own types accept anything, and `Completion` checks it.
+    stream = await client.post(
+        "/chat/completions", body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
+    )
+    async with stream:
+        if "application/json" in stream.response.headers.get("Content-Type", ""):  # a gateway that does not stream
+            yield jsontext.loads(await stream.response.aread())
+        else:
+            async for chunk in stream:
+                yield chunk
+
+
+def _api_key(namespace: str, provider: Provider) -> str | None:
+    """Empty if the provider takes none. It is read for each call, so a key can be replaced at any time."""
+    if provider.secret_ref is None:
+        return ""
+    try:
+        file = Path(settings.SECRETS_DIR, namespace, provider.secret_ref)
+        key = file.read_text("utf-8-sig").strip() if settings.SECRETS_DIR else ""
+    except (OSError, UnicodeError):
+        return None
+    return key if key and key.isascii() and key.isprintable() else None
+
+
+def _reason(error: openai.APIStatusError, key: str) -> str:
+    if error.status_code in (401, 403):  # their messages quote parts of the key
+        return ". Check the provider's secretRef."
+    if isinstance(error.body, dict) and isinstance(message := error.body.get("message"), str):
+        return f": {(message.replace(key, '…') if key else message)[:LONGEST_QUOTE]}"
+    return "."
