@@ -29,12 +29,15 @@ def offer(catalog: Catalog, run: Run) -> list[Json]:
         "Ask a member of your team to do a task, and get its answer back. You stay in charge. "
         f"Calls made in the same turn run in parallel. The members:\n{routing.menu(catalog, team, seat.delegate_to)}"
     )
-    task = "All that the member needs to know: it sees nothing else."
+    task = {"type": "string", "description": "All that the member needs to know: it sees nothing else."}
     for name in seat.delegate_to:
         workflow = catalog.of_kind("Workflow").get(team.seats[name].workflow or "") if name in team.seats else None
+        if workflow:
+            task.pop("type", None)  # a workflow's input is seldom text
         if workflow and workflow.input_schema:
-            task += f" For {name}, a value that fits this JSON Schema: {jsontext.dumps(workflow.input_schema).decode()}"
-    properties = {"sub_agent": {"type": "string", "enum": list(seat.delegate_to)}, "task": {"description": task}}
+            schema = jsontext.dumps(workflow.input_schema).decode()
+            task["description"] += f" For {name}, a value that fits this JSON Schema: {schema}"
+    properties = {"sub_agent": {"type": "string", "enum": list(seat.delegate_to)}, "task": task}
     parameters = {"type": "object", "properties": properties, "required": list(properties)}
     return [{"name": DELEGATE, "description": description, "parameters": parameters}]
 

@@ -43,7 +43,7 @@ def judge(reply: Reply, guardrails: Guardrails, output_schema: Json) -> Judged:
     if screening.blocked:
         reply = Failed(why_blocked(screening, "output"), FailureType.GUARDRAIL_DENIED, **usage)
     elif isinstance(reply, Done) and (fault := misfit(output_schema, reply.output)):
-        reply = Failed(fault, **usage)
+        reply = Failed(fault, FailureType.AGENT_ERROR, **usage)
     return Judged(reply, screening.hits)
 
 

@@ -55,7 +55,8 @@ class ToolTurn:
     @property
     def current(self) -> ToolCall:
         """The call that a person, or an MCP server, is being asked about."""
-        return self._calls[self._run.state["call"]]
+        position: int = self._run.state["call"]
+        return self._calls[position]
 
     def decided(self, approved: bool) -> None:
         self.current["approved"] = approved
@@ -82,6 +83,9 @@ class ToolTurn:
                 self._refuse(call, Refused("unknown_tool", f"You have no tool {call['name']!r}. Use one on offer."))
             elif not isinstance(call["arguments"], dict):
                 self._refuse(call, Refused("invalid_arguments", "The arguments must be a JSON object. Call again."))
+            elif "server" in call and not self._tree.catalog.may_run(self._run.user_id):
+                message = f"{self._run.username} has lost access, so no tool acts for them. Answer with what you have."
+                self._refuse(call, Refused("caller_not_allowed", message))
         return None
 
     def _ask(self) -> Outcome | None:

@@ -1,0 +1,35 @@
+import pytest
+
+from ctxmesh_project.devstack.asgi import served
+from tests.support import manifests
+from tests.support.models import Models
+
+
+@pytest.fixture
+def models():
+    models = Models()
+    with served(models.app) as models.url:
+        yield models
+
+
+@pytest.fixture
+def host(stage, models):
+    """Stores a hosted agent, whose model of the same name follows `script` unless other `providers` are given."""
+
+    def host(name, *script, providers=None, servers=(), on=stage, **spec):
+        route = manifests.manifest("ModelRoute", name, None, {"providers": providers or [models.add(name, *script)]})
+        model = {"routeRef": name, "instructions": f"You are {name}.", "mcpServers": list(servers)}
+        on.apply(route, manifests.agent(name, model=model, **spec))
+
+    return host
+
+
+@pytest.fixture
+def ask(stage, host):
+    """The run of one hosted agent."""
+
+    def ask(*script, input="Hello", **spec):
+        host("bot", *script, **spec)
+        return stage.rest(stage.start_agent("bot", input))
+
+    return ask

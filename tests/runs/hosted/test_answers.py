@@ -1,0 +1,83 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from apps.runs.hosted.answers import spoken, structured
+from apps.runs.hosted.completion import Completion
+from apps.runs.hosted.toolbox import Toolbox
+from tests.support.models import chunk
+
+OBJECT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"n": 1}',
+        '```json\n{"n": 1}\n```',
+        '```\r\n{"n": 1}\r\n```',
+        '```json\n{"n": 1}',
+        'Here it is:\n```JSON\n{"n": 1}\n```\nAnything {else}?',
+        'First `{"m": 0}`, as in ```{"m": 0}```, then\n```json\n{"n": 1}\n```',
+        '<think>Is it {"n": 2}?</think>\n{"n": 1}',
+        'Is it {"n": 2}? No.</think>{"n": 1}',
+        'Sure [1]: {"n": 1}. Bye.',
+    ],
+)
+def test_json_is_found_however_a_model_wraps_it(text):
+    assert structured(spoken(text), OBJECT) == ({"n": 1}, None)
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from(["```", "</think>", "<think>", "{", "]", '"', "\n", "é"])).map("".join))
+def test_plain_json_is_taken_as_it_is_whatever_its_strings_hold(text):
+    assert structured(spoken(json.dumps({"n": 1, "text": text})), OBJECT) == ({"n": 1, "text": text}, None)
+
+
+@pytest.mark.parametrize(("text", "value"), [("billing", "billing"), ('"billing"', "billing"), ("42", "42")])
+def test_a_schema_for_a_string_takes_bare_text(text, value):
+    assert structured(text, {"type": "string"}) == (value, None)
+
+
+def test_a_misfit_is_named_by_its_path():
+    assert "output.n" in structured('```json\n{"n": "one"}\n```', OBJECT)[1]
+    assert structured("I would rather not.", OBJECT)[1] == "The output is not valid JSON."
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.sampled_from(["<think>", "</think>", "<th", " ", "\n", "a"])).map("".join))
+def test_what_has_been_shown_of_a_growing_text_is_never_taken_back(text):
+    assert all(spoken(text).startswith(spoken(text[:end])) for end in range(len(text)))
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        pytest.param([(0, "a", "f", '{"x"'), (1, "b", "g", ""), (0, None, None, ": 1}")], id="interleaved"),
+        pytest.param([(0, "a", "f", '{"x": 1}'), (0, "b", "g", "{}")], id="one index for all"),
+        pytest.param([(None, None, "f", {"x": 1}), (None, None, "g", None)], id="no index and no id"),
+        pytest.param([(0, "a", "f", '{"x"'), (0, "a", "f", ": 1}"), (1, "b", "g", "")], id="name repeated"),
+    ],
+)
+def test_tool_calls_are_put_together_however_a_server_cuts_them(pieces):
+    completion = Completion()
+    for index, id, name, arguments in pieces:
+        completion.add(
+            chunk(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
+        )
+    first, second = completion.tool_calls(0)
+    assert [(each["name"], each["arguments"]) for each in (first, second)] == [("f", {"x": 1}), ("g", {})]
+    assert first["id"] != second["id"]
+
+
+def test_every_tool_gets_a_name_of_its_own_that_a_chat_api_accepts():
+    names = ["find", "files.read", "x" * 70, "delegate_to", "delegate.to", "drop"]
+    tools = [{"name": each} for each in names]
+    toolbox = Toolbox([{"name": "delegate_to"}], {"crm": tools, "wiki": tools[:1]}, deny=["drop"])
+    offered = [each["name"] for each in toolbox.functions]
+    assert offered == ["delegate_to", "find", "files_read", "x" * 64, "crm_delegate_to", "wiki_find"]
+    resolved = [toolbox.resolve({"id": "1", "name": each, "arguments": {}}) for each in offered]
+    assert [toolbox.alias_of(each) for each in resolved] == offered
+    assert [(each.get("server"), each["name"]) for each in resolved[::5]] == [(None, "delegate_to"), ("wiki", "find")]
