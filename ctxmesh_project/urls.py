@@ -1,4 +1,3 @@
-from django.contrib import admin
 from django.urls import include, path
 from django.views.generic import RedirectView
 
@@ -7,6 +6,6 @@ urlpatterns = [
     path("", include("apps.workflows.urls")),
     path("", include("apps.conversations.urls")),
     path("", include("apps.registry.urls")),
-    path("admin/", admin.site.urls),
+    path("admin/", include("ctxmesh_project.console.urls")),
     path("", RedirectView.as_view(url="/admin/")),
 ]

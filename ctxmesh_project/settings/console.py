@@ -1,8 +1,11 @@
 """The installed apps, and what the admin needs to serve its pages."""
 
+from ctxmesh_project.settings.base import PUBLIC_URL
+
 INSTALLED_APPS = [
-    "unfold",
-    "django.contrib.admin",
+    "ctxmesh_project.console",  # first, so that its templates take the place of Unfold's
+    "unfold.apps.BasicAppConfig",
+    "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
@@ -47,3 +50,25 @@ TEMPLATES = [
 # Static files are served from the installed packages, so there is no collect step.
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
+
+# Behind a proxy that ends TLS, the public address is the only sign that browsers use https.
+CSRF_TRUSTED_ORIGINS = ["/".join(PUBLIC_URL.split("/")[:3])]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "ctxmesh_session", "ctxmesh_csrf"
+LOGIN_REDIRECT_URL = "admin:index"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+
+_INDIGO = "#eef2ff #e0e7ff #c7d2fe #a5b4fc #818cf8 #6366f1 #4f46e5 #4338ca #3730a3 #312e81 #1e1b4b"
+_ICON = f"{STATIC_URL}console/icon.svg"
+UNFOLD = {
+    "SITE_TITLE": "ctxmesh",
+    "SITE_HEADER": "ctxmesh",
+    "SITE_URL": None,
+    "SITE_ICON": _ICON,
+    "SITE_FAVICONS": [{"rel": "icon", "href": _ICON}],
+    "STYLES": [f"{STATIC_URL}console/console.css"],
+    "COLORS": {"primary": dict(zip(map(str, (50, *range(100, 1000, 100), 950)), _INDIGO.split(), strict=True))},
+}

@@ -1,0 +1,1 @@
+"""The admin. Its pages read through the same filters as the API, and write through the same services."""

@@ -1,0 +1,1 @@
+"""Graphs as SVG, laid out on the server."""

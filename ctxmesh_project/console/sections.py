@@ -1,0 +1,107 @@
+"""How each kind of resource is named and listed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from django.urls import reverse
+
+from apps.registry import kinds
+from apps.registry.kinds import Kind
+from apps.registry.models import Resource
+from apps.workflows.kind import WORKFLOW
+from ctxmesh.jsontext import Json
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: Kind
+    title: str
+    noun: str
+    icon: str
+    columns: Mapping[str, Callable[[Resource], object]]
+    example: Json
+    """The spec that a new one starts from."""
+
+    @property
+    def url(self) -> str:
+        return reverse("admin:resources", kwargs={"section": self})
+
+    def url_of(self, namespace: str, name: str, page: str = "resource") -> str:
+        place = {"namespace": namespace} if self.kind.namespaced else {}
+        return reverse(f"admin:{page}", kwargs={"section": self, "name": name, **place})
+
+
+def _runs_as(agent: Resource) -> str:
+    model = agent.spec.get("model")
+    return str(agent.spec.get("endpoint") or agent.spec.get("image") or f"hosted, on {model['routeRef']}")
+
+
+WORKFLOWS = Section(
+    WORKFLOW,
+    "Workflows",
+    "workflow",
+    "account_tree",
+    {"Steps": lambda row: len(row.spec["steps"]), "Description": lambda row: row.spec.get("description")},
+    {"registryRef": "main", "steps": [{"name": "first", "agentRef": "my-agent"}]},
+)
+TEAMS = Section(
+    kinds.TEAM,
+    "Teams",
+    "team",
+    "groups",
+    {
+        "Supervisor": lambda row: row.spec["supervisor"]["agentRef"],
+        "Roster": lambda row: ", ".join(entry["name"] for entry in row.spec["roster"]),
+    },
+    {
+        "registryRef": "main",
+        "supervisor": {"agentRef": "my-agent"},
+        "roster": [{"name": "helper", "agentRef": "helper"}],
+    },
+)
+AGENTS = Section(
+    kinds.AGENT,
+    "Agents",
+    "agent",
+    "smart_toy",
+    {"Runs as": _runs_as, "Description": lambda row: row.spec.get("description")},
+    {"endpoint": "http://127.0.0.1:9000/my-agent"},
+)
+REGISTRIES = Section(
+    kinds.REGISTRY,
+    "Registries",
+    "registry",
+    "hub",
+    {"Members": lambda row: len(row.status.get("members", []))},
+    {"memberSelector": {"matchLabels": {"registry": "main"}}},
+)
+MODEL_ROUTES = Section(
+    kinds.MODEL_ROUTE,
+    "Model routes",
+    "model route",
+    "alt_route",
+    {"Models": lambda row: ", ".join(provider["model"] for provider in row.spec["providers"])},
+    {"providers": [{"apiBase": "http://127.0.0.1:8081/v1", "model": "small"}]},
+)
+GUARDRAILS = Section(
+    kinds.GUARDRAIL_POLICY,
+    "Guardrails",
+    "guardrail policy",
+    "shield",
+    {
+        "Patterns": lambda row: len(row.spec.get("patternDenylist") or []),
+        "Detectors": lambda row: ", ".join((row.spec.get("piiDetectors") or {}).get("builtIns") or []),
+    },
+    {"piiDetectors": {"builtIns": ["email"], "action": "redact"}},
+)
+TENANTS = Section(
+    kinds.TENANT,
+    "Tenants",
+    "tenant",
+    "domain",
+    {"Namespaces": lambda row: ", ".join(row.spec["namespaces"])},
+    {"namespaces": ["my-team"], "quota": {"maxActiveRuns": 1000}},
+)
+
+NAMESPACED = (WORKFLOWS, TEAMS, AGENTS, REGISTRIES, MODEL_ROUTES, GUARDRAILS)
+BY_KIND = {section.kind.name: section for section in (*NAMESPACED, TENANTS)}

@@ -1,0 +1,59 @@
+// A textarea over a coloured copy of its text. The server reviews the text as it changes, and its findings mark lines.
+import { colour } from "./yaml.js";
+
+const form = document.getElementById("editor");
+const text = form.elements.text;
+const lines = form.querySelector(".lines");
+const review = document.getElementById("review");
+let timer;
+let latest = 0;
+
+function paint() {
+  const rows = text.value.split("\n").map((line) => {
+    const row = document.createElement("div");
+    row.append(...colour(line));
+    return row;
+  });
+  for (const { dataset } of review.querySelectorAll("[data-line]")) rows[dataset.line - 1]?.classList.add(dataset.severity);
+  lines.replaceChildren(...rows);
+}
+
+async function check() {
+  const turn = ++latest;
+  const body = new URLSearchParams(new FormData(form));
+  const response = await fetch(form.dataset.review, { method: "POST", body }).catch(() => null);
+  const html = response?.ok && !response.redirected ? await response.text() : null;
+  if (turn !== latest) return;
+  document.getElementById("offline").hidden = html !== null;
+  if (html !== null) review.innerHTML = html;
+  paint();
+}
+
+text.addEventListener("input", () => {
+  paint();
+  clearTimeout(timer);
+  timer = setTimeout(check, 350);
+});
+
+text.addEventListener("keydown", (event) => {
+  if ((event.ctrlKey || event.metaKey) && event.key === "s") {
+    event.preventDefault();
+    form.requestSubmit();
+  } else if (event.key === "Enter" && !event.isComposing) {
+    event.preventDefault();
+    const line = text.value.slice(0, text.selectionStart).split("\n").at(-1);
+    // Unlike setting the value, this keeps the browser's undo.
+    document.execCommand("insertText", false, `\n${line.match(/^[ -]*/)[0].replaceAll("-", " ")}`);
+  }
+});
+
+review.addEventListener("click", (event) => {
+  const number = event.target.closest("[data-line]")?.dataset.line;
+  if (!number) return;
+  const end = text.value.split("\n", number).join("\n").length;
+  text.focus({ preventScroll: true });
+  text.setSelectionRange(end, end);
+  lines.children[number - 1]?.scrollIntoView({ block: "nearest" });
+});
+
+paint();

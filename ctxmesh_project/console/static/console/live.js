@@ -1,0 +1,86 @@
+// Keeps a page current. It asks for the same page again, and swaps each [data-live] part that the server changed.
+// That goes on while some part has [data-poll]. A [data-pick] link changes the address, and then does the same.
+import { colour } from "./yaml.js";
+
+const PAUSE = 1500;
+const served = new Map();
+let timer;
+let latest = 0;
+
+// Forms carry a token that differs in every answer.
+const essence = (part) => part.outerHTML.replace(/name="(csrfmiddlewaretoken|once)" value="\w+"/g, "");
+
+function decorate(root) {
+  for (const block of root.querySelectorAll("[data-yaml]")) {
+    block.replaceChildren(...block.textContent.split(/(?<=\n)/).flatMap(colour));
+  }
+}
+
+function isInUse(part) {
+  const selection = getSelection();
+  const hasSelection = !selection.isCollapsed && part.contains(selection.anchorNode);
+  // A new question must not slide under a pointer that is about to approve the old one.
+  return hasSelection || part.querySelector("select:focus, .question form:hover");
+}
+
+function swap(part, fresh) {
+  served.set(part.id, essence(fresh));
+  for (const open of part.querySelectorAll("details[open]")) fresh.querySelector(`#${open.id}`)?.toggleAttribute("open", true);
+  const scrolled = (root) => [root, ...root.querySelectorAll("pre")];
+  const places = scrolled(part).map((each) => [each.scrollLeft, each.scrollTop]);
+  const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  decorate(fresh);
+  part.replaceWith(fresh);
+  scrolled(fresh).forEach((each, index) => each.scrollTo(...(places[index] ?? [0, 0])));
+  if (focused) fresh.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+}
+
+async function refresh({ picked = false } = {}) {
+  clearTimeout(timer);
+  const turn = ++latest;
+  const began = performance.now();
+  let isBehind = false;
+  const response = await fetch(location.href).catch(() => null);
+  const html = response?.ok ? await response.text().catch(() => null) : null;
+  if (turn !== latest) return;
+  if (response?.redirected) return location.reload(); // the session has ended
+  document.getElementById("offline").hidden = html !== null;
+  for (const fresh of new DOMParser().parseFromString(html ?? "", "text/html").querySelectorAll("[data-live]")) {
+    const part = document.getElementById(fresh.id);
+    if (served.get(fresh.id) === essence(fresh)) continue;
+    if (!picked && isInUse(part)) isBehind = true;
+    else swap(part, fresh);
+  }
+  // A page that is slow to make is asked for less often.
+  schedule(PAUSE + 4 * (performance.now() - began), isBehind);
+}
+
+function schedule(pause, isBehind = false) {
+  if (!document.hidden && (isBehind || document.querySelector("[data-poll]"))) timer = setTimeout(refresh, pause);
+}
+
+for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, essence(part));
+decorate(document);
+schedule(PAUSE / 3);
+
+document.addEventListener("visibilitychange", () => {
+  clearTimeout(timer);
+  schedule(0);
+});
+
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-pick]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.replaceState(null, "", link.getAttribute("href"));
+  refresh({ picked: true });
+});
+
+document.addEventListener("change", (event) => {
+  if (event.target.matches("[data-filters] :is(select, [type=checkbox])")) event.target.form.requestSubmit();
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.target.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});

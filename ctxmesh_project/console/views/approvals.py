@@ -1,0 +1,48 @@
+"""The inbox of what waits for a person."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+
+from apps.registry.roles import Caller
+from apps.runs import control, visibility
+from apps.runs.api.runs import Decision
+from apps.runs.models import Run
+from apps.workflows.spec import WorkflowSpec
+from ctxmesh_project.console.drawing import graphs
+from ctxmesh_project.console.drawing.picture import Picture
+from ctxmesh_project.console.listing import page_of
+from ctxmesh_project.console.pages import back, render
+
+PAGE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    run: Run
+    is_mine: bool
+    """Whether this user may decide it."""
+    plan: Picture | None
+
+
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    page = page_of(request, visibility.approvals(caller), ["created_at", "id"], PAGE_ROWS)
+    return render(request, "approvals", "Approvals", page=page, questions=questions(caller, page.rows))
+
+
+def questions(caller: Caller, runs: list[Run]) -> list[Question]:
+    mine = set(visibility.approvals(caller).filter(id__in=[run.id for run in runs]).values_list("id", flat=True))
+    return [Question(run, run.id in mine, _plan(run)) for run in runs]
+
+
+def _plan(run: Run) -> Picture | None:
+    return graphs.workflow(WorkflowSpec.model_validate(run.action["plan"])) if "plan" in run.action else None
+
+
+def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    body = Decision.parse({"decision": request.POST.get("decision"), "actionId": request.POST.get("question", "")})
+    run = control.decide(caller, id, body.decision == "approve", body.action_id)
+    messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
+    return back(request)

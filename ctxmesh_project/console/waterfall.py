@@ -1,0 +1,100 @@
+"""A run's tree as rows on one time axis. A large tree is folded around what went wrong or is still going."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import Any
+from uuid import UUID
+
+from apps.runs.models import Run
+
+MOST_OF_A_STEP = 20
+MOST_ROWS = 400
+
+_COLUMNS = """
+    id, parent_id, position, kind, agent, workflow, step, item, status, brief, children,
+    input_tokens, output_tokens, created_at, started_at, finished_at
+"""
+# PostgreSQL walks this level by level and stops at the limit, so every run that it returns has its parent there too.
+_SHOWN = f"""
+    WITH RECURSIVE shown AS (
+        SELECT {_COLUMNS}, 1::bigint AS alike FROM runs_run WHERE id = %(top)s
+        UNION ALL
+        SELECT child.* FROM shown parent, LATERAL (
+            SELECT {_COLUMNS}, alike FROM (
+                SELECT id, count(*) OVER (PARTITION BY step) AS alike, row_number() OVER (
+                    PARTITION BY step ORDER BY array_position(%(telling)s, status), position
+                ) AS rank
+                FROM runs_run WHERE parent_id = parent.id
+            ) ranked JOIN runs_run USING (id)
+            WHERE rank <= %(of_a_step)s ORDER BY rank, position
+        ) child
+        WHERE parent.children > 0
+    )
+    SELECT * FROM shown LIMIT %(rows)s
+"""
+_TELLING = ["requires_action", "failed", "expired", "running", "waiting"]
+
+
+@dataclass(frozen=True)
+class Bar:
+    run: Run
+    depth: int
+    left: str
+    queued: str
+    width: str
+    """As percentages of the axis: where it begins, its wait, and its work."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Children that are not shown."""
+
+    parent_id: UUID
+    depth: int
+    hidden: int
+    step: str | None
+
+
+@dataclass(frozen=True)
+class Waterfall:
+    rows: list[Bar | Fold]
+    ticks: list[timedelta]
+
+
+def waterfall(top: Run, now: datetime) -> Waterfall:
+    parameters = {"top": top.id, "telling": _TELLING, "of_a_step": MOST_OF_A_STEP, "rows": MOST_ROWS}
+    first, *rest = Run.objects.raw(_SHOWN, parameters)
+    below: dict[UUID | None, list[Any]] = defaultdict(list)
+    for run in sorted(rest, key=lambda run: run.position or 0):
+        below[run.parent_id].append(run)
+    span = max((first.finished_at or now) - first.created_at, timedelta(milliseconds=1))
+
+    def share(start: datetime, end: datetime) -> str:
+        return f"{max(0.0, (end - start) / span):.2%}"
+
+    def rows(run: Run, depth: int) -> Iterator[Bar | Fold]:
+        end = run.finished_at or now
+        start = run.started_at or end
+        yield Bar(run, depth, share(first.created_at, run.created_at), share(run.created_at, start), share(start, end))
+        folds = _folds(run, below[run.id], depth + 1)
+        for child in below[run.id]:
+            yield from rows(child, depth + 1)
+            yield from folds.pop(child.id, ())
+        yield from folds.get(None, ())
+
+    return Waterfall(list(rows(first, 0)), [span * quarter / 4 for quarter in range(4)])
+
+
+def _folds(parent: Run, shown: list[Any], depth: int) -> dict[UUID | None, list[Fold]]:
+    """By the child that they follow. Those of steps with no child shown come last, under None."""
+    folds: dict[UUID | None, list[Fold]] = {}
+    unaccounted = parent.children
+    for step, group in groupby(sorted(shown, key=lambda run: run.step or ""), lambda run: run.step):
+        *others, last = group
+        unaccounted -= last.alike
+        if hidden := last.alike - len(others) - 1:
+            folds[last.id] = [Fold(parent.id, depth, hidden, step)]
+    return folds | ({None: [Fold(parent.id, depth, unaccounted, None)]} if unaccounted else {})
