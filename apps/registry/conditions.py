@@ -6,26 +6,42 @@ from apps.registry.verdicts import Verdict
 from ctxmesh.jsontext import Json
 
 VALIDATED = "Validated"
+SYNCED = "Synced"
 
 
 def status_for(verdict: Verdict, generation: int, previous: Json, now: datetime) -> Json:
     """The same verdict gives the same status, so that checking an unchanged resource writes nothing."""
-    holds = "False" if verdict.faults else "True"
-    before = _validated(previous)
-    condition = {
-        "type": VALIDATED,
-        "status": holds,
-        "reason": verdict.reason if verdict.faults else VALIDATED,
-        "message": summary(verdict) or "",
-        "observedGeneration": generation,
-        "lastTransitionTime": before["lastTransitionTime"] if before.get("status") == holds else timestamp(now),
-    }
+    reason = verdict.reason if verdict.faults else VALIDATED
+    validated = condition(VALIDATED, reason, summary(verdict) or "", generation, find(previous, VALIDATED), now)
     return {
-        "conditions": [condition],
+        "conditions": [validated],
         "warnings": [{"code": advice.code, "message": advice.message} for advice in verdict.warnings],
         **verdict.status,
         **({"url": previous["url"]} if "url" in previous else {}),
     }
+
+
+def condition(name: str, reason: str, message: str, generation: int, before: Json, now: datetime) -> Json:
+    """It holds when its reason is its own name, and keeps the time of `before` unless that has turned."""
+    holds = str(reason == name)
+    return {
+        "type": name,
+        "status": holds,
+        "reason": reason,
+        "message": message,
+        "observedGeneration": generation,
+        "lastTransitionTime": before["lastTransitionTime"] if before.get("status") == holds else timestamp(now),
+    }
+
+
+def find(status: Json, name: str) -> Json:
+    return next((each for each in status.get("conditions", []) if each["type"] == name), {})
+
+
+def with_sync(status: Json, sync: Json) -> Json:
+    """The status, with the condition that the Kubernetes mirror keeps beside it."""
+    synced = {key: value for key, value in sync.items() if key != "uid"}
+    return {**status, "conditions": [*status["conditions"], synced]} if synced else status
 
 
 def summary(verdict: Verdict) -> str | None:
@@ -34,13 +50,9 @@ def summary(verdict: Verdict) -> str | None:
 
 def fault_in(status: Json) -> str | None:
     """Why the resource with this status is unsound, if it is."""
-    condition = _validated(status)
-    return None if condition.get("status") == "True" else condition.get("message", "it has not been validated")
+    validated = find(status, VALIDATED)
+    return None if validated.get("status") == "True" else validated.get("message", "it has not been validated")
 
 
 def timestamp(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-
-
-def _validated(status: Json) -> Json:
-    return next((each for each in status.get("conditions", []) if each["type"] == VALIDATED), {})

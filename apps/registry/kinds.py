@@ -17,6 +17,7 @@ from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.guardrail import GuardrailPolicySpec
 from apps.registry.specs.modelroute import ModelRouteSpec
 from apps.registry.specs.registry import RegistrySpec
+from apps.registry.specs.status import AgentStatus, RegistryStatus, Status
 from apps.registry.specs.team import TeamSpec
 from apps.registry.specs.tenant import TenantSpec
 from apps.registry.verdicts import Verdict
@@ -33,6 +34,9 @@ class Kind:
     check: Callable[[str, Any, Catalog], Verdict] = lambda name, spec, catalog: Verdict()
     """Pure. The catalog holds the resource itself, and knows the faults of the kinds registered before its own."""
     namespaced: bool = True
+    status: type[Status] = Status
+    columns: tuple[tuple[str, str], ...] = ()
+    """What `kubectl get` shows of this kind, as headings and JSON paths."""
 
     def rows(self, namespace: str) -> QuerySet[models.Resource]:
         return self.model._default_manager.filter(namespace=namespace)
@@ -75,8 +79,37 @@ GUARDRAIL_POLICY = register(
     )
 )
 REGISTRY = register(
-    Kind("AgentRegistry", "agentregistries", "areg", models.AgentRegistry, RegistrySpec, check_registry)
+    Kind(
+        "AgentRegistry",
+        "agentregistries",
+        "ar",
+        models.AgentRegistry,
+        RegistrySpec,
+        check_registry,
+        status=RegistryStatus,
+    )
 )
-AGENT = register(Kind("AgentDeployment", "agentdeployments", "agent", models.AgentDeployment, AgentSpec, check_agent))
-TEAM = register(Kind("AgentTeam", "agentteams", "team", models.AgentTeam, TeamSpec, check_team))
+AGENT = register(
+    Kind(
+        "AgentDeployment",
+        "agentdeployments",
+        "agent",
+        models.AgentDeployment,
+        AgentSpec,
+        check_agent,
+        status=AgentStatus,
+        columns=(("Registry", ".status.registry"), ("URL", ".status.url")),
+    )
+)
+TEAM = register(
+    Kind(
+        "AgentTeam",
+        "agentteams",
+        "at",
+        models.AgentTeam,
+        TeamSpec,
+        check_team,
+        columns=(("Registry", ".spec.registryRef"), ("Supervisor", ".spec.supervisor.agentRef")),
+    )
+)
 TENANT = register(Kind("Tenant", "tenants", "tn", models.Tenant, TenantSpec, check_tenant, namespaced=False))

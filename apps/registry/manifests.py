@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from apps.registry import kinds
 from apps.registry.catalog import Entry
@@ -43,6 +43,15 @@ class Metadata(Shape):
     """Registries select their members by these."""
     annotations: dict[LabelKey, Annotated[str, Field(max_length=256 * 1024)]] = Field({}, max_length=256)
     """Notes of your own."""
+
+    @field_validator("annotations")
+    @classmethod
+    def _fit_in_kubernetes(cls, annotations: dict[str, str]) -> dict[str, str]:
+        """It takes 256 KiB, and the mirror adds a note of its own."""
+        notes = "".join(key + note for key, note in annotations.items() if key != _KUBECTL_NOTE)
+        if len(notes.encode(errors="surrogatepass")) > 255 * 1024:
+            raise ValueError("should take at most 255 KiB in all")
+        return annotations
 
 
 class Envelope(Shape):

@@ -82,6 +82,16 @@ class Namespace(models.Model):
         return self.name
 
 
+class MirrorLedger(models.Model):
+    """The receipts for what the mirror has written to a namespace of the cluster. Losing them costs one write each."""
+
+    namespace = models.CharField(max_length=63, primary_key=True)
+    receipts = JSONText(default=list)
+
+    def __str__(self) -> str:
+        return self.namespace
+
+
 class Role(models.TextChoices):
     RUNNER = "runner"
     VIEWER = "viewer"

@@ -5,7 +5,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -65,26 +65,37 @@ def delete(
     find(kind, namespace, name)  # before the lock, which would make a row for any namespace that is asked for
     with transaction.atomic():
         namespaces.lock([namespace])
-        row = find(kind, namespace, name)
-        _require_owner(row, origin)
-        audit.record(caller, "delete", namespace, f"{kind.name}/{name}", _audit_detail(row, "deleted"))
-        row.delete()
-        _Draft(namespace).save()
-        namespaces.revise([namespace])
+        remove(caller, namespace, [find(kind, namespace, name)], origin)
         if dry_run:
             transaction.set_rollback(True)
 
 
-def set_url(namespace: str, agent: str, url: str | None) -> None:
-    """Record where the cluster serves an `image` agent, or that it no longer does."""
+def remove(caller: Caller | None, namespace: str, rows: Sequence[Resource], origin: str) -> None:
+    """Delete rows of a namespace that this transaction has locked, and judge what is left once."""
+    for row in rows:
+        _require_owner(row, origin)
+        audit.record(caller, "delete", namespace, f"{kinds.of(row).name}/{row.name}", _audit_detail(row, "deleted"))
+        row.delete()
+    _Draft(namespace).save()
+    namespaces.revise([namespace])
+
+
+def set_urls(namespace: str, urls: Mapping[str, str | None]) -> None:
+    """Record where the cluster serves each of these `image` agents, or that it no longer does."""
     with transaction.atomic():
         namespaces.lock([namespace])
-        row = find(kinds.AGENT, namespace, agent)
-        if row.status.get("url") != url:
+        rows = list(kinds.AGENT.rows(namespace).filter(name__in=urls))
+        for row in rows:
             row.status.pop("url", None)
-            row.status |= {"url": url} if url else {}
-            row.save(update_fields=["status"])
-            namespaces.revise([namespace])
+            row.status |= {"url": urls[row.name]} if urls[row.name] else {}
+        kinds.AGENT.rows(namespace).bulk_update(rows, ["status"], batch_size=200)
+        namespaces.revise([namespace])
+
+
+def holds(row: Resource, manifest: Manifest) -> bool:
+    """Whether applying the manifest would leave the row as it is."""
+    stored, given = (row.spec, row.labels, row.annotations), (manifest.written, manifest.labels, manifest.annotations)
+    return _canonical(stored) == _canonical(given)
 
 
 def find(kind: Kind, namespace: str, name: str) -> Resource:
@@ -105,8 +116,8 @@ def render(row: Resource) -> Json:
         "generation": row.generation,
         "creationTimestamp": conditions.timestamp(row.created_at),
     }
-    kind = kinds.of(row).name
-    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": row.spec, "status": row.status}
+    kind, status = kinds.of(row).name, conditions.with_sync(row.status, row.sync)
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": row.spec, "status": status}
 
 
 class _Draft:
@@ -124,7 +135,6 @@ class _Draft:
 
     def put(self, manifest: Manifest, origin: str) -> Applied:
         key = manifest.kind.name, manifest.name
-        contents = manifest.written, manifest.labels, manifest.annotations
         row = self._rows.get(key)
         change: Change = "configured" if row else "created"
         if row is None:
@@ -132,11 +142,11 @@ class _Draft:
         else:
             _require_owner(row, origin)
             _require_same_registry_id(row, manifest)
-            if _canonical(contents) == _canonical((row.spec, row.labels, row.annotations)):
+            if holds(row, manifest):
                 return Applied(row, "unchanged")
             if _canonical(row.spec) != _canonical(manifest.written):
                 row.generation += 1
-        row.spec, row.labels, row.annotations = contents
+        row.spec, row.labels, row.annotations = manifest.written, manifest.labels, manifest.annotations
         row.updated_at = self._now
         self._edited.add(key)
         return Applied(row, change)

@@ -8,10 +8,16 @@ from apps.registry.catalog import Catalog
 from apps.registry.kinds import Kind
 from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.registry import RegistrySpec
+from apps.registry.specs.status import Status
 from apps.registry.verdicts import Verdict
 from apps.workflows.compiler import AgentFacts, World, check_workflow
 from apps.workflows.models import Workflow
 from apps.workflows.spec import WorkflowSpec
+
+
+class WorkflowStatus(Status):
+    spec_hash: str | None = None
+    """A digest of the spec, which each run pins when it starts."""
 
 
 def check(name: str | None, spec: WorkflowSpec, catalog: Catalog) -> Verdict:
@@ -27,4 +33,13 @@ def _world(catalog: Catalog) -> World:
     return World(catalog.all(RegistrySpec), agents, catalog.all(WorkflowSpec))
 
 
-WORKFLOW = Kind("Workflow", "workflows", "wf", Workflow, WorkflowSpec, check)
+WORKFLOW = Kind(
+    "Workflow",
+    "workflows",
+    "wf",
+    Workflow,
+    WorkflowSpec,
+    check,
+    status=WorkflowStatus,
+    columns=(("Registry", ".spec.registryRef"),),
+)

@@ -6,8 +6,8 @@ from ctxmesh.errors import did_you_mean
 
 _NAMES = {
     "agentdeployments": ("agent", "agentdeployment", "agents"),
-    "agentregistries": ("registry", "agentregistry", "registries", "areg"),
-    "agentteams": ("team", "agentteam", "teams"),
+    "agentregistries": ("registry", "agentregistry", "registries", "ar"),
+    "agentteams": ("team", "agentteam", "teams", "at"),
     "workflows": ("workflow", "wf"),
     "modelroutes": ("modelroute", "route", "routes", "mr"),
     "guardrailpolicies": ("guardrailpolicy", "guardrail", "guardrails", "gp"),

@@ -70,10 +70,10 @@ def test_guardrails_fail_closed_until_their_policy_is_there_and_sound(apply, nam
 def test_an_image_agent_is_reached_where_the_mirror_says(apply, namespace):
     apply(agent("a", image="a:1"))
     assert catalogs.current(namespace).endpoint("a") is None
-    resources.set_url(namespace, "a", "http://a.svc")
+    resources.set_urls(namespace, {"a": "http://a.svc"})
     apply(agent("a", image="a:2"))
     assert catalogs.current(namespace).endpoint("a") == "http://a.svc"
-    resources.set_url(namespace, "a", None)
+    resources.set_urls(namespace, {"a": None})
     assert catalogs.current(namespace).endpoint("a") is None
 
 

@@ -1,7 +1,7 @@
 from apps.registry.catalog import Catalog
 from apps.registry.checks.references import dangling, repeated_names
 from apps.registry.checks.registry import undeclared_role
-from apps.registry.specs.agent import AgentSpec
+from apps.registry.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec
 from apps.registry.specs.guardrail import GuardrailPolicySpec
 from apps.registry.specs.modelroute import ModelRouteSpec
 from apps.registry.specs.registry import RegistrySpec
@@ -15,6 +15,8 @@ def check_agent(name: str, spec: AgentSpec, catalog: Catalog) -> Verdict:
     if registry := catalog.registry_of(name):
         verdict.status["registry"] = registry
         verdict.faults += undeclared_role(("spec", "role"), spec.role, registry, catalog.all(RegistrySpec)[registry])
+    if spec.image and spec.port in (LAUNCHER_PORT, OUTBOUND_PORT):
+        verdict.faults.append(Fault(("spec", "port"), f"the launcher in the agent's pod uses the port {spec.port}"))
     if spec.model:
         at = ("spec", "model")
         verdict.faults += dangling((*at, "routeRef"), "ModelRoute", spec.model.route_ref, catalog.all(ModelRouteSpec))

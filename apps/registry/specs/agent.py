@@ -5,11 +5,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from apps.registry.specs.text import Description, HttpUrl, Scope
 from ctxmesh.shapes import Name, Shape
 
+LAUNCHER_PORT = 2998
+OUTBOUND_PORT = 2997
+"""In a pod, the launcher takes calls to the agent on the first, and the agent's own calls on the second."""
+
 ToolName = Annotated[str, Field(min_length=1, max_length=200)]
 Quantity = Annotated[
     str,
     Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32),
-    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value, str | float),
 ]
 """Kubernetes reads `cpu: 1` as `cpu: "1"`."""
 
@@ -98,6 +102,8 @@ class AgentSpec(Shape):
     """The port that the image listens on."""
     env: list[EnvVar] = Field([], max_length=128)
     """The image's environment."""
+    env_secret_ref: Name | None = None
+    """Adds the keys of the Secret `ctxmesh-env-<envSecretRef>` to that environment. It can name no other Secret."""
     resources: ComputeResources = ComputeResources()
     """The image's processor and memory."""
     scaling: Scaling = Scaling()

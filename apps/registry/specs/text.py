@@ -20,9 +20,15 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _label_key(key: str) -> str:
+    if key.find("/") > 253:
+        raise ValueError("should have at most 253 characters before its slash")
+    return key
+
+
 HttpUrl = Annotated[str, Field(max_length=2048), AfterValidator(_http_url)]
 Description = Annotated[str, Field(max_length=4096)]
-LabelKey = Annotated[str, Field(pattern=f"^({SUBDOMAIN}/)?{_LABEL_WORD}$", max_length=317)]
+LabelKey = Annotated[str, Field(pattern=f"^({SUBDOMAIN}/)?{_LABEL_WORD}$", max_length=317), AfterValidator(_label_key)]
 LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_WORD})?$", max_length=63)]
 Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$", max_length=200)]
 """As in RFC 6749: printable ASCII, less the space, the double quote and the backslash."""

@@ -1,0 +1,55 @@
+"""The sync job: a pass over every managed namespace, or what such a pass would want the cluster to hold."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from apps.registry import catalogs, kinds
+from apps.registry.mirror import copies, passes
+from apps.registry.mirror.cluster import Cluster, Refused
+from apps.registry.mirror.objects import Type
+from apps.registry.mirror.passes import Report
+from apps.registry.mirror.scope import Scope
+from apps.registry.models import Origin
+from apps.registry.specs.agent import AgentSpec
+from apps.registry.specs.registry import RegistrySpec
+from ctxmesh.jsontext import Json
+
+
+def sync(scope: Scope) -> list[Report]:
+    if scope.is_empty:
+        return []
+    with closing(Cluster()) as cluster:
+        return [passes.run(cluster, scope, namespace) for namespace in sorted(namespaces(cluster, scope))]
+
+
+def namespaces(cluster: Cluster, scope: Scope) -> set[str]:
+    found = scope.known_namespaces()
+    if scope.names is None:
+        for kind in kinds.every():
+            if kind.namespaced:
+                try:
+                    found |= cluster.namespaces_with(Type.of(kind))
+                except Refused as refusal:
+                    if refusal.status != 404:  # a missing definition hides nothing, and each pass reports it
+                        raise
+    return found
+
+
+def preview(scope: Scope) -> Iterator[Json]:
+    """In an order that is safe to apply them in. It asks no cluster."""
+    for namespace in [] if scope.is_empty else sorted(scope.known_namespaces()):
+        yield from (copies.of(row) for row in scope.rows(namespace).values() if row.origin == Origin.API)
+        if not namespace:
+            continue
+        catalog, policies, workloads = (
+            catalogs.current(namespace),
+            scope.policies(namespace),
+            scope.workloads(namespace),
+        )
+        registries, agents = catalog.all(RegistrySpec), catalog.all(AgentSpec)
+        if registries or agents:
+            yield policies.baseline()
+        yield from (policies.of_registry(name, catalog.members(name)) for name in sorted(registries))
+        for name in sorted(agents):
+            if agents[name].image:
+                yield from workloads.of_agent(name, agents[name]).values()

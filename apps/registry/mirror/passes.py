@@ -1,0 +1,228 @@
+"""One pass over one namespace. It reads both sides afresh, so it owes nothing to the events that led to it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from django.db import connection
+from django.utils import timezone
+
+from apps.registry import catalogs, kinds, resources
+from apps.registry.catalog import Catalog
+from apps.registry.kinds import AGENT, REGISTRY, Kind
+from apps.registry.mirror import copies, imports, policies, workloads
+from apps.registry.mirror.cluster import Cluster, Refused
+from apps.registry.mirror.objects import CALICO_POLICY, DEPLOYMENT, POLICIES, SERVICE, WORKLOADS, Type
+from apps.registry.mirror.policies import BASELINE, Policies
+from apps.registry.mirror.problems import Key, Problem
+from apps.registry.mirror.scope import Scope
+from apps.registry.mirror.writer import Writer
+from apps.registry.models import Origin, Resource
+from apps.registry.specs.agent import AgentSpec
+from apps.registry.specs.registry import RegistrySpec
+
+
+@dataclass
+class Report:
+    namespace: str
+    changes: list[str] = field(default_factory=list)
+    """What was written, on either side."""
+    problems: dict[Key, Problem] = field(default_factory=dict)
+    unread: dict[Type, Problem] = field(default_factory=dict)
+    """The types that could not be listed. Nothing of them was changed."""
+    should_retry: bool = False
+
+    def complaints(self) -> list[str]:
+        where = f"{self.namespace}: " if self.namespace else ""
+        unread = [f"{where}{each.message}" for each in self.unread.values()]
+        return unread + [
+            f"{where}{kind}/{name}: {each.message}"
+            for (kind, name), each in self.problems.items()
+            if each not in self.unread.values()
+        ]
+
+
+def run(cluster: Cluster, scope: Scope, namespace: str) -> Report:
+    with _turn(namespace):
+        return _Pass(cluster, scope, namespace).run()
+
+
+@contextmanager
+def _turn(namespace: str) -> Iterator[None]:
+    """Copies of the job take turns, so that none acts on a list which is older than another's writes."""
+    key = f"ctxmesh mirror {namespace}"
+    with connection.cursor() as cursor:
+        # If this machine dies, PostgreSQL finds out and frees the lock within half a minute.
+        cursor.execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3")
+        cursor.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [key])
+        try:
+            yield
+        finally:
+            cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [key])
+
+
+class _Pass:
+    def __init__(self, cluster: Cluster, scope: Scope, namespace: str) -> None:
+        self._scope = scope
+        self._namespace = namespace
+        self._writer = Writer(cluster, namespace)
+        self._report = Report(namespace, self._writer.writes)
+        self._now = timezone.now()
+
+    def run(self) -> Report:
+        report, complete = self._report, False
+        try:
+            rejected = self._import()
+            if self._namespace:
+                catalog = catalogs.current(self._namespace)
+                self._run_agents(catalog, self._isolate(catalog))
+            rows = self._scope.rows(self._namespace)
+            for kind in kinds.within(self._namespace):
+                self._export(kind, [row for key, row in rows.items() if key[0] == kind.name], rejected)
+            complete = not report.unread
+        finally:
+            self._writer.save_receipts(complete)
+        report.should_retry = self._writer.has_failed or not complete
+        return report
+
+    def _import(self) -> dict[Key, Problem]:
+        """Returns the objects whose contents were not taken."""
+        listed = {kind.name: Type.of(kind) for kind in kinds.within(self._namespace) if not self._read(Type.of(kind))}
+        for type_ in listed.values():
+            self._writer.live[type_] = {
+                name: each
+                for name, each in self._writer.live[type_].items()
+                if self._scope.covers(self._namespace, each.get("spec"))
+            }
+        live = {(kind, name): each for kind, type_ in listed.items() for name, each in self._writer.live[type_].items()}
+        rows = {key: row for key, row in self._scope.rows(self._namespace).items() if key[0] in listed}
+        found = imports.changes(rows, live)
+        rejected = imports.store(self._namespace, found)
+        self._report.changes += [f"removed {kinds.of(row).name} {row.name!r}" for row in found.gone]
+        self._report.changes += [
+            f"stored {each.kind.name} {each.name!r}" for each in found.manifests if each.key[1:] not in rejected
+        ]
+        self._report.problems |= rejected
+        return rejected
+
+    def _isolate(self, catalog: Catalog) -> Problem | None:
+        """Write the network policies. Returns why the agents are not known to be closed, if they are not."""
+        writer, registries = self._writer, catalog.all(RegistrySpec)
+        unread = {type_: self._read(type_) for type_ in POLICIES}
+        wanted = self._scope.policies(
+            self._namespace, has_calico=bool(unread[CALICO_POLICY] or CALICO_POLICY in writer.live)
+        )
+        # The baseline is never pruned: pods outlive their Deployment, and once they are gone it selects nothing.
+        if not (registries or catalog.all(AgentSpec) or any(writer.ours(type_) for type_ in POLICIES)):
+            return None
+        if problem := unread[wanted.type] or writer.put(wanted.type, [wanted.baseline()]).get(BASELINE):
+            self._blame(REGISTRY, dict.fromkeys(registries, problem))
+        if not unread[wanted.type]:
+            self._group(wanted, {name: set(catalog.members(name)) for name in registries})
+        if not problem:
+            [other] = set(POLICIES) - {wanted.type}
+            self._note_leftovers(other, writer.prune(other, keep=()))
+        return problem
+
+    def _group(self, wanted: Policies, members: Mapping[str, set[str]]) -> None:
+        """An agent leaves one registry's policy before it joins another's, so it is never a way between the two."""
+        writer, type_ = self._writer, wanted.type
+        registries = {policies.name_for(registry): registry for registry in members}
+
+        def named_now() -> dict[str, set[str]]:
+            return {name: wanted.members_in(each) for name, each in writer.ours(type_).items() if name != BASELINE}
+
+        self._note_leftovers(type_, writer.prune(type_, keep=[BASELINE, *registries]))
+        before = {registries[name]: agents for name, agents in named_now().items() if name in registries}
+        shrunk = {name: agents & members[name] for name, agents in before.items() if agents - members[name]}
+        writer.put(type_, [wanted.of_registry(name, agents) for name, agents in shrunk.items()])
+
+        # Those whose old policy could not be changed have to wait.
+        held = {
+            agent
+            for name, agents in named_now().items()
+            for agent in agents - members.get(registries.get(name, ""), set())
+        }
+        problems = writer.put(type_, [wanted.of_registry(name, agents - held) for name, agents in members.items()])
+        self._blame(REGISTRY, {registries[name]: problem for name, problem in problems.items()})
+        self._blame(
+            AGENT, dict.fromkeys(held, Problem("Refused", "The policy of its last registry cannot be changed."))
+        )
+
+    def _run_agents(self, catalog: Catalog, left_open: Problem | None) -> None:
+        writer, rendered = self._writer, self._scope.workloads(self._namespace)
+        wanted = {name: rendered.of_agent(name, spec) for name, spec in catalog.all(AgentSpec).items() if spec.image}
+        agents = {workloads.name_for(name): name for name in wanted}
+        for type_ in WORKLOADS:
+            objects = [each[type_] for each in wanted.values() if type_ in each]
+            if problem := self._read(type_) or left_open:
+                self._blame(AGENT, {agents[each["metadata"]["name"]]: problem for each in objects})
+            else:
+                # An autoscaler must not take hold of someone else's Deployment of the same name.
+                deployed = agents if type_ == DEPLOYMENT else writer.ours(DEPLOYMENT)
+                problems = writer.put(type_, [each for each in objects if each["metadata"]["name"] in deployed])
+                self._blame(AGENT, {agents[name]: problem for name, problem in problems.items()})
+            self._note_leftovers(type_, writer.prune(type_, keep=[each["metadata"]["name"] for each in objects]))
+
+        if DEPLOYMENT in writer.live and SERVICE in writer.live:
+            served = writer.ours(DEPLOYMENT).keys() & writer.ours(SERVICE).keys()
+            self._publish({agent: rendered.url(agent) for name, agent in agents.items() if name in served})
+
+    def _publish(self, urls: Mapping[str, str]) -> None:
+        known = AGENT.rows(self._namespace).values_list("name", "status")
+        if changed := {name: urls.get(name) for name, status in known if status.get("url") != urls.get(name)}:
+            resources.set_urls(self._namespace, changed)
+
+    def _export(self, kind: Kind, rows: list[Resource], rejected: Mapping[Key, Problem]) -> None:
+        writer, type_ = self._writer, Type.of(kind)
+        if problem := self._report.unread.get(type_):
+            self._blame(kind, {row.name: problem for row in rows})
+            self._note_sync(kind, rows)
+            return
+        refused = {name: problem for (of, name), problem in rejected.items() if of == kind.name}
+        owned = [row for row in rows if row.origin == Origin.API and row.name not in refused]
+        self._blame(kind, writer.put(type_, map(copies.of, owned)))
+        self._blame(kind, writer.prune(type_, keep=[*(row.name for row in rows), *refused]))
+        self._note_sync(kind, rows)
+
+        live = writer.live[type_]
+        statuses = {
+            row.name: copies.status(row, live[row.name])
+            for row in rows
+            if row.name in live and copies.stands_for(live[row.name], row)
+        }
+        statuses |= {name: copies.rejection(live[name], problem, self._now) for name, problem in refused.items()}
+        self._blame(kind, writer.set_statuses(type_, statuses))
+
+    def _note_sync(self, kind: Kind, rows: list[Resource]) -> None:
+        live, changed = self._writer.live.get(Type.of(kind), {}), []
+        for row in rows:
+            note = copies.sync_note(
+                row, live.get(row.name), self._report.problems.get((kind.name, row.name)), self._now
+            )
+            if note != row.sync:
+                row.sync = note
+                changed.append(row)
+        kind.rows(self._namespace).bulk_update(changed, ["sync"], batch_size=200)
+
+    def _read(self, type_: Type) -> Problem | None:
+        """Returns why the type cannot be listed. That a cluster has no Calico is no problem."""
+        try:
+            self._writer.read(type_)
+        except Refused as refusal:
+            if type_ == CALICO_POLICY and (refusal.status == 404 or self._scope.policy_type != CALICO_POLICY):
+                return None
+            cause = "apply the definitions in k8s/crds" if refusal.status == 404 and type_.is_resource else refusal
+            self._report.unread[type_] = Problem(
+                "Refused", f"Cannot list {type_.plural} of {type_.api_version}: {cause}"
+            )
+        return self._report.unread.get(type_)
+
+    def _blame(self, kind: Kind, problems: Mapping[str, Problem]) -> None:
+        """A resource shows the first problem that it had, since later ones tend to follow from it."""
+        for name, problem in problems.items():
+            self._report.problems.setdefault((kind.name, name), problem)
+
+    def _note_leftovers(self, type_: Type, problems: Mapping[str, Problem]) -> None:
+        """Objects that could not be pruned have no resource left to report on."""
+        self._report.problems |= {(type_.kind, name): problem for name, problem in problems.items()}

@@ -1,0 +1,128 @@
+"""What runs an `image` agent. A manifest chooses the container, and nothing about the pod around it: not its labels,
+its volumes, its service account or its privileges.
+"""
+
+import re
+from dataclasses import dataclass
+
+from apps.registry.mirror.objects import AGENT_LABEL, AUTOSCALER, DEPLOYMENT, SERVICE, Type, digest
+from apps.registry.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec
+from ctxmesh.jsontext import Json
+
+SECRET_PREFIX = "ctxmesh-env-"
+
+_USER = 65532
+_DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
+_EVERY_CONTAINER = {
+    "securityContext": {
+        "allowPrivilegeEscalation": False,
+        "readOnlyRootFilesystem": True,
+        "capabilities": {"drop": ["ALL"]},
+    },
+    "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},  # calls still arrive until the Service has dropped the pod
+}
+
+
+def name_for(agent: str) -> str:
+    """A Service's name cannot start with a digit."""
+    return agent if agent[0].isalpha() else f"agent-{agent[:48]}-{digest(agent)[:8]}"
+
+
+@dataclass(frozen=True)
+class Workloads:
+    """Those of one namespace."""
+
+    namespace: str
+    launcher_image: str
+    platform_url: str
+
+    def url(self, agent: str) -> str:
+        return f"http://{name_for(agent)}.{self.namespace}.svc:{LAUNCHER_PORT}"
+
+    def of_agent(self, agent: str, spec: AgentSpec) -> dict[Type, Json]:
+        name, labels, scaling = name_for(agent), {AGENT_LABEL: agent}, spec.scaling
+        specs: dict[Type, Json] = {
+            DEPLOYMENT: {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": self._pod(agent, spec)},
+            },
+            SERVICE: {
+                "selector": labels,
+                "ports": [{"name": "http", "port": LAUNCHER_PORT, "targetPort": LAUNCHER_PORT}],
+            },
+        }
+        if scaling.max and scaling.max > scaling.min:
+            specs[AUTOSCALER] = _autoscaler(name, max(scaling.min, 1), scaling.max)
+        else:
+            specs[DEPLOYMENT]["replicas"] = scaling.min
+        return {type_: type_.new(self.namespace, name, each, labels) for type_, each in specs.items()}
+
+    def _pod(self, agent: str, spec: AgentSpec) -> Json:
+        return {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER,
+                "runAsGroup": _USER,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [_agent(spec), self._launcher(agent, spec)],
+            "volumes": [{"name": "tmp", "emptyDir": {}}],
+        }
+
+    def _launcher(self, agent: str, spec: AgentSpec) -> Json:
+        return {
+            "name": "launcher",
+            "image": self.launcher_image,
+            "command": ["ctxmesh", "launcher"],
+            "args": [
+                *("--agent", f"{self.namespace}/{agent}"),
+                *("--upstream", f"http://127.0.0.1:{spec.port}"),
+                *("--listen", f"0.0.0.0:{LAUNCHER_PORT}"),
+                *("--outbound", f"127.0.0.1:{OUTBOUND_PORT}"),
+                *("--platform", self.platform_url),
+            ],
+            "ports": [{"name": "launcher", "containerPort": LAUNCHER_PORT}],
+            "readinessProbe": {"httpGet": {"path": "/readyz", "port": LAUNCHER_PORT}, "periodSeconds": 5},
+            "livenessProbe": {"tcpSocket": {"port": LAUNCHER_PORT}, "initialDelaySeconds": 30},
+            "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}},
+            **_EVERY_CONTAINER,
+        }
+
+
+def _agent(spec: AgentSpec) -> Json:
+    # The autoscaler measures against the request. Where there is only a limit, Kubernetes requests that.
+    limits = spec.resources.limits
+    requests = {key: each for key, each in _DEFAULT_REQUESTS.items() if key not in limits} | spec.resources.requests
+    env = {each.name: _literal(each.value) for each in spec.env}
+    secret = {"envFrom": [{"secretRef": {"name": SECRET_PREFIX + spec.env_secret_ref}}]} if spec.env_secret_ref else {}
+    return {
+        "name": "agent",
+        "image": spec.image,
+        "env": [{"name": name, "value": value} for name, value in env.items()],
+        **secret,
+        "readinessProbe": {"tcpSocket": {"port": spec.port}, "periodSeconds": 5},
+        "resources": {"requests": requests, "limits": limits},
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        **_EVERY_CONTAINER,
+    }
+
+
+def _literal(value: str) -> str:
+    """The kubelet would expand `$(NAME)`, and read `$$` as `$`."""
+    return re.sub(r"\$(?=[$(])", "$$", value)
+
+
+def _autoscaler(name: str, fewest: int, most: int) -> Json:
+    return {
+        "scaleTargetRef": {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": name},
+        "minReplicas": fewest,
+        "maxReplicas": most,
+        "metrics": [
+            {
+                "type": "Resource",
+                "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 70}},
+            }
+        ],
+    }

@@ -1,0 +1,81 @@
+"""Mirror resources to and from Kubernetes, with their network policies and workloads."""
+
+import signal
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import click
+from django.core.exceptions import ImproperlyConfigured
+
+from apps.registry.mirror import job, yamltext
+from apps.registry.mirror.cluster import Cluster, Refused, Unreachable
+from apps.registry.mirror.passes import Report
+from apps.registry.mirror.scope import Scope
+from apps.registry.mirror.watching import Watcher
+from ctxmesh_project.terminal.printing import note, say
+
+
+@click.command(help=__doc__)
+@click.option("--watch", is_flag=True, help="Keep going until SIGINT or SIGTERM.")
+@click.option("--dry-run", is_flag=True, help="Print what the cluster should hold, as YAML. It needs no cluster.")
+@click.option("--health-port", type=click.IntRange(1, 65535), help="With --watch, answer 200 here unless stuck.")
+def command(watch: bool, dry_run: bool, health_port: int | None) -> None:
+    if watch and dry_run:
+        raise click.UsageError("Give --watch or --dry-run, not both.")
+    try:
+        scope = Scope.from_settings()
+        if scope.is_empty:
+            note("Nothing is mirrored. Set CTXMESH_KUBE_NAMESPACES to a list of namespaces, with commas, or to *.")
+        elif dry_run:
+            click.echo(yamltext.dumps(job.preview(scope)), nl=False)
+        elif watch:
+            _watch(scope, health_port)
+        else:
+            _once(scope)
+    except (ImproperlyConfigured, Unreachable, Refused) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _once(scope: Scope) -> None:
+    reports, printer = job.sync(scope), _Printer()
+    for report in reports:
+        printer.show(report)
+    if any(report.unread for report in reports):
+        raise click.ClickException("Part of the cluster could not be read, and was left as it is.")
+    changes, problems = sum(len(each.changes) for each in reports), sum(len(each.problems) for each in reports)
+    say(f"Changes: {changes}. Problems: {problems}.")
+
+
+def _watch(scope: Scope, health_port: int | None) -> None:
+    watcher = Watcher(Cluster(), scope, _Printer().show)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: threading.Thread(target=watcher.stop.set).start())
+    if health_port:
+        _serve_health(watcher, health_port)
+    note(f"Watching {', '.join(scope.names or ['every namespace'])}.")
+    watcher.run()
+
+
+def _serve_health(watcher: Watcher, port: int) -> None:
+    class Health(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send_response_only(200 if watcher.is_healthy else 503)
+            self.end_headers()
+
+    threading.Thread(target=ThreadingHTTPServer(("", port), Health).serve_forever, daemon=True).start()
+
+
+class _Printer:
+    """Says each problem once, however many passes it lasts."""
+
+    def __init__(self) -> None:
+        self._said: dict[str, set[str]] = {}
+
+    def show(self, report: Report) -> None:
+        for change in report.changes:
+            say(f"{report.namespace}: {change}".removeprefix(": "))
+        complaints = report.complaints()
+        for complaint in complaints:
+            if complaint not in self._said.get(report.namespace, ()):
+                note(complaint, "yellow")
+        self._said[report.namespace] = set(complaints)

@@ -1,0 +1,45 @@
+import pytest
+
+from apps.registry.mirror import job
+from apps.registry.mirror.scope import Scope
+from ctxmesh_project.devstack import services
+from ctxmesh_project.devstack.processes import Process
+from tests.support.kubernetes import Kubernetes
+
+
+@pytest.fixture(scope="session")
+def kubernetes(tmp_path_factory):
+    with Kubernetes(tmp_path_factory.mktemp("kubernetes")) as kubernetes:
+        yield kubernetes
+
+
+@pytest.fixture
+def kube(kubernetes, namespace):
+    """The shared cluster, in which the test's namespace exists."""
+    kubernetes.create_namespace(namespace)
+    return kubernetes
+
+
+@pytest.fixture
+def sync(db, kube, namespace, settings, monkeypatch):
+    """Makes one pass in this process, under the job's own account, and returns the report on the test's namespace."""
+    monkeypatch.setenv("KUBECONFIG", kube.sync_config)
+    settings.KUBE_NAMESPACES = [namespace]
+    return lambda of=namespace: {each.namespace: each for each in job.sync(Scope.from_settings())}[of]
+
+
+@pytest.fixture
+def watch(platform, kube, namespace, tmp_path):
+    """Starts `sync_policies --watch` beside the shared platform."""
+    started = []
+
+    def start(*options, **env):
+        env = {**platform.env, "KUBECONFIG": kube.sync_config, "CTXMESH_KUBE_NAMESPACES": namespace, **env}
+        command = [*services.CTXMESH, "sync_policies", "--watch", *options]
+        started.append(Process("The sync job", command, tmp_path / f"sync-{len(started)}.log", env=env))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        print(process.output())
