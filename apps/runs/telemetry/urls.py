@@ -1,3 +1,4 @@
-from django.urls import URLPattern
+from apps.registry.api.base import route
+from apps.runs.telemetry import api
 
-urlpatterns: list[URLPattern] = []
+urlpatterns = [route("metrics", api.Metrics)]

@@ -1,14 +1,17 @@
 """Run agents and workflows, and sweep for lost work."""
 
+import logging
 import os
-import sys
 
 import click
 from django.conf import settings
 
+from apps.runs.telemetry.process import counting, exporting_spans
 from apps.runs.worker import process
 from ctxmesh_project.celery import app
 from ctxmesh_project.commands.server import require_secret_key
+
+logger = logging.getLogger("ctxmesh.ready")
 
 
 @click.command(help=__doc__)
@@ -17,4 +20,5 @@ from ctxmesh_project.commands.server import require_secret_key
 def command(concurrency: int, health_port: int | None) -> None:
     require_secret_key()
     os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickled messages, and these are JSON
-    process.work(app, concurrency, health_port, lambda: print(f"Worker ready: {concurrency} slots.", file=sys.stderr))
+    with counting(), exporting_spans():
+        process.work(app, concurrency, health_port, lambda: logger.info("Worker ready: %d slots.", concurrency))

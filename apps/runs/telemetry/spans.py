@@ -1,0 +1,128 @@
+"""A run's span, made from its row and its events once it has ended. No process holds it open, so none can lose it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event as SpanEvent
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from apps.runs.models import Event, Run
+from ctxmesh import jsontext
+from ctxmesh.jsontext import Json
+
+LONGEST_NAME, LONGEST_CONTENT = 200, 8192
+
+EVENT_FIELDS = (
+    *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth"),
+    *("agent", "stage", "rule", "action", "kind", "decision", "by", "reason", "step"),
+)
+"""Names and codes. The rest of an event may quote a payload."""
+
+_SCOPE = InstrumentationScope("ctxmesh")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def is_sampled(run: Run) -> bool:
+    return TraceFlags(int(run.brief.get("trace_flags", "01"), 16)).sampled
+
+
+def related(run: Run) -> dict[str, UUID]:
+    """The runs in other traces that its span links to."""
+    forked_from = UUID(run.brief["forked_from"]) if "forked_from" in run.brief else None
+    relations = {"handoff_from": run.handoff_from_id, "handoff_to": run.handoff_to_id, "forked_from": forked_from}
+    return {relation: run_id for relation, run_id in relations.items() if run_id}
+
+
+def span_of(
+    run: Run, events: Sequence[Event], others: Mapping[UUID, Run], resource: Resource, with_content: bool
+) -> ReadableSpan:
+    assert run.finished_at
+    parent = _parent_span(run)
+    links = [
+        Link(_context(other.trace_id, other.span_id), {"ctxmesh.link": relation})
+        for relation, run_id in related(run).items()
+        if (other := others.get(run_id))
+    ]
+    status = Status()
+    if run.error and run.status != "cancelled":
+        status = Status(StatusCode.ERROR, _text(run.error["message" if with_content else "type"], LONGEST_CONTENT))
+    return ReadableSpan(
+        "agent.invoke" if run.kind == "agent" else "workflow.run",
+        _context(run.trace_id, run.span_id),
+        _context(run.trace_id, parent, is_remote="parent_span" in run.brief) if parent else None,
+        resource,
+        attributes={**_attributes(run), **(dict(_content(run)) if with_content else {})},
+        events=[SpanEvent(each.type, _event_attributes(each.data), _nanoseconds(each.at)) for each in events],
+        links=links,
+        kind=SpanKind.INTERNAL if run.parent_id else SpanKind.SERVER,
+        status=status,
+        start_time=_nanoseconds(run.created_at),
+        end_time=_nanoseconds(max(run.created_at, run.finished_at)),
+        instrumentation_scope=_SCOPE,
+    )
+
+
+def _parent_span(run: Run) -> str | None:
+    above = run.parent_id or run.sender_id
+    return Run(id=above).span_id if above else run.brief.get("parent_span")
+
+
+def _attributes(run: Run) -> dict[str, Any]:
+    attributes = {
+        "gen_ai.operation.name": f"invoke_{run.kind}",
+        "gen_ai.agent.name": run.agent,
+        "gen_ai.agent.id": run.agent and f"{run.namespace}/{run.agent}",
+        "gen_ai.workflow.name": run.workflow,
+        "gen_ai.conversation.id": run.conversation_id,
+        "gen_ai.usage.input_tokens": run.input_tokens,
+        "gen_ai.usage.output_tokens": run.output_tokens,
+        "error.type": run.error and run.error["type"],
+        "user.name": run.username,
+        "ctxmesh.namespace": run.namespace,
+        "ctxmesh.run.id": str(run.id),
+        "ctxmesh.run.root_id": str(run.root_id),
+        "ctxmesh.run.parent_id": run.parent_id and str(run.parent_id),
+        "ctxmesh.run.status": run.status,
+        "ctxmesh.run.spawn_depth": run.depth,
+        "ctxmesh.run.step": run.step,
+        "ctxmesh.run.item": run.item,
+        "ctxmesh.run.retry": run.brief.get("retry"),
+        "ctxmesh.run.spec_hash": run.spec_hash,
+        "ctxmesh.run.seconds_to_start": run.started_at and (run.started_at - run.created_at).total_seconds(),
+    }
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
+def _content(run: Run) -> Iterator[tuple[str, str]]:
+    yield "gen_ai.input.messages", _messages(run.input, role="user")
+    if run.error is None:
+        yield "gen_ai.output.messages", _messages(run.output, role="assistant", finish_reason="stop")
+
+
+def _messages(value: Json, **message: str) -> str:
+    content = _text(value if isinstance(value, str) else jsontext.dumps(value).decode(), LONGEST_CONTENT)
+    return json.dumps([{**message, "parts": [{"type": "text", "content": content}]}], ensure_ascii=False)
+
+
+def _event_attributes(data: Mapping[str, Json]) -> dict[str, Any]:
+    values = ((key, data[key]) for key in EVENT_FIELDS if isinstance(data.get(key), str | int))
+    return {key: _text(value, LONGEST_NAME) if isinstance(value, str) else value for key, value in values}
+
+
+def _text(text: str, longest: int) -> str:
+    """One lone surrogate would stop the whole batch from being encoded."""
+    return text[:longest].encode(errors="replace").decode()
+
+
+def _context(trace_id: str, span_id: str, is_remote: bool = False) -> SpanContext:
+    return SpanContext(int(trace_id, 16), int(span_id, 16), is_remote, TraceFlags(TraceFlags.SAMPLED))
+
+
+def _nanoseconds(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1) * 1000
