@@ -53,4 +53,4 @@ def _ended(run: Run) -> None:
     level = logging.INFO if error or not run.parent_id else logging.DEBUG
     if logger.isEnabledFor(level):
         with logs.about(run):  # not the error's message, which an agent may have written
-            logger.log(level, "%s %s%s", run.label, run.status, error and f": {error}")
+            logger.log(level, "%s %s%s", run.label, run.status, "" if error in ("", run.status) else f": {error}")

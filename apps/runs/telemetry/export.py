@@ -1,6 +1,8 @@
 """Sending the spans of runs that have ended. A run stays marked until a collector has accepted its span."""
 
+import json
 import logging
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
@@ -29,7 +31,7 @@ PATIENCE = timedelta(days=1)
 
 # Events are indexed by their stream alone, and a run has none before its own `ordinal`.
 _EVENTS = """
-    SELECT * FROM (
+    SELECT run_id, type, at, data FROM (
         SELECT event.*, row_number() OVER (PARTITION BY run_id ORDER BY seq DESC) AS from_last
         FROM (SELECT stream_id, min(ordinal) FROM runs_run WHERE id = ANY(%(runs)s) GROUP BY 1) AS since
         JOIN runs_event event ON event.stream_id = since.stream_id AND event.seq >= since.min
@@ -41,10 +43,11 @@ _EVENTS = """
 class Exporter:
     def __init__(self, exporter: SpanExporter, resource: Resource) -> None:
         self._exporter, self._resource = exporter, resource
+        self._busy = threading.Lock()  # so that a stopping worker waits for the batch that is under way
 
     def export_spans(self) -> None:
         """Until none is left, or a batch fails. That one is tried again when its claims run out."""
-        with suppress(RedisError):
+        with self._busy, suppress(RedisError):
             while (run_ids := _claim()) and self._send(run_ids):
                 store.execute("UPDATE runs_run SET span_pending = false WHERE id = ANY(%s)", [run_ids])
 
@@ -57,8 +60,8 @@ class Exporter:
         pending = Run.objects.filter(id__in=run_ids, span_pending=True).defer(*store.PAYLOADS)
         runs = [run for run in pending if spans.is_sampled(run)]
         events = defaultdict(list)
-        for event in Event.objects.raw(_EVENTS, {"runs": [run.id for run in runs], "most": MOST_EVENTS}):
-            events[event.run_id].append(event)
+        for run_id, type, at, data in store.execute(_EVENTS, {"runs": [run.id for run in runs], "most": MOST_EVENTS}):
+            events[run_id].append(Event(type=type, at=at, data=json.loads(data)))
         others = Run.objects.only("trace_id").in_bulk([each for run in runs for each in spans.related(run).values()])
         # With content, each payload is loaded as its span is made, and dropped with its run.
         popped = (runs.pop() for _ in range(len(runs)))

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import warnings
 
 import click
+from celery.exceptions import SecurityWarning
 from django.conf import settings
 
 from apps.runs.telemetry.process import counting, exporting_spans
@@ -20,5 +22,6 @@ logger = logging.getLogger("ctxmesh.ready")
 def command(concurrency: int, health_port: int | None) -> None:
     require_secret_key()
     os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickled messages, and these are JSON
+    warnings.simplefilter("ignore", SecurityWarning)
     with counting(), exporting_spans():
         process.work(app, concurrency, health_port, lambda: logger.info("Worker ready: %d slots.", concurrency))
