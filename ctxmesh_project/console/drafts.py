@@ -20,6 +20,8 @@ from ctxmesh_project.terminal.text import printable
 
 Severity = Literal["malformed", "unsound", "warning"]
 
+_LONGEST_INLINE = 70
+
 
 @dataclass(frozen=True, order=True)
 class Finding:
@@ -120,5 +122,16 @@ class _Representer(SafeRepresenter):
         style = '"' if not is_plain else "|" if "\n" in data.strip() and data == data.lstrip() else None
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
+    def represent_list(self, data: list[Json]) -> Any:
+        is_brief = len(str(data)) <= _LONGEST_INLINE and not any(isinstance(each, dict | list) for each in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_brief)
+
+    def represent_dict(self, data: dict[str, Json]) -> Any:
+        """A small schema takes one line."""
+        is_brief = "type" in data and len(str(data)) <= _LONGEST_INLINE
+        return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=is_brief)
+
 
 _Representer.add_representer(str, _Representer.represent_str)
+_Representer.add_representer(list, _Representer.represent_list)
+_Representer.add_representer(dict, _Representer.represent_dict)

@@ -6,6 +6,7 @@ from django.urls import reverse
 
 from apps.registry.roles import Caller
 from apps.runs import visibility
+from apps.runs.mesh import deadletters
 from ctxmesh_project.console import sections
 from ctxmesh_project.console.listing import count
 
@@ -22,6 +23,9 @@ def sidebar(caller: Caller, path: str) -> list[dict[str, Any]]:
             item("Runs", "play_circle", reverse("admin:runs")),
             item("Approvals", "approval", reverse("admin:approvals"), badge=count(visibility.approvals(caller))),
             item("Conversations", "forum", reverse("admin:conversations")),
+            item(
+                "Dead letters", "unsubscribe", reverse("admin:dead_letters"), badge=count(deadletters.visible(caller))
+            ),
         ],
         "Resources": [item(each.title, each.icon, each.url) for each in sections.NAMESPACED],
         "Platform": [

@@ -24,7 +24,8 @@ _POLICY = (
     "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_REFUSAL_TITLES = {403: "Not allowed", 404: "Not found"}
+_DEAD_ENDS = {"forbidden": "Not allowed", "not_found": "Not found"}
+"""Any other refusal of an action is told on the page that it was taken from."""
 
 
 def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
@@ -34,10 +35,10 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
                 raise Refusal(422, "invalid", "The request holds a NUL character.")
             return view(request, caller_of(request), **arguments)
         except Refusal as refusal:
-            if request.method == "POST" and refusal.status not in _REFUSAL_TITLES:
+            if request.method == "POST" and refusal.code not in _DEAD_ENDS:
                 messages.error(request, refusal.message[:1000])
                 return back(request)
-            title = _REFUSAL_TITLES.get(refusal.status, "Not understood")
+            title = _DEAD_ENDS.get(refusal.code, "Not understood")
             return render(request, "refusal", title, status=refusal.status, refusal=refusal)
 
     return site.admin_view(require_http_methods(methods)(respond))  # type: ignore[no-any-return]

@@ -54,7 +54,6 @@ WHITENOISE_USE_FINDERS = True
 # Behind a proxy that ends TLS, the public address is the only sign that browsers use https.
 CSRF_TRUSTED_ORIGINS = ["/".join(PUBLIC_URL.split("/")[:3])]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
-SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "ctxmesh_session", "ctxmesh_csrf"
 LOGIN_REDIRECT_URL = "admin:index"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},

@@ -1,6 +1,7 @@
 import re
 
-from apps.workflows.graph import edges, final_steps, mermaid
+from apps.workflows.graph import edges, final_steps
+from ctxmesh_project.terminal import mermaid
 from tests.support.compiling import spec, step
 
 EVERY_CONSTRUCT = spec(
@@ -28,7 +29,7 @@ def test_a_body_is_not_a_final_step():
 
 
 def test_mermaid_draws_each_construct():
-    assert [line.strip() for line in mermaid(EVERY_CONSTRUCT).splitlines()] == [
+    assert [line.strip() for line in mermaid.workflow(EVERY_CONSTRUCT).splitlines()] == [
         "flowchart TD",
         's0["sort<br>worker"]',
         's1{{"fan<br>map"}}',
@@ -47,7 +48,7 @@ def test_mermaid_draws_each_construct():
 
 def test_users_text_stays_inside_its_label():
     hostile = '"]|\nclick s0 <b>`x`%%{init}\x1b direction LR'
-    lines = mermaid(spec(step("a", branches=[{"when": hostile, "to": hostile}]))).splitlines()
+    lines = mermaid.workflow(spec(step("a", branches=[{"when": hostile, "to": hostile}]))).splitlines()
     label = r"(?:[\w ]|#\d+;)+"
     assert re.fullmatch(rf'    s1>"{label}<br>no such step"\]', lines[3])
     assert re.fullmatch(rf'    s0 -->\|"{label}"\| s1', lines[4])

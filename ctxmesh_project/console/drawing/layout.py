@@ -4,10 +4,12 @@ Boxes take the even rows. A link holds a slot in each row that it passes, so it 
 slots is as wide as its label.
 """
 
+from bisect import bisect, insort
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
+from operator import itemgetter
 from statistics import fmean
 
 Point = tuple[float, float]
@@ -15,7 +17,7 @@ Size = tuple[float, float]
 
 MARGIN = 8
 ACROSS = 18
-DOWN = 17
+DOWN = 20
 MOST_SLOTS = 5000
 """A graph that needs more has its links drawn straight and without labels."""
 _SWEEPS = 4
@@ -116,15 +118,30 @@ def _chain(source: _Slot, target: _Slot, label: Size, is_routed: bool) -> list[_
 
 
 def _order(rows: list[list[_Slot]]) -> None:
-    """Sorts each row by the mean place of its slots' neighbours: downwards, upwards, and downwards again."""
+    """Sorts each row by the mean place of its slots' neighbours, down and up in turn, and keeps the best order seen."""
     place = {slot: (index + 0.5) / len(row) for row in rows for index, slot in enumerate(row)}
+    orders = []
     for sweep in range(2 * _SWEEPS + 1):
         for row in reversed(rows) if sweep % 2 else rows:
             for slot in row:
                 if neighbours := slot.below if sweep % 2 else slot.above:
                     place[slot] = fmean([place[each] for each in neighbours])
+            if sweep % 4 == 2:  # ties fall the other way, which is often what undoes a crossing
+                row.reverse()
             row.sort(key=place.__getitem__)
             place.update((slot, (index + 0.5) / len(row)) for index, slot in enumerate(row))
+        orders.append((sum(_crossings(row, place) for row in rows), [row[:] for row in rows]))
+    rows[:] = min(orders, key=itemgetter(0))[1]
+
+
+def _crossings(row: list[_Slot], place: Mapping[_Slot, float]) -> int:
+    ends: list[float] = []
+    count = 0
+    for slot in row:
+        for end in sorted(place[each] for each in slot.below):
+            count += len(ends) - bisect(ends, end)
+            insort(ends, end)
+    return count
 
 
 def _straighten(rows: list[list[_Slot]]) -> float:
@@ -173,6 +190,7 @@ def _route(chain: list[_Slot], start: Point, end: Point, heights: list[float]) -
     points = [start]
     for before, slot in pairwise(chain[:-1]):
         half = 0 if chain[0] is chain[-1] else heights[slot.row] / 2 * (1 if slot.row > before.row else -1)
-        points += [(slot.x, slot.y - half), (slot.x, slot.y + half)]
+        if half or chain[0] is chain[-1]:  # a row with no height has nothing to go round
+            points += [(slot.x, slot.y - half), (slot.x, slot.y + half)]
     has_label = len(chain) > 2 and chain[1].size[0]
     return Route([*points, end], (chain[1].x, chain[1].y) if has_label else None)

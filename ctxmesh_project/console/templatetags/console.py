@@ -84,7 +84,7 @@ def payload(value: Json) -> SafeString:
     """Text as it is, and other JSON indented and coloured. It says so if it leaves anything out."""
     text = value if isinstance(value, str) else _start_of(value, LONGEST_PAYLOAD, 2)
     shown = text[:LONGEST_PAYLOAD]
-    note = mark_safe('<p class="clipped">Only the start is shown. The run\'s JSON has all of it.</p>')
+    note = mark_safe('<p class="clipped">Only the start is shown. The API has all of it.</p>')
     body = shown if isinstance(value, str) else _coloured(shown)
     looks = "payload words" if isinstance(value, str) else "payload"
     return format_html('<pre class="{}">\n{}</pre>{}', looks, body, note if shown != text else "")

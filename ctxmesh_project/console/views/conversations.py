@@ -20,7 +20,7 @@ from ctxmesh_project.console.visitors import namespaces
 
 PAGE_TURNS = 30
 MOST_EVENTS = 500
-_ROUTING = ("delegation", "transfer", "route_error", "guardrail")
+_ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:

@@ -13,16 +13,17 @@ from apps.registry.roles import Caller
 from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.team import Seat, TeamSpec
 from apps.runs import visibility
+from apps.runs.mesh import deadletters
 from apps.workflows.spec import Step, WorkflowSpec
 from ctxmesh.access import check_call
 from ctxmesh_project.console import drafts, sections
 from ctxmesh_project.console.drawing import graphs
-from ctxmesh_project.console.listing import filled, page_of
+from ctxmesh_project.console.listing import count, filled, page_of
 from ctxmesh_project.console.pages import render
 from ctxmesh_project.console.sections import Section
 from ctxmesh_project.console.visitors import namespaces, readable
 
-RECENT_RUNS = 8
+RECENT = 8
 MOST_IN_MATRIX = 40
 
 
@@ -83,7 +84,7 @@ def _team(caller: Caller, row: Resource) -> dict[str, Any]:
 
     spec = TeamSpec.model_validate(row.spec)
     recent = _recent(caller, row.namespace, agent=spec.lead.name)
-    return {"picture": graphs.team(spec, link), "seats": spec.seats.values(), **recent}
+    return {"picture": graphs.team(spec, link), **recent}
 
 
 def _agent(caller: Caller, row: Resource) -> dict[str, Any]:
@@ -96,12 +97,14 @@ def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
     members = {name: catalog.all(AgentSpec)[name] for name in catalog.members(row.name)}
     parties = [party for name in list(members)[:MOST_IN_MATRIX] if (party := catalog.party(name))]
     matrix = [(source, [(target, check_call(source, target)) for target in parties]) for source in parties]
-    return {"members": list(members.items()), "matrix": matrix}
+    letters = deadletters.visible(caller).filter(namespace=row.namespace, registry=row.name)
+    latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT]
+    return {"members": list(members.items()), "matrix": matrix, "letters": latest, "letter_count": count(letters)}
 
 
 def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:
     runs = visibility.runs(caller).filter(namespace=namespace, **target).defer("input", "output")
-    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT_RUNS], "target": target}
+    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT], "target": target}
 
 
 def _callee_url(namespace: str, agent: str | None, workflow: str | None) -> str:

@@ -57,3 +57,4 @@ review.addEventListener("click", (event) => {
 });
 
 paint();
+lines.querySelector(".malformed, .unsound")?.scrollIntoView({ block: "center" });

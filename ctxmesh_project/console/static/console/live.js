@@ -20,7 +20,7 @@ function isInUse(part) {
   const selection = getSelection();
   const hasSelection = !selection.isCollapsed && part.contains(selection.anchorNode);
   // A new question must not slide under a pointer that is about to approve the old one.
-  return hasSelection || part.querySelector("select:focus, .question form:hover");
+  return hasSelection || part.querySelector(":active, select:focus, .question form:hover");
 }
 
 function swap(part, fresh) {

@@ -1,0 +1,94 @@
+"""How long the admin's pages take over a million runs, one of which has 5,000 nodes.
+
+The large run goes through the engine. The rest are copies of one small real run, spread over 30 days, 20 namespaces and
+100 workflows and agents, with one in fifty failed. Each figure is the slowest of five requests after a first, over HTTP.
+"""
+
+import sys
+import time
+
+from tests.support.agents import Agents
+from tests.support.console import Visitor
+from tests.support.platform import standalone
+from tests.support.stage import Stage, fan, step
+
+SMALL_RUN = [step("a", next="b"), step("b", next="c"), step("c", next="d"), step("d")]
+
+_CHANGED = {
+    "id": "md5(n || id::text)::uuid",
+    "root_id": "md5(n || root_id::text)::uuid",
+    "parent_id": "md5(n || parent_id::text)::uuid",
+    "stream_id": "md5(n || stream_id::text)::uuid",
+    "namespace": "CASE WHEN mod(n, 2) = 0 THEN namespace ELSE 'other-' || mod(n, 19) END",
+    "workflow": "workflow || '-' || mod(n, 100)",
+    "agent": "agent || '-' || mod(n, 100)",
+    "status": "CASE WHEN mod(n, 50) = 0 THEN 'failed' ELSE status END",
+    "error": """CASE WHEN mod(n, 50) = 0 THEN '{"type": "tool_error", "message": "It broke.", "node": "d"}' END""",
+    **{
+        column: f"{column} - interval '30 days' * (1 - n::float / %(copies)s)"
+        for column in ("created_at", "started_at", "finished_at")
+    },
+}
+
+
+def copy_runs(platform, root_id, copies):
+    query = "SELECT column_name FROM information_schema.columns WHERE table_name = 'runs_run'"
+    columns = [name for (name,) in platform.sql(query)]
+    platform.sql(
+        f"""
+        INSERT INTO runs_run ({", ".join(columns)}) SELECT {", ".join(_CHANGED.get(each, each) for each in columns)}
+        FROM runs_run, generate_series(1, %(copies)s) n WHERE root_id = %(root)s ORDER BY n
+        """,
+        {"root": root_id, "copies": copies},
+    )
+    platform.sql("VACUUM ANALYZE")
+
+
+def slowest(visitor, path):
+    def once():
+        began = time.perf_counter()
+        visitor.get(path).raise_for_status()
+        return time.perf_counter() - began
+
+    once()
+    return max(once() for _ in range(5))
+
+
+def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
+    with standalone(durable=False) as platform, Agents() as agents:
+        stage = Stage(platform, agents, "shop")
+        small = stage.run(SMALL_RUN)
+        stage.workflow([fan(parallelism=32), step("body")], "wide", budget={"maxFanOut": 32, "maxTotalSpawns": nodes})
+        large = stage.start({"items": list(range(nodes))}, "wide")
+        while not (large := stage.api.get(f"/api/runs/{large['id']}?wait=60").json())["finishedAt"]:
+            pass
+        assert large["status"] == "succeeded", large["error"]
+        copy_runs(platform, small["id"], runs // (len(SMALL_RUN) + 1))
+        print(f"{platform.sql('SELECT count(*) FROM runs_run')[0][0]:,} runs")
+
+        pages = {
+            "home": "",
+            "runs": "runs/",
+            "runs, with sub-runs": "runs/?nested=true",
+            "failed runs": "runs/?status=failed",
+            "runs of a common workflow": "runs/?workflow=flow-42",
+            "runs of an unused workflow": "runs/?workflow=unused&nested=true",
+            "runs of an unused agent": "runs/?agent=unused&nested=true",
+            "a workflow with one run": "workflows/shop/flow/",
+            "approvals": "approvals/",
+        }
+        of_large = {
+            f"a run of {nodes:,} nodes": f"runs/{large['id']}/",
+            "its sub-runs": f"runs/?parentId={large['id']}",
+        }
+        for role in ("viewer", "runner"):
+            platform.token(role, "shop", role)
+        for user in ("admin", "viewer", "runner"):
+            print(f"\nAs {user}{', who has no runs' * (user == 'runner')}")
+            with Visitor(platform, user) as visitor:
+                for name, path in (pages if user == "runner" else of_large | pages).items():
+                    print(f"  {name:<30}{slowest(visitor, path) * 1000:>6.0f} ms")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
