@@ -1,10 +1,11 @@
 """The engine's tables. Only `engine.store` changes the status of a run."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
+from django.db.models.base import ModelState
 
 from apps.registry.fields import JSONText
 from apps.runs.brief import Brief
@@ -149,6 +150,14 @@ class Run(models.Model):
 
     def __str__(self) -> str:
         return f"{self.label} {self.id}"
+
+    @classmethod
+    def of(cls, columns: dict[str, Any]) -> Self:
+        """A run that defers its other columns. Django's constructor would cost a step a tenth of its time."""
+        run = cls.__new__(cls)
+        run.__dict__.update(columns, _state=ModelState())
+        run._state.adding, run._state.db = False, "default"
+        return run
 
     @property
     def label(self) -> str:

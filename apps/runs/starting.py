@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from apps.registry import catalogs
 from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
 from apps.registry.specs.agent import AgentSpec
@@ -120,4 +119,4 @@ def _tree_for(order: Order) -> AbstractContextManager[Tree]:
         if (stream.namespace, stream.conversation_owner_id) != (order.namespace, order.caller.user_id):
             raise not_found("The conversation")
         return locking.locked_stream(stream.id)
-    return locking.new_tree(catalogs.current(order.namespace))
+    return locking.new_tree(order.namespace)

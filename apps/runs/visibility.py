@@ -5,6 +5,7 @@ from uuid import UUID
 from django.db.models import Q, QuerySet
 
 from apps.registry.roles import Caller
+from apps.runs.engine import store
 from apps.runs.models import Event, Run
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
@@ -27,7 +28,7 @@ def runs(caller: Caller) -> QuerySet[Run]:
 
 
 def run(caller: Caller, run_id: UUID) -> Run:
-    if found := runs(caller).filter(id=run_id).first():
+    if (found := store.load_for_display(run_id)) and can_see(caller, found.namespace, found.user_id):
         return found
     raise not_found("The run")
 

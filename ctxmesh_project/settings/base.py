@@ -21,6 +21,9 @@ DATABASES["default"]["OPTIONS"] = {
     "prepare_threshold": 0,  # only the engine's own statements: the ORM binds on the client and never prepares
     **DATABASES["default"].get("OPTIONS", {}),
 }
+# A plan is prepared once, perhaps while its table is empty, and must still be right when it is not.
+_PLANNING = "-c plan_cache_mode=force_generic_plan -c enable_seqscan=off -c jit=off"
+DATABASES["default"]["OPTIONS"]["options"] = f"{_PLANNING} {DATABASES['default']['OPTIONS'].get('options', '')}"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 ROOT_URLCONF = "ctxmesh_project.urls"

@@ -38,6 +38,7 @@ CELERY_WORKER_HIJACK_ROOT_LOGGER = False
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_TRANSPORT_OPTIONS = {
+    "ack_emulation": False,  # the sweeper sends again what a dead worker had taken
     "socket_connect_timeout": 1,
     "socket_keepalive": True,
     "socket_timeout": 5,

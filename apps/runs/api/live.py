@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from uuid import UUID
 
 from django.db import DatabaseError, InterfaceError
@@ -16,6 +17,7 @@ from apps.registry.api.base import bearer, paginate
 from apps.runs import connections, visibility
 from apps.runs.api.rendering import event_json, run_json
 from apps.runs.api.watcher import watcher
+from apps.runs.engine import store
 from apps.runs.models import Event, Run, Stream
 from ctxmesh import jsontext
 from ctxmesh.errors import Fault, Refusal, invalid
@@ -29,13 +31,12 @@ RECHECK_SECONDS = 5
 
 async def at_rest(run: Run, seconds: float) -> Run:
     """The run once it is final or needs a person, or else as it is after `seconds`."""
-    ends, row = time.monotonic() + seconds, Run.objects.filter(id=run.id).defer("input", "output_schema", "memory")
+    ends = time.monotonic() + seconds
     with watcher().until_at_rest(run.id) as watch:
         while run.status not in AT_REST and (left := ends - time.monotonic()) > 0:
             await watch.wait(left)
-            with suppress(DatabaseError, InterfaceError, Run.DoesNotExist):
-                input, run = run.input, await connections.off_loop(row.get)
-                run.input = input
+            with suppress(DatabaseError, InterfaceError):
+                run = await connections.off_loop(partial(store.load_for_display, run.id)) or run
     return run
 
 

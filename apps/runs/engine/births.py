@@ -11,6 +11,8 @@ from apps.runs.engine.outcomes import Draft
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 
+_DEFAULTS = {field.attname: field.get_default() for field in Run._meta.concrete_fields}
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -66,7 +68,8 @@ def child(tree: Tree, parent: Run, draft: Draft) -> Run:
 
 def _add(tree: Tree, draft: Draft, **fields: Any) -> Run:
     """The run has no status yet. Its first transition gives it one, with its first event."""
-    run = Run(
+    columns = dict(
+        _DEFAULTS,
         namespace=tree.namespace,
         stream_id=tree.stream_id,
         created_at=tree.now,
@@ -84,5 +87,6 @@ def _add(tree: Tree, draft: Draft, **fields: Any) -> Run:
         memory=draft.memory,
         **fields,
     )
+    run = Run.of(columns)
     tree.add(run)
     return run

@@ -1,5 +1,7 @@
 """An agent's `maxConcurrency`, across the fleet. A run past it is parked: queued, with no `due_at`."""
 
+from functools import lru_cache
+
 from apps.registry.catalog import Catalog
 from apps.registry.specs.agent import AgentSpec
 from apps.runs.engine import store
@@ -14,6 +16,12 @@ _IN_FLIGHT = f"SELECT count(*) FROM runs_run WHERE {_OF_AGENT} AND status = 'run
 def cap(catalog: Catalog, agent: str | None) -> int:
     spec = catalog.get(AgentSpec, agent) if agent else None
     return spec.max_concurrency if spec else 0
+
+
+@lru_cache(maxsize=256)
+def has_fleet_limits(catalog: Catalog) -> bool:
+    """Such limits are counted under a lock beyond the tree's. Two of those in one transaction could deadlock."""
+    return catalog.tenant is not None or any(spec.max_concurrency for spec in catalog.all(AgentSpec).values())
 
 
 def must_wait(tree: Tree, run: Run) -> bool:

@@ -1,12 +1,14 @@
-"""The engine's hot SQL. A step is three prepared statements: lock, load and save."""
+"""The engine's hot SQL. Any number of steps, in any number of trees, is three statements: lock, load and save."""
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import psycopg
 from django.db import connection
+from pydantic_core import to_json
 
 from apps.runs.models import Run
 from ctxmesh import jsontext
@@ -24,14 +26,15 @@ _CHANGEABLE = (
     *("approver", "started_at", "finished_at"),
 )
 
-_RUNS = f"SELECT {', '.join(COLUMNS)} FROM runs_run"
 _LOCK = """
     SELECT id, namespace, last_seq, (SELECT revision FROM registry_namespace WHERE name = namespace)
     FROM runs_stream WHERE id = {stream} FOR NO KEY UPDATE {skip}
 """
+# The planner cannot see how many rows the JSON holds. Without `ids` it may walk a whole index to join them.
 _SAVE = f"""
-    WITH stream AS (
-        INSERT INTO runs_stream (id, namespace, last_seq) VALUES (%(stream)s, %(namespace)s, %(last_seq)s)
+    WITH streams AS (
+        INSERT INTO runs_stream (id, namespace, last_seq)
+        SELECT id, namespace, last_seq FROM json_populate_recordset(NULL::runs_stream, %(streams)s)
         ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq
     ), born AS (
         INSERT INTO runs_run SELECT * FROM json_populate_recordset(NULL::runs_run, %(born)s)
@@ -41,11 +44,13 @@ _SAVE = f"""
     UPDATE runs_run run
     SET {", ".join(f"{column} = new.{column}" for column in _CHANGEABLE)},
         output = coalesce(new.output, run.output), memory = coalesce(new.memory, run.memory)
-    FROM json_array_elements(%(changed)s) change, json_populate_record(NULL::runs_run, change) new
-    WHERE run.id = new.id AND run.status = change->>'was_status' AND run.attempt = (change->>'was_attempt')::int
+    FROM ROWS FROM (
+        json_populate_recordset(NULL::runs_run, %(changed)s),
+        json_to_recordset(%(guards)s) AS (was_status text, was_attempt int)
+    ) new
+    WHERE run.id = ANY(%(ids)s::uuid[]) AND run.id = new.id
+    AND run.status = new.was_status AND run.attempt = new.was_attempt
 """
-
-_encode = json.JSONEncoder(default=str, ensure_ascii=False, check_circular=False).encode
 
 
 class StreamRow(NamedTuple):
@@ -55,8 +60,23 @@ class StreamRow(NamedTuple):
     catalog_revision: str | None
 
 
+@dataclass
+class Changes:
+    streams: list[Row] = field(default_factory=list)
+    born: list[Row] = field(default_factory=list)
+    events: list[Row] = field(default_factory=list)
+    changed: list[Row] = field(default_factory=list)
+    guards: list[Row] = field(default_factory=list)
+    """For each changed run, the `was_status` and `was_attempt` that it must still have."""
+
+
 class StaleWrite(Exception):
     """A run was not in the status and attempt that it was loaded with. The transaction is rolled back."""
+
+
+def catalog_revision(namespace: str) -> str | None:
+    row = execute("SELECT revision FROM registry_namespace WHERE name = %s", [namespace]).fetchone()
+    return row[0] if row else None
 
 
 def lock_stream(stream_id: UUID) -> StreamRow | None:
@@ -64,18 +84,23 @@ def lock_stream(stream_id: UUID) -> StreamRow | None:
     return StreamRow(*row) if row else None
 
 
-def lock_stream_of(run_id: UUID, skip_locked: bool) -> StreamRow | None:
-    stream = "(SELECT stream_id FROM runs_run WHERE id = %s)"
-    row = execute(_LOCK.format(stream=stream, skip="SKIP LOCKED" if skip_locked else ""), [run_id]).fetchone()
-    return StreamRow(*row) if row else None
+def lock_streams_of(run_ids: Sequence[UUID], skip_locked: bool) -> list[StreamRow]:
+    streams = "ANY(ARRAY(SELECT stream_id FROM runs_run WHERE id = ANY(%s::uuid[])))"
+    rows = execute(_LOCK.format(stream=streams, skip="SKIP LOCKED" if skip_locked else ""), [_array(run_ids)])
+    return [StreamRow(*row) for row in rows.fetchall()]
 
 
-def load_with_ancestors(run_id: UUID) -> list[Run]:
-    return _runs("id = ANY((SELECT lineage || id FROM runs_run WHERE id = %s)::uuid[])", run_id)
+def load_with_ancestors(run_ids: Sequence[UUID]) -> list[Run]:
+    lineages = "SELECT unnest(lineage || id) FROM runs_run WHERE id = ANY(%s::uuid[])"
+    return _runs(f"id = ANY(ARRAY({lineages}))", _array(run_ids))
 
 
 def load_open_children(parent_id: UUID) -> list[Run]:
     return _runs("parent_id = %s AND status IN ('queued', 'running', 'waiting', 'requires_action')", parent_id)
+
+
+def load_for_display(run_id: UUID) -> Run | None:
+    return next(iter(_runs("id = %s", run_id, ("input", "output"))), None)
 
 
 def load_payload(run_id: UUID, column: str) -> str:
@@ -96,12 +121,13 @@ def as_text(value: Json) -> str:
     return jsontext.dumps(value).decode()
 
 
-def save(stream: StreamRow, born: list[Row], changed: list[Row], events: list[Row]) -> None:
-    """Write runs together with their events. Each change is guarded by `was_status` and `was_attempt`."""
-    rows = {"born": _encode(born), "changed": _encode(changed), "events": _encode(events)}
-    saved = execute(_SAVE, {"stream": stream.id, "namespace": stream.namespace, "last_seq": stream.last_seq, **rows})
-    if saved.rowcount != len(changed):
-        raise StaleWrite(f"a run of stream {stream.id} was changed without its lock")
+def save(changes: Changes) -> None:
+    """Write runs together with their events."""
+    if changes.streams:
+        rows = {name: to_json(rows).decode() for name, rows in vars(changes).items()}
+        saved = execute(_SAVE, {**rows, "ids": _array([row["id"] for row in changes.changed])})
+        if saved.rowcount != len(changes.changed):
+            raise StaleWrite("a run was changed without the lock of its stream")
 
 
 def execute(sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> psycopg.Cursor[tuple[Any, ...]]:
@@ -111,10 +137,16 @@ def execute(sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> psycopg
         return psycopg.Cursor(connection.connection).execute(sql, params, prepare=True)
 
 
-def _runs(where: str, *params: Any) -> list[Run]:
-    runs = [Run.from_db("default", COLUMNS, row) for row in execute(f"{_RUNS} WHERE {where}", params).fetchall()]
+def _array(ids: Sequence[UUID]) -> str:
+    return f"{{{','.join(each.hex for each in ids)}}}"
+
+
+def _runs(where: str, param: Any, payloads: tuple[str, ...] = ()) -> list[Run]:
+    columns = COLUMNS + payloads
+    rows = execute(f"SELECT {', '.join(columns)} FROM runs_run WHERE {where}", [param]).fetchall()
+    runs = [Run.of(dict(zip(columns, row, strict=True))) for row in rows]
     for run in runs:
-        for column in _DOCUMENTS:
+        for column in _DOCUMENTS + payloads:
             if (text := run.__dict__[column]) is not None:
                 run.__dict__[column] = json.loads(text)
     return runs

@@ -126,19 +126,20 @@ def decide(tree: Tree, run: Run, approved: bool, username: str) -> None:
 
 
 def settle(tree: Tree) -> None:
-    """Move on each run that has become ready while the time slice lasts, and leave the rest to the broker."""
+    """Move on each run that has become ready while the shift allows, and leave the rest to the broker."""
     while tree.agenda:
         run = tree.agenda.popleft()
         if run.is_final:
             continue
-        if tree.shift.has_time:
+        if tree.shift.moves:
+            tree.shift.moves -= 1
             advance(tree, run)
         elif run.status != Status.WAITING:
             enqueue(tree, run)
         else:
             run.due_at = tree.now + RESUME_GRACE
             if run.id == tree.shift.callback and not tree.mail.aborts:
-                tree.needs_callback = True
+                tree.shift.needs_callback = True
             else:
                 tree.mail.resumes.append(run.id)
 
@@ -156,7 +157,7 @@ def _claim(tree: Tree, run: Run) -> None:
     _start(tree, run)
     run.worker_id = worker_id
     run.attempt += 1
-    tree.claim = Claim(run.id, run.attempt, work)
+    tree.shift.claim = Claim(run.id, run.attempt, work)
 
 
 def _start(tree: Tree, run: Run) -> None:

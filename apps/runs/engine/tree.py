@@ -1,7 +1,6 @@
 """One transaction's view of a stream: its runs are changed in memory under its lock, then saved in one statement."""
 
 import json
-import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -20,22 +19,6 @@ from apps.runs.queue.courier import Mail
 from ctxmesh.jsontext import Json
 
 
-@dataclass
-class Shift:
-    """How much the process that holds the lock may do itself. What it may not goes to the broker."""
-
-    ends: float = 0
-    """Until this `time.monotonic()`, it moves on any run that becomes ready."""
-    slot: UUID | None = None
-    """Its worker's id, while it is free to make a call."""
-    callback: UUID | None = None
-    """The run that Celery resumes after this task."""
-
-    @property
-    def has_time(self) -> bool:
-        return time.monotonic() < self.ends
-
-
 @dataclass(frozen=True)
 class Claim:
     """The right to make one call and to record its answer. A later claim on the run voids it."""
@@ -45,14 +28,26 @@ class Claim:
     work: Callable[[], Any]
 
 
+@dataclass
+class Shift:
+    """How much the holder of the lock may do itself, and what that leaves it with. The rest goes to the broker."""
+
+    moves: int = 0
+    """How many more of the runs that become ready it moves on."""
+    slot: UUID | None = None
+    """Its worker's id, while it is free to make a call."""
+    callback: UUID | None = None
+    """The run that Celery can resume after this task."""
+    claim: Claim | None = None
+    needs_callback: bool = False
+
+
 class Tree:
     def __init__(self, stream: store.StreamRow, shift: Shift | None = None) -> None:
         self.stream_id, self.namespace, self.last_seq, self._revision = stream
         self.shift = shift or Shift()
         self.now = timezone.now()
         self.agenda: deque[Run] = deque()
-        self.claim: Claim | None = None
-        self.needs_callback = False
         self.vacated: set[str] = set()
         self.mail = Mail()
         self._runs: dict[UUID, Run] = {}
@@ -68,7 +63,7 @@ class Tree:
 
     def get(self, run_id: UUID) -> Run:
         if run_id not in self._runs:
-            self._adopt(store.load_with_ancestors(run_id))
+            self.adopt(store.load_with_ancestors([run_id]))
         return self._runs[run_id]
 
     def enclosing(self, run: Run) -> Iterator[Run]:
@@ -81,7 +76,7 @@ class Tree:
     def open_children(self, run: Run) -> list[Run]:
         if not run.open_children:
             return []
-        self._adopt(store.load_open_children(run.id))
+        self.adopt(store.load_open_children(run.id))
         return [each for each in self._runs.values() if each.parent_id == run.id and not each.is_final]
 
     def add(self, run: Run) -> None:
@@ -120,28 +115,34 @@ class Tree:
 
     def flush(self) -> None:
         """Save what has changed so far, so that a query in this transaction sees it."""
-        born, changed = [], []
+        store.save(self.collect(store.Changes()))
+
+    def collect(self, changes: store.Changes) -> store.Changes:
+        """Add what is not saved yet to `changes`, which the caller must save."""
+        touched = bool(self._events)
         for run in self._runs.values():
             if not run.status:  # just born, and still on the agenda
                 continue
             row, was, payloads = store.changeable(run), self._stored.get(run.id), self._payloads.pop(run.id, {})
             if was is None:
-                born.append({column: run.__dict__[column] for column in store.COLUMNS} | row | payloads)
+                changes.born.append({column: run.__dict__[column] for column in store.COLUMNS} | row | payloads)
             elif row != was or payloads:
-                changed.append({"id": run.id, "was_status": was["status"], "was_attempt": was["attempt"]})
-                changed[-1] |= row | payloads
+                changes.changed.append({"id": run.id} | row | payloads)
+                changes.guards.append({"was_status": was["status"], "was_attempt": was["attempt"]})
+                touched = True
             self._stored[run.id] = row
-        if born or changed or self._events:
-            stream = store.StreamRow(self.stream_id, self.namespace, self.last_seq, self._revision)
-            store.save(stream, born, changed, self._events)
+        if touched:
+            changes.streams.append({"id": self.stream_id, "namespace": self.namespace, "last_seq": self.last_seq})
+            changes.events += self._events
             self._events = []
+        return changes
 
     def committed(self) -> None:
         # Not sooner: a value from a transaction that is rolled back may turn out differently next time.
         recall.keep(self._learned)
         self.mail.post()
 
-    def _adopt(self, runs: list[Run]) -> None:
+    def adopt(self, runs: list[Run]) -> None:
         for run in runs:
             if run.id not in self._runs:
                 self._runs[run.id] = run

@@ -15,7 +15,7 @@ from apps.runs.worker.station import Station
 
 def work(app: Celery, slots: int, health_port: int | None, on_ready: Callable[[], None]) -> None:
     """Consume until SIGTERM or SIGINT, then let the calls in flight finish."""
-    _tune_connections()
+    _bound_idle_transactions()
     station = app.conf.station = Station(slots)
     station.start()
     if health_port:
@@ -45,17 +45,10 @@ def work(app: Celery, slots: int, health_port: int | None, on_ready: Callable[[]
         station.stop()
 
 
-def _tune_connections() -> None:
-    options = settings.DATABASES["default"]["OPTIONS"]
-    options["options"] = " ".join(
-        [
-            # A worker that is frozen inside a transaction loses its lock along with its lease.
-            f"-c idle_in_transaction_session_timeout={round(max(settings.LEASE_SECONDS, 4) * 1000)}",
-            # A plan is prepared once, perhaps while its table is empty, and must still be right when it is not.
-            "-c plan_cache_mode=force_generic_plan -c enable_seqscan=off -c jit=off",
-            options.get("options", ""),
-        ]
-    )
+def _bound_idle_transactions() -> None:
+    """A worker that is frozen inside a transaction loses its locks along with its lease."""
+    milliseconds = round(max(settings.LEASE_SECONDS, 4) * 1000)
+    settings.DATABASES["default"]["OPTIONS"]["options"] += f" -c idle_in_transaction_session_timeout={milliseconds}"
 
 
 async def _serve_health(station: Station, port: int) -> None:

@@ -34,6 +34,11 @@ class Slots:
         consuming = time.monotonic() - self._consumed_at < CONSUMER_SILENCE_SECONDS
         return self.size if consuming and not self.draining else 0
 
+    @property
+    def are_full(self) -> bool:
+        with self._lock:
+            return self._busy.total() >= self.size
+
     @contextmanager
     def taken(self, namespace: str) -> Iterator[bool]:
         """Whether the namespace got one. Either way, the end of the block lets more of the backlog in."""

@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -14,17 +15,21 @@ from django.db import InterfaceError, OperationalError
 from apps.runs import connections
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.tree import Claim, Shift, Tree
-from apps.runs.models import Worker
+from apps.runs.models import Run, Worker
 from apps.runs.queue import courier
 from apps.runs.queue.courier import Mail
 from apps.runs.queue.tickets import Ticket
 from apps.runs.worker import chores, leases, sweeper
 from apps.runs.worker.calls import Calls
 from apps.runs.worker.chores import Chore
+from apps.runs.worker.clerk import Clerk, Job
 from apps.runs.worker.slots import Slots
 from ctxmesh.failures import Status
 
 logger = logging.getLogger(__name__)
+
+MOST_MOVES = 100
+"""Bounds one transaction, when a workflow goes from step to step without calling anything."""
 
 
 class Station:
@@ -33,6 +38,8 @@ class Station:
         self.slots = Slots(self.id, slots)
         self.calls = Calls()
         self.heartbeat = leases.Heartbeat(self.id, self.slots, self.calls)
+        self._clerk = Clerk()
+        self._moves = MOST_MOVES if settings.TIME_SLICE_SECONDS else 0
         self._out_of_grace = False
         self._stopped = threading.Event()
 
@@ -62,58 +69,59 @@ class Station:
 
     def execute(self, ticket: Ticket, callback: UUID | None) -> bool:
         """Run the ticket's run, then what follows it within the time slice. True if `callback` should be resumed."""
-        ends = time.monotonic() + settings.TIME_SLICE_SECONDS
-        with self.slots.taken(ticket.namespace) as granted:
+        began, namespace = time.monotonic(), ticket.namespace
+
+        def take(tree: Tree, run: Run) -> None:
+            if Ticket.of(run) == ticket:  # otherwise it is a duplicate, or the run has been cancelled
+                transitions.advance(tree, run)
+
+        shift = Shift(self._moves, self.id, callback)
+        with self.slots.taken(namespace) as granted:
             try:
-                tree = self._take(ticket, Shift(ends, self.id, callback)) if granted else None
+                if granted:
+                    shift = self._clerk.commit(Job(namespace, UUID(ticket.run_id), shift, take))
             finally:
-                self.slots.report(Mail(taken=[ticket], backlogged=set() if granted else {ticket.namespace}))
-            while tree and (claim := tree.claim):
-                tree = None  # its payloads are not kept in memory across the call
+                self.slots.report(Mail(taken=[ticket], backlogged=set() if granted else {namespace}))
+            while claim := shift.claim:
                 with self.calls.holding(claim):
-                    tree = self._call(claim, ends, callback)
-        return bool(tree and tree.needs_callback)
+                    shift = self._call(namespace, claim, began, callback)
+        return shift.needs_callback
 
     def resume(self, run_id: UUID) -> None:
-        shift = Shift(time.monotonic() + settings.TIME_SLICE_SECONDS)
+        shift = Shift(self._moves)
         with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(run_id, shift) as tree:
             run = tree.get(run_id)
             if run.status == Status.WAITING and run.due_at:
                 transitions.advance(tree, run)
 
-    def _take(self, ticket: Ticket, shift: Shift) -> Tree | None:
-        run_id = UUID(ticket.run_id)
-        with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(run_id, shift) as tree:
-            run = tree.get(run_id)
-            if Ticket.of(run) == ticket:  # otherwise it is a duplicate, or the run has been cancelled
-                transitions.advance(tree, run)
-            return tree
-        return None
-
-    def _call(self, claim: Claim, ends: float, callback: UUID | None) -> Tree | None:
+    def _call(self, namespace: str, claim: Claim, began: float, callback: UUID | None) -> Shift:
+        called = time.monotonic()
         try:
             answer = self.calls.make(claim)
         except CancelledError:
             if self._out_of_grace:
                 with connections.borrowed():
                     leases.give_up((claim.run_id, claim.attempt), lost=False)
-            return None
+            return Shift()
+        shift = Shift(self._moves, self.id if self._keeps_slot(began, called) else None, callback)
+        job = partial(Job, namespace, claim.run_id, shift, partial(self._record, claim, answer))
         while True:  # an answer has been paid for, so it outlasts a restart of the database
             try:
-                return self._record(claim, answer, Shift(0 if self.slots.draining else ends, callback=callback))
+                return self._clerk.commit(job())
             except (OperationalError, InterfaceError) as error:
                 if self._out_of_grace:
                     raise
                 logger.warning("Cannot record the answer of run %s yet: %s", claim.run_id, error)
                 time.sleep(0.5)
 
-    def _record(self, claim: Claim, answer: Any, shift: Shift) -> Tree:
-        shift.slot = self.id if shift.has_time else None
-        with connections.borrowed(), locking.tree_of(claim.run_id, shift) as tree:
-            run = tree.get(claim.run_id)
-            if run.status == Status.RUNNING and run.attempt == claim.attempt:
-                transitions.record(tree, run, answer)
-        return tree
+    def _keeps_slot(self, task_began: float, call_began: float) -> bool:
+        """The time slice. While other slots are free, nothing waits for this one, and only a slow call ends it."""
+        began = task_began if self.slots.are_full else call_began
+        return time.monotonic() - began < settings.TIME_SLICE_SECONDS and not self.slots.draining
+
+    def _record(self, claim: Claim, answer: Any, tree: Tree, run: Run) -> None:
+        if run.status == Status.RUNNING and run.attempt == claim.attempt:
+            transitions.record(tree, run, answer)
 
     def _tend(self) -> None:
         self.slots.report(Mail())

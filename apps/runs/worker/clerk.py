@@ -1,0 +1,102 @@
+"""Group commit: the steps that a worker's threads have ready at the same moment share one transaction.
+
+A step then costs no round trips of its own, and the lanes of a map do not queue for their tree's lock. Whatever
+cannot share, for any reason, goes back to its own thread and gets a transaction to itself.
+"""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import UUID
+
+from apps.runs import connections
+from apps.runs.engine import concurrency, locking, transitions
+from apps.runs.engine.tree import Shift, Tree
+from apps.runs.models import Run
+
+logger = logging.getLogger(__name__)
+
+LARGEST_BATCH = 50
+MOST_TRIES = 20
+"""For a stream that another process has locked. After that the job waits for the lock by itself."""
+PAUSE_SECONDS = 0.002
+
+
+@dataclass
+class Job:
+    namespace: str
+    run_id: UUID
+    shift: Shift
+    action: Callable[[Tree, Run], None]
+    """It is called again if its transaction is rolled back."""
+    tries: int = 0
+    shared: Future[Shift | None] = field(default_factory=Future)
+
+    def do(self, tree: Tree) -> Shift:
+        tree.shift = replace(self.shift)
+        self.action(tree, tree.get(self.run_id))
+        transitions.settle(tree)
+        return tree.shift
+
+
+class Clerk:
+    def __init__(self) -> None:
+        self._waiting: dict[str, deque[Job]] = {}
+        self._arrival = threading.Condition(threading.Lock())
+        threading.Thread(target=self._serve_forever, name="clerk", daemon=True).start()
+
+    def commit(self, job: Job) -> Shift:
+        """The job's shift, as the committed job left it."""
+        self._add(job)
+        if shift := job.shared.result():
+            return shift
+        with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(job.run_id) as tree:
+            return job.do(tree)
+        return job.shift
+
+    def _add(self, job: Job) -> None:
+        with self._arrival:
+            self._waiting.setdefault(job.namespace, deque()).append(job)
+            self._arrival.notify()
+
+    def _next_batch(self) -> list[Job]:
+        """Namespaces take turns."""
+        batch: list[Job] = []
+        with self._arrival:
+            self._arrival.wait_for(lambda: self._waiting)
+            while self._waiting and len(batch) < LARGEST_BATCH:
+                jobs = self._waiting.pop(next(iter(self._waiting)))
+                batch.append(jobs.popleft())
+                if jobs:
+                    self._waiting[jobs[0].namespace] = jobs
+        return batch
+
+    def _serve_forever(self) -> None:
+        while True:
+            self._serve(self._next_batch())
+
+    def _serve(self, batch: list[Job]) -> None:
+        results: dict[int, Shift | None]
+        try:
+            with connections.borrowed(), locking.trees_of([job.run_id for job in batch]) as trees:
+                results = {
+                    index: None if concurrency.has_fleet_limits(tree.catalog) else job.do(tree)
+                    for index, job in enumerate(batch)
+                    if (tree := trees.get(job.run_id))
+                }
+        except Exception as error:
+            logger.info("A shared transaction failed: %r", error)
+            results = dict.fromkeys(range(len(batch)))
+        for index, job in enumerate(batch):
+            job.tries += 1
+            if index in results or job.tries == MOST_TRIES:
+                job.shared.set_result(results.get(index))
+            else:
+                self._add(job)
+        if not results:
+            time.sleep(PAUSE_SECONDS)
