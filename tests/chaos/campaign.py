@@ -29,7 +29,7 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
         for namespace in users.NAMESPACES:
             for stored in cluster.apply(*world.manifests(cast.endpoint), namespace=namespace):
                 assert all(each["status"] == "True" for each in stored["status"]["conditions"]), stored["status"]
-        seen = asyncio.run(_wage(cluster, orders, faults, at_once, say))
+        seen = asyncio.run(_wage(cluster, cast, orders, faults, at_once, say))
         cast.dismiss()
         happened = cluster.happened
     evidence = Evidence(world, orders, seen, cast.ledger)
@@ -37,10 +37,10 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
     return Report(evidence, happened, checker.violations(evidence) + crashes, time.monotonic() - began)
 
 
-async def _wage(cluster, orders, faults, at_once, say):
+async def _wage(cluster, cast, orders, faults, at_once, say):
     """Each fault has its share of the orders, which start just before it. So every fault meets work in flight."""
     shares, seats = max(1, len(faults)), asyncio.Semaphore(at_once)
-    supervisor = asyncio.create_task(cluster.supervise())
+    supervisor = asyncio.create_task(cluster.supervise(cast))
     async with Line(cluster.url, cluster.env["CTXMESH_TOKEN"]) as line:
         async with asyncio.TaskGroup() as group:
             for index in range(shares):

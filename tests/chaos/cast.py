@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,8 @@ class Cast:
 
     def __init__(self, agents, url):
         self.ledger = defaultdict(lambda: defaultdict(list))
+        self.repeated_at = 0
+        """When a call that had been answered last came again."""
         self._agents, self._url = agents, url
         self._tries = defaultdict(list)
         self._completions = set()
@@ -67,6 +70,7 @@ class Cast:
             completion.add_done_callback(self._completions.discard)
             return web.Response(status=202)
         if is_repeat:  # so that a worker which thaws finds its call in another's hands, and not yet answered
+            self.repeated_at = time.monotonic()
             await asyncio.sleep(2)
         elif agent != "steady":
             await asyncio.sleep(call.input["n"] % 7 * 0.03)

@@ -20,8 +20,7 @@ LEASE_SECONDS = 2
 SETTINGS = {"CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS), "CTXMESH_GRACE_SECONDS": "0.1", "CTXMESH_RATE_LIMIT": "0"}
 SLOTS = 24
 OUTAGE_SECONDS = 1
-FROZEN_SECONDS = LEASE_SECONDS + 1.5
-"""Long enough for another worker to take the calls over, and too short for it to have finished them."""
+LONGEST_FREEZE = 3 * LEASE_SECONDS
 
 
 class Cluster(Platform):
@@ -67,8 +66,8 @@ class Cluster(Platform):
         """A trap counts once it has sprung, and a mishap if it met a message."""
         return self._outages + Counter(trap.stem for trap in (self.directory / "sprung").iterdir())
 
-    async def supervise(self):
-        """Start again what has died, and thaw what has been frozen long enough."""
+    async def supervise(self, cast):
+        """Start again what has died, and thaw what is frozen."""
         while True:
             await asyncio.sleep(0.1)
             for index, worker in enumerate(self.workers):
@@ -76,19 +75,24 @@ class Cluster(Platform):
                     self.workers[index] = self._worker(index)
             if not self._is_alive(self.server):
                 self.start_server(wait=False)
+            for process in (*self.workers, self.server):
+                self._thaw(process, cast.repeated_at)
 
     def _is_alive(self, process):
-        if not process.running:
-            if process.wait() != -signal.SIGKILL and process not in self._doomed:
-                self.surprises.append(f"{process.name} exited with {process.wait()}: {process.output()[-300:]}")
-            return False
+        if process.running:
+            return True
+        if process.wait() != -signal.SIGKILL and process not in self._doomed:
+            self.surprises.append(f"{process.name} exited with {process.wait()}: {process.output()[-300:]}")
+        return False
+
+    def _thaw(self, process, repeated_at):
+        """At the worst moment, if that comes: another worker has just taken over its calls."""
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(process.pid).status() == psutil.STATUS_STOPPED:
                 since = self._frozen_since.setdefault(process, time.monotonic())
-                if time.monotonic() - since > FROZEN_SECONDS:
+                if repeated_at > since + LEASE_SECONDS / 2 or time.monotonic() > since + LONGEST_FREEZE:
                     del self._frozen_since[process]
                     process.send_signal(signal.SIGCONT)
-        return True
 
     async def inflict(self, fault):
         if fault.kind == "trap":

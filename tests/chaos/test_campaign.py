@@ -1,0 +1,121 @@
+"""A short campaign, and proof that its checker notices each kind of wrong."""
+
+import copy
+from dataclasses import replace
+
+import pytest
+
+from tests.chaos import campaign, checker, faults
+from tests.chaos.evidence import Evidence
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    return campaign.run(tmp_path_factory.mktemp("chaos"), 1, 300, faults.schedule(1, 20), workers=2)
+
+
+def test_nothing_is_lost_under_every_kind_of_fault(report):
+    assert report.violations == []
+    assert set(faults.OUTAGES) <= set(+report.faults)
+    assert any(kind in faults.MISHAPS for kind in +report.faults)
+    assert any(kind.partition(".")[0] in faults.COMMIT_POINTS for kind in report.faults)
+
+
+def test_the_checker_fails_when_fencing_is_broken(tmp_path_factory):
+    def broken_promises(seed):
+        freezes = [faults.Fault("freeze_worker", worker=index) for index in range(2)]
+        report = campaign.run(tmp_path_factory.mktemp("chaos"), seed, 120, freezes, workers=2, fenced=False)
+        return {each.promise for each in report.violations}
+
+    # A freeze can miss every call, so it has more than one chance.
+    assert any("only_the_last_claim_was_recorded" in broken_promises(seed) for seed in range(5))
+
+
+def test_a_long_schedule_has_every_trap_in_every_manner():
+    assert faults.schedule(7, 120) == faults.schedule(7, 120) != faults.schedule(8, 120)
+    traps = {fault.trap for fault in faults.schedule(7, 120) if fault.trap}
+    assert len(traps) == len(faults.COMMIT_POINTS) * 2 * len(faults.MANNERS)
+
+
+def never_end(evidence, order, root, child):
+    child["status"] = "running"
+
+
+def change_the_output(evidence, order, root, child):
+    root["output"] = {"n": -1}
+
+
+def change_a_steps_input(evidence, order, root, child):
+    child["input"] = {"n": -1}
+
+
+def cancel_unasked(evidence, order, root, child):
+    root["status"] = "cancelled"
+
+
+def call_again(evidence, order, root, child):
+    evidence.calls(child)[0].append(evidence.calls(child)[0][0])
+
+
+def claim_again(evidence, order, root, child):
+    [delivery] = evidence.calls(child)[0]
+    evidence.calls(child)[0].append(replace(delivery, lease=delivery.lease + 1, reply={"output": {}}))
+
+
+def count_twice(evidence, order, root, child):
+    child["usage"]["inputTokens"] += 1
+
+
+def overspend(evidence, order, root, child):
+    evidence.world.workflows[root["workflow"]]["budget"] = {"maxTotalSpawns": 0, "maxSpawnDepth": 8, "maxFanOut": 8}
+
+
+def outlive(evidence, order, root, child):
+    child["finishedAt"] = "9999"
+
+
+def lose_an_event(evidence, order, root, child):
+    del order.events[1]
+
+
+def start_twice(evidence, order, root, child):
+    evidence.runs["twin"] = {**root, "id": "twin"}
+
+
+@pytest.mark.parametrize(
+    ("tamper", "promise"),
+    [
+        (never_end, "every_accepted_run_ended"),
+        (change_the_output, "results_equal_the_reference"),
+        (change_a_steps_input, "results_equal_the_reference"),
+        (cancel_unasked, "results_equal_the_reference"),
+        (call_again, "no_committed_step_ran_again"),
+        (claim_again, "only_the_last_claim_was_recorded"),
+        (count_twice, "every_answer_counted_once"),
+        (overspend, "no_budget_was_exceeded"),
+        (outlive, "no_child_outlived_its_parent"),
+        (lose_an_event, "event_streams_have_no_gap"),
+        (start_twice, "no_run_started_unasked"),
+    ],
+)
+def test_the_checker_notices(report, tamper, promise):
+    seen = report.evidence
+    order, root, child = next(undisturbed_workflows(seen))
+    order, runs, ledger = copy.deepcopy((order, [root, *seen.descendants(root)], seen.ledger))
+    world = copy.copy(seen.world)
+    world.workflows = {name: dict(spec) for name, spec in world.workflows.items()}
+    evidence = Evidence(world, [order], runs, ledger)
+    assert checker.violations(evidence) == []
+    tamper(evidence, order, evidence.runs[root["id"]], evidence.runs[child["id"]])
+    assert promise in {each.promise for each in checker.violations(evidence)}
+
+
+def undisturbed_workflows(evidence):
+    for order in evidence.orders:
+        root = evidence.runs[order.accepted[0]]
+        if root["workflow"] and root["status"] == "succeeded" and not order.cancelled:
+            for child in evidence.children(root):
+                if child["agent"] == "steady" and child["output"] and not evidence.events(child, "redelivery"):
+                    yield order, root, child
