@@ -3,6 +3,7 @@
 from typing import TypedDict
 
 from apps.registry.specs.budget import SpawnBudget
+from ctxmesh.jsontext import Json
 
 
 class Budget(TypedDict):
@@ -53,6 +54,9 @@ class Brief(TypedDict, total=False):
     summary: str
     """Stands in for the history, after a handoff without it."""
     summary_by: str
+
+    postmark: dict[str, Json]
+    """The asynchronous message that this root delivers."""
 
     parent_span: str
     """The caller's span, for a root that continues a trace."""

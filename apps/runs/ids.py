@@ -3,11 +3,17 @@
 import hashlib
 import secrets
 import time
+from datetime import datetime
 from uuid import UUID
 
 
 def new_id() -> UUID:
     return _uuid8((time.time_ns() // 1_000_000).to_bytes(6) + secrets.token_bytes(10))
+
+
+def first_at(moment: datetime) -> UUID:
+    """Every id made before `moment` sorts below this one."""
+    return UUID(int=max(0, round(moment.timestamp() * 1000)) << 80)
 
 
 def child_id(parent: UUID, position: int) -> UUID:

@@ -135,7 +135,7 @@ class Run(models.Model):
                 fields=["conversation_id", "created_at"],
                 condition=Q(conversation_id__isnull=False),
             ),
-            models.Index(name="run_sent", fields=["stream_id"], condition=Q(sender_id__isnull=False)),
+            models.Index(name="run_root_in_stream", fields=["stream_id"], condition=Q(parent_id=None)),
             models.Index(name="run_unfinished", fields=["namespace", "status"], condition=Q(finished_at=None)),
             models.Index(name="run_due", fields=["namespace", "due_at"], condition=Q(due_at__isnull=False)),
             models.Index(name="run_deadline", fields=["deadline"], condition=Q(deadline__isnull=False)),

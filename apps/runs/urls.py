@@ -14,6 +14,5 @@ urlpatterns = [
     route("api/approvals", runs.Approvals),
     route("api/health", health.Health),
     path("", include("apps.runs.mesh.urls")),
-    path("", include("apps.runs.a2a.urls")),
     path("", include("apps.runs.telemetry.urls")),
 ]

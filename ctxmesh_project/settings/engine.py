@@ -2,6 +2,7 @@
 
 from os import environ
 
+from ctxmesh import outbound
 from ctxmesh_project.settings.base import REDIS_URL
 
 CONCURRENCY = int(environ.get("CTXMESH_CONCURRENCY", 500))
@@ -13,6 +14,7 @@ APPROVAL_SECONDS = float(environ.get("CTXMESH_APPROVAL_SECONDS", 30 * 24 * 3600)
 HISTORY_MESSAGES = int(environ.get("CTXMESH_HISTORY_MESSAGES", 100))
 RETENTION_DAYS = float(environ.get("CTXMESH_RETENTION_DAYS", 0))
 DENIED_NETWORKS = environ.get("CTXMESH_DENIED_NETWORKS", "169.254.0.0/16,fe80::/10,fd00:ec2::/32")
+outbound.parse_networks(DENIED_NETWORKS)  # a typing mistake stops start-up
 TRACING = bool(environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) and (
     environ.get("OTEL_SDK_DISABLED", "").lower() != "true" and environ.get("OTEL_TRACES_EXPORTER") != "none"
 )

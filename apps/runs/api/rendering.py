@@ -31,6 +31,8 @@ def run_json(run: Run) -> Json:
         "handoffFromRunId": _id(run.handoff_from_id),
         "handoffToRunId": _id(run.handoff_to_id),
         "forkedFromRunId": run.brief.get("forked_from"),
+        "senderRunId": _id(run.sender_id),
+        "messageId": run.brief.get("postmark", {}).get("messageId"),
         "usage": {"inputTokens": run.input_tokens, "outputTokens": run.output_tokens},
         "createdAt": timestamp(run.created_at),
         "startedAt": timestamp(run.started_at),

@@ -7,6 +7,7 @@ from uuid import UUID
 
 from apps.runs import ids
 from apps.runs.brief import Brief
+from apps.runs.engine import observers
 from apps.runs.engine.outcomes import Draft
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
@@ -29,7 +30,7 @@ class Origin:
 
 def root(tree: Tree, draft: Draft, origin: Origin) -> Run:
     run_id = ids.new_id()
-    return _add(
+    run = _add(
         tree,
         draft,
         id=run_id,
@@ -43,6 +44,9 @@ def root(tree: Tree, draft: Draft, origin: Origin) -> Run:
         handoff_from_id=origin.handoff_from_id,
         sender_id=origin.sender_id,
     )
+    for observer in observers.of_roots:
+        observer(run)
+    return run
 
 
 def child(tree: Tree, parent: Run, draft: Draft) -> Run:

@@ -33,6 +33,7 @@ def spend(tree: Tree, run: Run, spawns: int) -> None:
 
 
 def add_usage(tree: Tree, run: Run, input_tokens: int, output_tokens: int) -> None:
+    tree.happened.append((run, "usage", {"inputTokens": input_tokens, "outputTokens": output_tokens}))
     for each in tree.enclosing(run):
         each.input_tokens += input_tokens
         each.output_tokens += output_tokens

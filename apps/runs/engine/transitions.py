@@ -28,6 +28,7 @@ from apps.runs.engine.outcomes import (
 from apps.runs.engine.tree import Claim, Tree
 from apps.runs.models import Run
 from apps.runs.queue.tickets import Ticket
+from apps.runs.telemetry import logs
 from ctxmesh.failures import AT_REST, Failure, FailureType, Status
 
 logger = logging.getLogger(__name__)
@@ -233,5 +234,6 @@ def _consult(run: Run, question: Callable[[executors.Executor], T]) -> T | Fail:
     except DatabaseError:
         raise
     except Exception:
-        logger.exception("The executor of run %s failed", run.id)
+        with logs.about(run):
+            logger.exception("The executor of run %s failed", run.id)
         return fail(FailureType.PLATFORM_ERROR, "The platform failed while it ran this. Its log has the cause.")

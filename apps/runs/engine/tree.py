@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from apps.registry import catalogs
 from apps.registry.catalog import Catalog
-from apps.runs.engine import recall, store
+from apps.runs.engine import observers, recall, store
 from apps.runs.engine.recall import Recalled
 from apps.runs.models import Run
 from apps.runs.queue.courier import Mail
@@ -50,6 +50,7 @@ class Tree:
         self.agenda: deque[Run] = deque()
         self.vacated: set[str] = set()
         self.mail = Mail()
+        self.happened: list[observers.Happening] = []
         self._runs: dict[UUID, Run] = {}
         self._stored: dict[UUID, store.Row] = {}
         self._payloads: dict[UUID, dict[str, str]] = {}
@@ -90,6 +91,7 @@ class Tree:
         ids = {"stream_id": self.stream_id, "seq": self.last_seq, "root_id": run.root_id, "run_id": run.id}
         self._events.append({**ids, "type": type, "at": self.now, "data": store.as_text(data)})
         self.mail.streams.add(self.stream_id)
+        self.happened.append((run, type, data))
 
     def write(self, run: Run, column: str, value: Json) -> None:
         setattr(run, column, value)
@@ -141,6 +143,8 @@ class Tree:
         # Not sooner: a value from a transaction that is rolled back may turn out differently next time.
         recall.keep(self._learned)
         self.mail.post()
+        for observer in observers.of_commits:
+            observer(self.happened)
 
     def adopt(self, runs: list[Run]) -> None:
         for run in runs:

@@ -172,7 +172,7 @@ class Migration(migrations.Migration):
                         name="run_in_conversation",
                     ),
                     models.Index(
-                        condition=models.Q(("sender_id__isnull", False)), fields=["stream_id"], name="run_sent"
+                        condition=models.Q(("parent_id", None)), fields=["stream_id"], name="run_root_in_stream"
                     ),
                     models.Index(
                         condition=models.Q(("finished_at", None)), fields=["namespace", "status"], name="run_unfinished"

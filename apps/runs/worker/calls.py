@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Collection, Coroutine, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,6 +16,13 @@ from apps.runs.engine.tree import Claim
 T = TypeVar("T")
 Lease = tuple[UUID, int]
 
+_closers: list[Callable[[], Coroutine[Any, Any, object]]] = []
+
+
+def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """For what lives on the loop as long as the worker does, such as a pool of connections."""
+    _closers.append(close)
+
 
 class Calls:
     def __init__(self) -> None:
@@ -26,6 +33,10 @@ class Calls:
 
     def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def stop(self) -> None:
+        for close in _closers:
+            self.submit(close()).result()
 
     @contextmanager
     def holding(self, claim: Claim) -> Iterator[None]:

@@ -59,6 +59,7 @@ class Station:
 
     def stop(self) -> None:
         self._stopped.set()
+        self.calls.stop()
         courier.wait_until_delivered()
         with suppress(OperationalError):
             Worker.objects.filter(id=self.id).delete()

@@ -30,7 +30,7 @@ def list_keys() -> None:
 )
 def rotate(after: int) -> None:
     """Publish a new key, and print its id."""
-    click.echo(keys.rotate(after).kid)
+    click.echo(keys.rotate(max(after, keys.REFRESH_SECONDS + 1)).kid)  # no sooner than every process publishes it
 
 
 @command.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})

@@ -1,0 +1,108 @@
+"""The agent protocol: what a call carries, and what each sort of reply does to its run."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from ctxmesh import limits
+from tests.support import manifests
+from tests.support.agents import hang
+from tests.support.stage import failing, fan, step
+from tests.support.waiting import eventually
+
+NUMBERED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
+
+
+def raw(body, status=200, **headers):
+    return lambda call: web.Response(body=body, status=status, headers=headers)
+
+
+def test_a_call_carries_its_run_its_schema_and_the_callers_trace(stage):
+    stage.workflow([step("a", outputSchema=NUMBERED)])
+    headers = {"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"}
+    run = stage.rest(
+        stage.post("/api/workflows/flow/runs", headers=headers, input={"n": 1}, conversationId="c7").json()
+    )
+    [call], [child] = stage.calls("echo"), stage.children(run)
+    lineage = {"id": child["id"], "rootRunId": run["id"], "parentRunId": run["id"], "spawnDepth": 1}
+    assert call.body == {"input": {"n": 1}, "run": lineage, "outputSchema": NUMBERED}
+    assert call.headers["traceparent"].split("-")[1] == run["traceId"] == "ab" * 16
+    assert call.headers["X-Conversation-Id"] == "c7"
+
+
+@pytest.mark.parametrize(
+    ("handler", "type", "cause"),
+    [
+        (failing("tool_error"), "tool_error", "It broke."),
+        (failing("meltdown"), "agent_error", "It broke."),
+        (raw(b'{"error": {"type": "timeout", "message": "Upstream."}}', 504), "timeout", "Upstream."),
+        (raw(b"<h1>Oops</h1>", 500), "agent_error", "500"),
+        (raw(b"<h1>Hello</h1>"), "agent_error", "not valid JSON"),
+        (raw(b"[1]"), "agent_error", "not a JSON object"),
+        (raw(b"{}"), "agent_error", "none of output"),
+        (raw(b'{"output": NaN}'), "agent_error", "finite"),
+        (raw(b'{"output": %b}' % (b"[" * 101 + b"]" * 101)), "agent_error", "100 levels"),
+        (raw(b'{"output": "%b"}' % (b"x" * limits.PAYLOAD_BYTES)), "agent_error", "4 MiB"),
+        (lambda call: {"output": {"n": "one"}}, "agent_error", "output.n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_reply_fails_its_run_and_names_the_cause(stage, handler, type, cause):
+    run = stage.answer_of(handler, runtime={"outputSchema": NUMBERED})
+    assert (run["status"], run["error"]["type"]) == ("failed", type)
+    assert cause in run["error"]["message"]
+
+
+def test_an_agent_that_is_not_there_is_an_agent_error(stage):
+    stage.apply(manifests.agent("absent"))
+    assert stage.rest(stage.start_agent("absent"))["error"]["type"] == "agent_error"
+
+
+def test_a_redirect_is_not_followed(stage):
+    run = stage.answer_of(raw(b"", 307, Location=f"{stage.agents.url}/echo/invoke"))
+    assert (run["error"]["type"], stage.calls("echo")) == ("agent_error", [])
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_agent_is_called_again_when_it_says_at_no_cost(stage, status):
+    busy = raw(b"", status, **{"Retry-After": "1"})
+    stage.agent("busy", lambda call: busy(call) if len(stage.agents.calls("busy")) == 1 else {"output": 1})
+    run = stage.run([step("a", "busy")])
+    first, second = stage.calls("busy")
+    assert (run["output"], len(stage.children(run))) == (1, 1)
+    assert second.at - first.at >= 1
+    assert first.headers["Idempotency-Key"] == second.headers["Idempotency-Key"]
+
+
+async def drip(call):
+    response = web.StreamResponse()
+    await response.prepare(call.request)
+    while True:
+        await response.write(b" ")
+        await asyncio.sleep(0.1)
+
+
+@pytest.mark.parametrize("handler", [hang, drip, raw(b"", 429), raw(b"", 503, **{"Retry-After": "9999"})])
+def test_the_deadline_covers_the_whole_call(stage, handler):
+    run = stage.answer_of(handler, timeoutSeconds=1)
+    assert (run["status"], run["error"]["type"]) == ("expired", "timeout")
+    eventually(lambda: all(call.finished for call in stage.calls("solo")))
+
+
+def test_any_string_is_stored_and_returned_unchanged(stage):
+    odd = {"nul\0": "a\0b", "lone": "\ud800", "emoji": "🦉", "quote": "'\"\\ %s %(x)s", "big": 10**30}
+    stage.agent("broken", failing(message="nul \0 and \udfff"))
+    last = step("c", input={"all": "steps.fan.output", "why": "error.message"})
+    stage.workflow([step("a", "broken", onError="fan"), fan(join="c"), step("body"), last])
+    body = json.dumps({"namespace": stage.namespace, "input": {"items": [odd]}})
+    run = stage.rest(stage.api.post("/api/workflows/flow/runs", content=body).json())
+    assert (run["input"], run["output"]) == ({"items": [odd]}, {"all": [odd], "why": "nul \0 and \udfff"})
+
+
+def test_a_large_output_passes_through_and_a_map_of_them_names_the_limit(stage):
+    text = "x" * (3 * 1024 * 1024)
+    stage.agent("large", lambda call: {"output": text})
+    assert stage.run([step("a", "large", next="b"), step("b", input={"t": "steps.a.output"})])["output"] == {"t": text}
+    assert "4 MiB" in stage.run([fan(), step("body", "large")], {"items": [1, 2]})["error"]["message"]
