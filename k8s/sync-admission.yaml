@@ -5,10 +5,14 @@ kind: ValidatingAdmissionPolicy
 metadata: {name: ctxmesh-sync}
 spec:
   matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
     resourceRules:
       - apiGroups: ["", agents.ctxmesh.ai, apps, autoscaling, networking.k8s.io, projectcalico.org]
         apiVersions: ["*"]
         resources: ["*"]
+        scope: "*"
         operations: [CREATE, UPDATE, DELETE]
   matchConditions:
     - name: sync-job

@@ -60,7 +60,7 @@ spec:
             - {name: CTXMESH_KUBE_LAUNCHER_IMAGE, value: "ctxmesh:0.1.0"}
             - name: CTXMESH_KUBE_PLATFORM_NAMESPACE
               valueFrom:
-                fieldRef: {fieldPath: metadata.namespace}
+                fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}
           ports:
             - {name: health, containerPort: 8001}
           startupProbe:

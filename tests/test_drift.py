@@ -8,7 +8,7 @@ from django.core.management import call_command
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.platform import ROOT
+from tests.support.platform import ROOT, cli
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 ASKED_FOR = {
@@ -52,3 +52,11 @@ def test_development_uses_the_versions_that_production_does():
 
 def test_migrations_match_the_models(db):
     call_command("makemigrations", "--check", "--dry-run")
+
+
+def test_crds_match_the_specs(tmp_path):
+    assert cli("crds", "--into", tmp_path).returncode == 0
+    made, kept = (
+        {each.name: each.read_text() for each in folder.iterdir()} for folder in (tmp_path, ROOT / "k8s/crds")
+    )
+    assert kept == made, "run `ctxmesh crds --into k8s/crds`"

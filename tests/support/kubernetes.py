@@ -168,9 +168,10 @@ class Kubernetes:
         (self.directory / "audit.json").write_text(json.dumps(audit))
 
     def _install(self):
-        self.kubectl("apply", "--kustomize", ROOT / "k8s")
+        self.kubectl("apply", "--server-side", "--kustomize", ROOT / "k8s")
         self.install_calico()
         self.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        self.kubectl("api-resources")  # or kubectl keeps the list that it had before the definitions
         self.sync_token = self.kubectl("create", "token", "ctxmesh-sync", "-n", "ctxmesh").stdout.strip()
         self.sync_config = self.config("sync", self.sync_token)
 

@@ -41,9 +41,9 @@ class Cluster:
             raise Unreachable("No cluster is configured. Set KUBECONFIG, or run this in a pod.")
         try:
             if path:
-                config.load_kube_config(path, client_configuration=settings, persist_config=False)
+                config.load_kube_config(path, client_configuration=settings, persist_config=False)  # type: ignore[no-untyped-call]
             else:
-                config.load_incluster_config(settings)
+                config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
         except Exception as error:  # a bad file can raise nearly anything, with its text (and so a token) in it
             cause = error if isinstance(error, config.ConfigException) else type(error).__name__
             raise Unreachable(f"Cannot read the cluster's credentials from {path or 'the pod'}: {cause}") from None
@@ -63,7 +63,7 @@ class Cluster:
         self._client.user_agent = "ctxmesh"
 
     def close(self) -> None:
-        self._client.close()
+        self._client.close()  # type: ignore[no-untyped-call]
 
     def list(self, type_: Type, namespace: str) -> dict[str, Json]:
         """By name: all of them or an error, never a part."""

@@ -107,13 +107,13 @@ class _Pass:
 
     def _isolate(self, catalog: Catalog) -> Problem | None:
         """Write the network policies. Returns why the agents are not known to be closed, if they are not."""
-        writer, registries = self._writer, catalog.all(RegistrySpec)
+        writer, registries, agents = self._writer, catalog.all(RegistrySpec), catalog.all(AgentSpec)
         unread = {type_: self._read(type_) for type_ in POLICIES}
         wanted = self._scope.policies(
             self._namespace, has_calico=bool(unread[CALICO_POLICY] or CALICO_POLICY in writer.live)
         )
         # The baseline is never pruned: pods outlive their Deployment, and once they are gone it selects nothing.
-        if not (registries or catalog.all(AgentSpec) or any(writer.ours(type_) for type_ in POLICIES)):
+        if not (registries or agents or any(writer.ours(type_) for type_ in POLICIES)):
             return None
         if problem := unread[wanted.type] or writer.put(wanted.type, [wanted.baseline()]).get(BASELINE):
             self._blame(REGISTRY, dict.fromkeys(registries, problem))

@@ -3,7 +3,7 @@
 import pytest
 
 from apps.registry import conditions, kinds, resources
-from apps.registry.mirror import cluster
+from apps.registry.mirror import cluster, job
 from apps.registry.mirror.objects import (
     AGENT_LABEL,
     AUTOSCALER,
@@ -15,6 +15,7 @@ from apps.registry.mirror.objects import (
     Type,
 )
 from apps.registry.mirror.policies import BASELINE, Policies
+from apps.registry.mirror.scope import Scope
 from apps.registry.models import MirrorLedger
 from apps.workflows.kind import WORKFLOW
 from ctxmesh.errors import Refusal
@@ -337,3 +338,11 @@ def test_plain_policies_serve_until_calico_is_installed(apply, sync, kube, names
     sync()
     assert members(kube, namespace, "main") == {"a"}
     assert kube.list(PLAIN_POLICY, namespace) == {}
+
+
+def test_a_star_covers_the_namespaces_that_either_side_knows(apply, kube, namespace, settings, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", kube.sync_config)
+    settings.KUBE_NAMESPACES = ["*"]
+    kube.create(AGENTS, namespace, agent("a"))
+    apply(agent("a", namespace="only-stored"))
+    assert {namespace, "only-stored", ""} <= job.namespaces(cluster.Cluster(), Scope.from_settings())
