@@ -1,5 +1,7 @@
 # Scales the workers on the queue. It needs the API's /metrics in Prometheus, and an adapter that serves the two gauges
-# as external metrics. Every API pod reports the same value, so the adapter's query must take their max, not their sum.
+# as external metrics. Every API pod reports the whole fleet's figures, so scrape with `honorLabels: true` and query:
+#   sum(max by (namespace) (ctxmesh_queue_depth))
+#   max(ctxmesh_queue_oldest_seconds)
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: ctxmesh-worker, namespace: ctxmesh}

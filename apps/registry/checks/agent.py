@@ -17,8 +17,6 @@ def check_agent(name: str, spec: AgentSpec, catalog: Catalog) -> Verdict:
         verdict.faults += undeclared_role(("spec", "role"), spec.role, registry, catalog.all(RegistrySpec)[registry])
     if spec.image and spec.port in (LAUNCHER_PORT, OUTBOUND_PORT):
         verdict.faults.append(Fault(("spec", "port"), f"the launcher in the agent's pod uses the port {spec.port}"))
-    if spec.image and spec.protocol != "http":
-        verdict.faults.append(Fault(("spec", "protocol"), "an image runs behind a launcher, which speaks only http"))
     if spec.model:
         at = ("spec", "model")
         verdict.faults += dangling((*at, "routeRef"), "ModelRoute", spec.model.route_ref, catalog.all(ModelRouteSpec))

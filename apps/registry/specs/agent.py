@@ -2,7 +2,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from apps.registry.specs.text import Description, HttpUrl, Scope
+from apps.registry.specs.text import Description, HttpUrl, Scope, SecretName
 from ctxmesh.shapes import Name, Shape
 
 LAUNCHER_PORT = 2998
@@ -95,7 +95,9 @@ class AgentSpec(Shape):
     endpoint: HttpUrl | None = None
     """The address of a standing agent. The platform posts to `<endpoint>/invoke`."""
     protocol: Literal["http", "a2a"] = "http"
-    """`a2a` if the agent is an A2A server."""
+    """`a2a` if the endpoint is an A2A server."""
+    secret_ref: SecretName | None = None
+    """For an A2A server: the secret that is sent as its credential, in place of the run token."""
     image: str | None = Field(None, pattern=r"^[!-~]+$", max_length=512)
     """A container image to run in the cluster."""
     port: int = Field(8080, ge=1, le=65535)
@@ -140,4 +142,12 @@ class AgentSpec(Shape):
             raise ValueError(
                 f"should set exactly one of endpoint, image and model, but sets {' and '.join(ways) or 'none'}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _a2a_has_its_own_fields(self) -> Self:
+        if self.protocol == "a2a" and not self.endpoint:
+            raise ValueError("should have an endpoint, since its protocol is a2a")
+        if self.secret_ref and self.protocol != "a2a":
+            raise ValueError("should set secretRef only with the protocol a2a")
         return self

@@ -1,6 +1,6 @@
 from pydantic import Field
 
-from apps.registry.specs.text import SUBDOMAIN, HttpUrl
+from apps.registry.specs.text import HttpUrl, SecretName
 from ctxmesh.shapes import Shape
 
 
@@ -11,8 +11,7 @@ class Provider(Shape):
     """Its base URL, which usually ends in `/v1`."""
     model: str = Field(min_length=1, max_length=256)
     """The model to ask for."""
-    # The pattern admits neither "/" nor "..", which is what keeps a manifest inside its namespace's folder.
-    secret_ref: str | None = Field(None, pattern=f"^{SUBDOMAIN}$", max_length=253)
+    secret_ref: SecretName | None = None
     """Names the file that holds the API key: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`."""
 
 

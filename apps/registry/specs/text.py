@@ -30,5 +30,7 @@ HttpUrl = Annotated[str, Field(max_length=2048), AfterValidator(_http_url)]
 Description = Annotated[str, Field(max_length=4096)]
 LabelKey = Annotated[str, Field(pattern=f"^({SUBDOMAIN}/)?{_LABEL_WORD}$", max_length=317), AfterValidator(_label_key)]
 LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_WORD})?$", max_length=63)]
+SecretName = Annotated[str, Field(pattern=f"^{SUBDOMAIN}$", max_length=253)]
+"""It admits neither "/" nor "..", which is what keeps a manifest inside its namespace's folder of secrets."""
 Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$", max_length=200)]
 """As in RFC 6749: printable ASCII, less the space, the double quote and the backslash."""
