@@ -12,6 +12,7 @@ from apps.conversations.models import Conversation
 from apps.registry import catalogs
 from apps.registry.roles import Caller
 from apps.registry.specs.agent import AgentSpec
+from apps.registry.specs.team import TeamSpec
 from apps.runs import ids, starting, visibility
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import Draft, cancelled
@@ -62,8 +63,12 @@ def send(
 ) -> Run:
     conversation = get(caller, conversation_id)
     caller.require(conversation.namespace, "run")
+    if caller.user_id != conversation.user_id:  # or the sender could have agents act in the owner's name
+        raise Refusal(403, "forbidden", f"Only {conversation.username}, who owns the conversation, may speak in it.")
     with locking.locked_stream(conversation.id) as tree:
         conversation.refresh_from_db()
+        if not tree.catalog.get(TeamSpec, conversation.team or ""):
+            starting.first_agent(tree.catalog, caller, conversation.active_agent, team=None)
         if conversation.current_run_id and if_busy == "reject":
             raise Refusal(409, "conversation_busy", "The conversation is still answering an earlier message.")
         if conversation.current_run_id and if_busy == "interrupt":

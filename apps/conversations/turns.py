@@ -3,6 +3,7 @@
 from apps.conversations import transcript
 from apps.conversations.models import Conversation
 from apps.registry.catalog import Catalog
+from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.team import TeamSpec
 from apps.runs.agents import drafts
 from apps.runs.brief import Brief, Seating
@@ -15,6 +16,7 @@ EXECUTOR = "turn"
 
 
 def start(tree: Tree, conversation: Conversation, run: Run) -> None:
+    _check_seat(tree.catalog, conversation)
     run.agent = conversation.active_agent
     speaker = Seating(team=conversation.team, seat=conversation.active_seat) if conversation.team else None
     run.brief |= speaking(tree.catalog, run.agent, speaker) | Brief(turn=conversation.length, transfers=0)
@@ -55,3 +57,13 @@ def speaking(catalog: Catalog, agent: str, speaker: Seating | None) -> Brief:
         caps = Brief(speaker=speaker, registry=team.registry_ref, max_delegations=team.routing.max_delegations)
         return (brief or drafts.leading(catalog, speaker)) | caps
     return brief
+
+
+def _check_seat(catalog: Catalog, conversation: Conversation) -> None:
+    """The pointer follows today's team. If its seat can no longer take a conversation, the supervisor does."""
+    if team := catalog.get(TeamSpec, conversation.team or ""):
+        seat = team.seats.get(conversation.active_seat, team.lead)
+        spec = catalog.get(AgentSpec, seat.agent or "")
+        if spec is None or spec.external:
+            seat = team.lead
+        conversation.active_agent, conversation.active_seat = seat.agent or "", seat.name

@@ -3,7 +3,6 @@
 They take an httpx2 client. Its requests travel by aiohttp, which lets the policy see each address as it is dialled.
 """
 
-import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -13,9 +12,9 @@ import httpx2
 from django.conf import settings
 from yarl import URL
 
-from ctxmesh import limits, outbound
+from ctxmesh import dialing, limits, outbound
 
-CONNECT_SECONDS = 10
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 
 # These describe one connection's bytes, which aiohttp frames and decodes by itself.
 _FRAMING = {b"accept-encoding", b"connection", b"content-encoding", b"content-length", b"host", b"transfer-encoding"}
@@ -46,7 +45,9 @@ class _Transport(httpx2.AsyncBaseTransport):
         headers = [(key.decode(), value.decode()) for key, value in request.headers.raw if key.lower() not in _FRAMING]
         url, body = URL(str(request.url), encoded=True), await request.aread() or None
         with _explained():
-            response = await _session().request(request.method, url, data=body, headers=headers, allow_redirects=False)
+            response = await _session().request(
+                request.method, url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT
+            )
         return httpx2.Response(
             response.status,
             headers=[(key, value) for key, value in response.raw_headers if key.lower() not in _FRAMING],
@@ -83,15 +84,4 @@ def _explained() -> Iterator[None]:
 @cache
 def _session() -> aiohttp.ClientSession:
     """Made on the worker's event loop, by the first call."""
-    denied = outbound.parse_networks(settings.DENIED_NETWORKS)
-
-    def open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-        family, kind, protocol, _, (host, *_) = address
-        outbound.check_address(str(host), denied)
-        return socket.socket(family, kind, protocol)
-
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-    )
+    return dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))

@@ -109,7 +109,8 @@ class AgentExecutor(Executor):
             case ToolOutput() | TimedOut() if state["phase"] == "tool":
                 late = error_result(FailureType.TIMEOUT, "The tool did not answer in time.")
                 turn = ToolTurn(tree, run)
-                turn.current["result"] = screening.tool_result(tree, run, getattr(reply, "result", late))
+                turn.answer(turn.current, getattr(reply, "result", late))
+                turn.save()
                 state["phase"] = "tools"
                 return self.advance(tree, run)
             case Later():
@@ -144,6 +145,8 @@ class AgentExecutor(Executor):
     def note_turn(self, tree: Tree, run: Run, turn: Turn) -> None:
         spec = tree.catalog.get(AgentSpec, run.agent or "")
         earlier = toolturn.turns_of(tree, run) if spec and spec.model else []
+        if not earlier:
+            run.state.pop("result_bytes", None)
         toolturn.remember(tree, run, [*earlier, turn])
         run.state["phase"] = "tools"
 

@@ -8,13 +8,17 @@ from collections.abc import Callable
 from apps.registry.specs.agent import AgentSpec, ToolPolicy
 from apps.runs.agents import delegation, routing, screening
 from apps.runs.agents.invocation import Turn
-from apps.runs.agents.replies import ToolCall, error_result
+from apps.runs.agents.replies import Result, ToolCall, error_result
 from apps.runs.agents.routing import DELEGATE, HAND_OFF, Refused
 from apps.runs.engine import budgets
 from apps.runs.engine.outcomes import Ask, Call, Draft, HandOff, Outcome, Spawn, fail
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
+from ctxmesh import jsontext, limits
 from ctxmesh.failures import FailureType
+
+RESULT_BYTES = 4 * limits.PAYLOAD_BYTES
+"""The most of tools' results that one call to an agent carries."""
 
 Successor = Callable[[Tree, Run, ToolCall], Draft]
 """The run that a `handoff_to` call would start. Raises `Refused`."""
@@ -44,10 +48,20 @@ class ToolTurn:
         if outcome is None:
             for call in self._calls:
                 if "result" not in call:
-                    result = delegation.result(self._tree, self._run, call)
-                    call["result"] = screening.tool_result(self._tree, self._run, result)
+                    self.answer(call, delegation.result(self._tree, self._run, call))
         self.save()
         return outcome
+
+    def answer(self, call: ToolCall, result: Result) -> None:
+        result, state = screening.tool_result(self._tree, self._run, result), self._run.state
+        size = state.get("result_bytes", 0) + len(jsontext.dumps(result["content"]))
+        if size > RESULT_BYTES:
+            message = (
+                f"The result is left out: with the others it is past the limit of {limits.in_words(RESULT_BYTES)}."
+            )
+            call["result"] = error_result(FailureType.TOOL_ERROR, message)
+        else:
+            call["result"], state["result_bytes"] = result, size
 
     def save(self) -> None:
         remember(self._tree, self._run, self._turns)
