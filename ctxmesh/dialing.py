@@ -14,17 +14,22 @@ class TooLarge(Exception):
     pass
 
 
-def session(denied: Sequence[Network] = ()) -> aiohttp.ClientSession:
-    """A client that dials no address in `denied`. It has no timeout, since each call has a deadline of its own."""
+def connector(denied: Sequence[Network]) -> aiohttp.TCPConnector:
+    """Connections that dial no address in `denied`, whatever name it goes by."""
 
     def open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = address
         outbound.check_address(str(host), denied)
         return socket.socket(family, kind, protocol)
 
+    # Idle connections are dropped sooner than servers drop them, or a call could meet one that is closing.
+    return aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket)
+
+
+def session(denied: Sequence[Network]) -> aiohttp.ClientSession:
+    """It has no timeout, since each call has a deadline of its own."""
     return aiohttp.ClientSession(
-        # Idle connections are dropped sooner than servers drop them, or a call could meet one that is closing.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket),
+        connector=connector(denied),
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "ctxmesh"},
         timeout=aiohttp.ClientTimeout(),

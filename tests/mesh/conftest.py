@@ -48,9 +48,13 @@ class Mesh:
         """Those of this test."""
         return self.agents.calls(name)[self._earlier.get(name, 0) :]
 
+    @staticmethod
+    def later(call):
+        return web.Response(status=202)
+
     def open(self, name="a", start=None, **spec):
         """A run whose agent has said 202, and the call to it. The test can then act as that agent."""
-        self.agent(name, lambda call: web.Response(status=202), **spec)
+        self.agent(name, self.later, **spec)
         run = start() if start else self.sdk.start_agent(name, "go")
         return run, eventually(lambda: self.calls(name))[0]
 

@@ -1,10 +1,10 @@
 """Synchronous hops, through real launchers."""
 
+import asyncio
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
-import jwt
 import pytest
 from aiohttp import web
 
@@ -12,12 +12,8 @@ from ctxmesh import limits
 from ctxmesh.client import Client
 from tests.support import manifests
 from tests.support.agents import hang
-from tests.support.mesh import refusal
+from tests.support.mesh import claims, refusal
 from tests.support.waiting import eventually
-
-
-def claims(token):
-    return jwt.decode(token.removeprefix("Bearer "), options={"verify_signature": False})
 
 
 def test_a_hop_brings_the_payload_and_an_envelope_that_the_platform_stamped(mesh):
@@ -42,7 +38,7 @@ def test_a_hop_brings_the_payload_and_an_envelope_that_the_platform_stamped(mesh
             "depth": 1,
             "path": [mesh.id("a")],
             "budgetRemaining": 31,
-            "digest": hashlib.sha256(arrived.request._read_bytes).hexdigest(),
+            "digest": hashlib.sha256(asyncio.run(arrived.request.read())).hexdigest(),
         }.items()
     )
     about = {"from": "a", "to": "b", "mode": "sync", "depth": 1, "budgetRemaining": 31}

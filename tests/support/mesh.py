@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import httpx
+import jwt
 
 from ctxmesh_project.devstack import services
 from ctxmesh_project.devstack.ports import HOST, free_port
@@ -21,8 +22,8 @@ class Launcher:
     outbound: str
 
     @classmethod
-    def start(cls, agent_id, upstream, platform_url, directory, *options, outbound_port=None):
-        listen, outbound = f"{HOST}:{free_port()}", f"{HOST}:{outbound_port or free_port()}"
+    def start(cls, agent_id, upstream, platform_url, directory, *options):
+        listen, outbound = f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"
         arguments = ["--agent", agent_id, "--upstream", upstream, "--listen", listen, "--outbound", outbound]
         command = [*services.CTXMESH, "launcher", *arguments, "--platform", platform_url, *options]
         log = directory / f"launcher-{agent_id.replace('/', '-')}.log"
@@ -47,6 +48,10 @@ class Launcher:
             headers={"Authorization": call.headers["Authorization"], **(headers or {})},
             **({"json": payload} if content is None else {"content": content}),
         )
+
+
+def claims(token):
+    return jwt.decode(token.removeprefix("Bearer "), options={"verify_signature": False})
 
 
 def refusal(response):
