@@ -1,9 +1,10 @@
 """One call to an agent, and what the agent can do on the strength of it."""
 
-import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -17,6 +18,7 @@ from ctxmesh.kit.replies import Failed, reply_for
 from ctxmesh.wire import AgentReply, AgentRequest, Usage, plain
 
 DEFAULT_OUTBOUND = "http://127.0.0.1:2997"
+PASSED_ON = ("Authorization", "traceparent", "tracestate")
 
 
 class Call:
@@ -68,36 +70,63 @@ class Call:
 
     def ask(self, peer: str, payload: Json) -> Json:
         """A peer's output, through the launcher. Raises `Failed` if the peer fails, `Refusal` if the mesh refuses."""
-        return self._hop(peer, payload, {}, {})["output"]
+        with _reaching_launcher():
+            response = _launcher().send(self._hop(peer, payload))
+        return _answer(peer, response)["output"]
 
     async def aask(self, peer: str, payload: Json) -> Json:
-        return await asyncio.to_thread(self.ask, peer, payload)
+        with _reaching_launcher():
+            async with httpx.AsyncClient(**_client_options()) as client:
+                response = await client.send(self._hop(peer, payload))
+        return _answer(peer, response)["output"]
 
     def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
         """Have `payload` delivered to a peer durably, without waiting for it. Returns the message's id."""
-        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
-        return str(self._hop(peer, payload, {"mode": "async"}, headers)["messageId"])
+        request = self._hop(peer, payload, mode="async")
+        if idempotency_key:
+            request.headers["Idempotency-Key"] = idempotency_key
+        with _reaching_launcher():
+            response = _launcher().send(request)
+        return str(_answer(peer, response)["messageId"])
 
-    def _hop(self, peer: str, payload: Json, query: dict[str, str], headers: dict[str, str]) -> Json:
-        outbound = os.environ.get("CTXMESH_OUTBOUND_URL", DEFAULT_OUTBOUND).rstrip("/")
-        passed_on = {name: self.headers[name] for name in ("Authorization", "traceparent") if name in self.headers}
-        try:
-            response = _launcher().post(
-                f"{outbound}/a2a/{quote(peer, safe='')}",
-                content=jsontext.dumps(plain(payload)),
-                params=query,
-                headers={"Content-Type": "application/json", **passed_on, **headers},
-            )
-            body = response.json()
-        except (httpx.TransportError, ValueError) as error:
-            raise Failed(f"No launcher answers at {outbound}: {error}", FailureType.TOOL_ERROR) from error
-        match body:
+    def _hop(self, peer: str, payload: Json, **query: str) -> httpx.Request:
+        passed_on = {name: self.headers[name] for name in PASSED_ON if name in self.headers}
+        return httpx.Request(
+            "POST",
+            f"{_outbound()}/a2a/{quote(peer, safe='')}",
+            content=jsontext.dumps(plain(payload)),
+            params=query,
+            headers={"Content-Type": "application/json", **passed_on},
+        )
+
+
+def _answer(peer: str, response: httpx.Response) -> Json:
+    with suppress(ValueError):
+        match response.json():
             case {"error": {"type": str(type), "message": str(message)}}:
                 raise Failed(f"{peer}: {message}", type if type in list(FailureType) else FailureType.AGENT_ERROR)
-        return read_answer(response)
+    return read_answer(response)
+
+
+@contextmanager
+def _reaching_launcher() -> Iterator[None]:
+    try:
+        yield
+    except httpx.TransportError as error:
+        raise Failed(f"No launcher answers at {_outbound()}: {error}", FailureType.TOOL_ERROR) from error
+
+
+def _outbound() -> str:
+    return os.environ.get("CTXMESH_OUTBOUND_URL", DEFAULT_OUTBOUND).rstrip("/")
+
+
+@cache
+def _client_options() -> dict[str, Any]:
+    # The launcher is a neighbour, so no proxy applies, and it keeps the deadline. A TLS context is slow to make.
+    timeout, tls = httpx.Timeout(None, connect=5), httpx.create_ssl_context()
+    return {"trust_env": False, "timeout": timeout, "limits": httpx.Limits(), "verify": tls}
 
 
 @cache
 def _launcher() -> httpx.Client:
-    # The launcher is a neighbour, so no proxy applies, and it keeps the deadline.
-    return httpx.Client(trust_env=False, timeout=httpx.Timeout(None, connect=5), limits=httpx.Limits())
+    return httpx.Client(**_client_options())

@@ -68,7 +68,7 @@ class Keyring:
         asked = time.monotonic()
         async with self._fetching:
             if self._tried < asked:
-                await asyncio.sleep(self._tried + SPACING_SECONDS - time.monotonic() if self._tried > 0 else 0)
+                await asyncio.sleep(max(0, self._tried + SPACING_SECONDS - time.monotonic()))
                 await self._fetch()
         return self._fetched >= asked
 

@@ -67,9 +67,11 @@ class Outbound:
         """Before the agent is answered, while its call is still open. If this fails, the hop still stands."""
         body = jsontext.dumps({**hop, "findings": findings.as_json()})
         try:
-            await self._ask(URL(f"{self.platform}/api/mesh/reports"), headers, body)
+            status = (await self._ask(URL(f"{self.platform}/api/mesh/reports"), headers, body)).status
         except Refusal as refusal:
-            log.warning("The outcome of a hop was not recorded: %s", refusal.message)
+            status = refusal.status
+        if status != 204:
+            log.warning("The platform did not record the outcome of a hop to %.130r (%d)", hop["target"], status)
 
     async def _ask(self, url: URL, headers: Mapping[str, str], body: bytes) -> Answer:
         try:
@@ -77,7 +79,7 @@ class Outbound:
                 asyncio.timeout(PLATFORM_SECONDS),
                 self.session.post(url, data=body, headers=headers, allow_redirects=False) as response,
             ):
-                if response.content_type == "application/json":
+                if response.status == 204 or response.content_type == "application/json":
                     return Answer(response.status, await response.read(), response.headers.get("Retry-After"))
                 cause = f"HTTP status {response.status}"
         except (aiohttp.ClientError, OSError) as error:

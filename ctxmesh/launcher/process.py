@@ -58,12 +58,10 @@ async def serve(config: Config) -> None:
         log.info("%s: calls on %s:%d, hops on %s:%d", config.agent, *config.listen, *config.outbound)
         await stop.wait()
         log.info("Draining, for up to %g s", config.grace)
-        asyncio.get_running_loop().call_later(config.grace, _abandon, asyncio.current_task())
-
-
-def _abandon(serving: object) -> None:
-    for task in asyncio.all_tasks() - {serving}:
-        task.cancel()
+        try:
+            await asyncio.wait_for(ports.aclose(), config.grace)
+        except TimeoutError:
+            log.warning("Hanging up on the calls that are still in flight")
 
 
 async def _open(ports: AsyncExitStack, routes: list[web.RouteDef], address: Address, grace: float) -> None:

@@ -38,7 +38,8 @@ def test_the_rule_meets_the_address_behind_a_name(agents):
         async with dialing.session(parse_networks(networks)) as session, session.post(url, json={"input": 1}) as reply:
             return await reply.json()
 
-    with pytest.raises(aiohttp.ClientConnectorError, match="denied network"):
+    with pytest.raises(aiohttp.ClientConnectorError) as caught:
         asyncio.run(call("127.0.0.0/8,::1"))
+    assert "denied network" in str(caught.value.os_error)
     assert agents.calls("echo") == []
     assert asyncio.run(call("::1")) == {"output": 1}

@@ -44,10 +44,20 @@ class Signer:
 
     def sign(self, body=BODY, typ="a2a-envelope+jwt", algorithm="ES256", **changes):
         claims = {
-            "traceId": "1" * 32, "registryId": "shop/main", "conversationId": None, "messageId": "m",
-            "senderAgentId": "shop/caller", "receiverAgentId": "shop/callee", "role": "worker",
-            "depth": 1, "path": ["shop/caller"], "budgetRemaining": 1, "receiver": CALLEE,
-            "digest": hashlib.sha256(body).hexdigest(), "length": len(body), "exp": int(time.time()) + 600,
+            "traceId": "1" * 32,
+            "registryId": "shop/main",
+            "conversationId": None,
+            "messageId": "m",
+            "senderAgentId": "shop/caller",
+            "receiverAgentId": "shop/callee",
+            "role": "worker",
+            "depth": 1,
+            "path": ["shop/caller"],
+            "budgetRemaining": 1,
+            "receiver": CALLEE,
+            "digest": hashlib.sha256(body).hexdigest(),
+            "length": len(body),
+            "exp": int(time.time()) + 600,
             **changes,
         }
         return jwt.encode(claims, self.key if algorithm == "ES256" else None, algorithm, {"kid": self.kid, "typ": typ})

@@ -16,7 +16,7 @@ from apps.runs.engine import locking
 from apps.runs.mesh import deliveries, guards
 from apps.runs.mesh.models import DeadLetter
 from apps.runs.models import Run
-from ctxmesh.errors import Refusal, not_found
+from ctxmesh.errors import not_found
 
 
 def visible(caller: Caller) -> QuerySet[DeadLetter]:
@@ -43,12 +43,9 @@ def redrive(caller: Caller, letter: DeadLetter) -> Run:
     with transaction.atomic(), locking.locked_stream(letter.stream_id) as tree:
         _take(caller, letter, "redrive")
         catalog, last = tree.catalog, tree.get(letter.run_id)
-        receiver = guards.resolve(catalog, letter.sender, letter.receiver)
-        guards.check(catalog, last.brief["path"], receiver, deliveries.postmark_of(last).depth)
-        if not catalog.may_run(last.user_id):
-            raise Refusal(403, "caller_not_allowed", f"{last.username} may no longer start runs in {last.namespace}.")
+        guards.check(catalog, last, last.brief["path"], letter.receiver, deliveries.postmark_of(last).depth)
         deliveries.require_room(tree)
-        return deliveries.again(tree, last, catalog.registry_of(receiver) or "")
+        return deliveries.again(tree, last, catalog.registry_of(letter.receiver) or "")
 
 
 @transaction.atomic

@@ -46,7 +46,7 @@ def send(attempt: Attempt, body: bytes, key: str | None) -> str:
     with senders.sending(attempt) as sender:
         payload = senders.parse_payload(body)
         owner = [sender.claims["aud"], sender.run.user_id]
-        delivery = idempotency.once(owner, key, [attempt.target, payload], lambda: _accept(sender, payload))
+        delivery = idempotency.once(owner, key, [sender.target, payload], lambda: _accept(sender, payload))
     return postmark_of(delivery).message_id
 
 

@@ -7,6 +7,7 @@ from apps.registry.specs.registry import Guards, RegistrySpec
 from apps.runs.agents.envelopes import party
 from apps.runs.engine import store
 from apps.runs.engine.tree import Tree
+from apps.runs.models import Run
 from ctxmesh import access
 from ctxmesh.errors import Refusal, did_you_mean
 
@@ -16,24 +17,16 @@ def of(catalog: Catalog, registry: str | None) -> Guards:
     return spec.guards if spec else Guards()
 
 
-def resolve(catalog: Catalog, sender: str, target: str) -> str:
-    """The agent that `target` names, with or without its namespace."""
-    namespace, _, name = target.rpartition("/")
-    if namespace not in ("", catalog.namespace):  # whether or not it exists there
-        raise Refusal(403, "cross_registry_denied", f"{target[:130]!r} is in another namespace, and so registry.")
-    if catalog.party(name) is None:
-        hint = did_you_mean(name, catalog.members(catalog.registry_of(sender) or ""))
-        raise Refusal(404, "unknown_target", f"There is no agent {name[:100]!r}{hint}.")
-    return name
-
-
-def check(catalog: Catalog, path: Sequence[str], receiver: str, depth: int) -> None:
-    """`path` ends with the sender."""
+def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth: int) -> None:
+    """`path` ends with the sender, which acts for the user of `run`."""
+    _require_target(catalog, path[-1], receiver)
     sender = party(catalog, path[-1])
     if denial := access.check_call(sender, party(catalog, receiver)) or access.check_path(path, receiver):
         raise Refusal(403, denial.code, denial.message)
     if depth > (most := of(catalog, catalog.registry_of(receiver)).max_depth):
         raise Refusal(403, "depth_exceeded", f"A chain may be {most} hops long (maxDepth). Answer with what you have.")
+    if not catalog.may_run(run.user_id):
+        raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
 
 
 def spend_hop(tree: Tree, receiver: str) -> int:
@@ -45,3 +38,11 @@ def spend_hop(tree: Tree, receiver: str) -> int:
     if spent is None:
         raise Refusal(429, "budget_exceeded", f"All {budget:,} hops are spent (hopBudget). Answer with what you have.")
     return budget - int(spent[0])
+
+
+def _require_target(catalog: Catalog, sender: str, target: str) -> None:
+    if "/" in target:  # whether or not it exists, which is no business of the sender's
+        raise Refusal(403, "cross_registry_denied", f"{target!r} is in another namespace, and so another registry.")
+    if catalog.party(target) is None:
+        hint = did_you_mean(target, catalog.members(catalog.registry_of(sender) or ""))
+        raise Refusal(404, "unknown_target", f"There is no agent {target!r}{hint}.")

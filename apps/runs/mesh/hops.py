@@ -64,7 +64,7 @@ def _require_synchronous(catalog: Catalog, agent: str) -> None:
 
 def _note_matches(sender: Sender, stage: Stage, matches: Sequence[Hit | Match]) -> None:
     for each in matches:
-        data = {"agent": sender.attempt.target[:130], "stage": stage, "rule": each.rule, "action": each.action}
+        data = {"agent": sender.target, "stage": stage, "rule": each.rule, "action": each.action}
         sender.tree.emit(sender.run, "guardrail", data)
 
 

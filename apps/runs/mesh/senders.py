@@ -49,6 +49,11 @@ class Sender:
         return self.path[-1]
 
     @property
+    def target(self) -> str:
+        """As the agent wrote it, so not always a name, less the sender's own namespace."""
+        return self.attempt.target.removeprefix(f"{self.run.namespace}/")[:130]
+
+    @property
     def scopes(self) -> list[str]:
         return identity.narrowed(self.claims["scope"].split(), self.tree.catalog.get(AgentSpec, self.name))
 
@@ -66,14 +71,10 @@ class Sender:
 
     def receiver(self) -> str:
         """The agent that the attempt is addressed to, if this sender may call it."""
-        catalog, run = self.tree.catalog, self.run
-        receiver = guards.resolve(catalog, self.name, self.attempt.target)
-        guards.check(catalog, self.path, receiver, self.next_depth)
-        if not catalog.may_run(run.user_id):
-            raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
-        if spent := budgets.tokens_spent(self.tree, run):
+        guards.check(self.tree.catalog, self.run, self.path, self.target, self.next_depth)
+        if spent := budgets.tokens_spent(self.tree, self.run):
             raise Refusal(429, spent.code, spent.message)
-        return receiver
+        return self.target
 
     def spend_hop(self, receiver: str) -> Postmark:
         left = guards.spend_hop(self.tree, receiver)
@@ -81,7 +82,7 @@ class Sender:
         return envelopes.stamp(self.tree.catalog, self.run, self.path, receiver, message_id, self.next_depth, left)
 
     def note(self, type: str, **data: Json) -> None:
-        hop = {"from": self.name, "to": self.attempt.target[:130], "mode": self.attempt.mode, "depth": self.next_depth}
+        hop = {"from": self.name, "to": self.target, "mode": self.attempt.mode, "depth": self.next_depth}
         self.tree.emit(self.run, type, hop | data)
 
     def note_allowed(self, postmark: Postmark, **data: Json) -> None:
