@@ -37,9 +37,9 @@ def judge(agent: str, reply: Answer, guardrails: Json) -> Answer:
     policy = Guardrails.parse(guardrails or {})
     try:
         body = jsontext.loads(reply.content)
-    except jsontext.JsonError as error:
+    except jsontext.JsonError as fault:
         if reply.status == 200:
-            return refusing(upstream_failure(f"The reply of {agent} {error}."))
+            return refusing(upstream_failure(f"The reply of {agent} {fault}."))
         body = None
     match reply.status, body:
         case _, {"error": dict(error)} if reply.status == 200 or "type" in error:
