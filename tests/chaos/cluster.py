@@ -31,7 +31,7 @@ class Cluster(Platform):
         self._doomed = set()
         self.surprises = []
         """Processes that ended although no fault told them to."""
-        for name in ("armed", "sprung", "messages"):
+        for name in ("armed", "sprung", "mishaps"):
             (directory / name).mkdir()
         if not fenced:
             (directory / "unfenced").touch()
@@ -63,7 +63,7 @@ class Cluster(Platform):
 
     @property
     def happened(self):
-        """A trap counts once it has sprung, and a mishap if it met a message."""
+        """A trap counts once it has sprung, and a mishap if it met a message or a commit."""
         return self._outages + Counter(trap.stem for trap in (self.directory / "sprung").iterdir())
 
     async def supervise(self, cast):
@@ -104,9 +104,9 @@ class Cluster(Platform):
             self._outages[fault.kind] += 1
 
     async def _mishap(self, kind):
-        switch, ends = self.directory / "messages" / kind, time.monotonic() + 10
+        switch, ends = self.directory / "mishaps" / kind, time.monotonic() + 3
         switch.touch()
-        while (struck := switch.stat().st_size) < 10 and time.monotonic() < ends:
+        while (struck := switch.stat().st_size) < 20 and time.monotonic() < ends:
             await asyncio.sleep(0.1)
         switch.unlink()
         return bool(struck)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 COMMIT_POINTS = {
     "start": "apps.runs.starting:start",
     "message": "apps.conversations.services:send",
-    "claim": "apps.runs.worker.station:Station._take",
-    "record": "apps.runs.worker.station:Station._record",
+    "claim": None,
+    "record": None,
     "resume": "apps.runs.worker.station:Station.resume",
     "complete": "apps.runs.agents.late:complete",
     "cancel": "apps.runs.control:cancel",
@@ -16,9 +16,10 @@ COMMIT_POINTS = {
     "expire": "apps.runs.worker.sweeper:_expire",
     "requeue": "apps.runs.worker.leases:give_up",
 }
-"""Each function that commits a change to a run."""
+"""Each function that commits a change to a run. A worker's clerk commits claims and records, many at a time."""
 MANNERS = {"kill": "SIGKILL", "freeze": "SIGSTOP", "error": None}
-MISHAPS = ("drop", "duplicate", "delay")
+MESSAGE_MISHAPS = ("drop", "duplicate", "delay")
+MISHAPS = (*MESSAGE_MISHAPS, "errors_before_commit", "errors_after_commit")
 OUTAGES = ("kill_worker", "freeze_worker", "stop_worker", "kill_api", "restart_redis", "flush_redis", "crash_postgres")
 
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    return campaign.run(tmp_path_factory.mktemp("chaos"), 1, 300, faults.schedule(1, 20), workers=2)
+    return campaign.run(tmp_path_factory.mktemp("chaos"), 1, 300, faults.schedule(1, 24), workers=2)
 
 
 def test_nothing_is_lost_under_every_kind_of_fault(report):
