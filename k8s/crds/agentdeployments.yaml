@@ -67,11 +67,16 @@ spec:
                 type: string
                 maxLength: 2048
               protocol:
-                description: "`a2a` if the agent is an A2A server. Default: \"http\"."
+                description: "`a2a` if the endpoint is an A2A server. Default: \"http\"."
                 type: string
                 enum:
                 - http
                 - a2a
+              secretRef:
+                description: 'For an A2A server: the secret that is sent as its credential, in place of the run token.'
+                type: string
+                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                maxLength: 253
               image:
                 description: A container image to run in the cluster.
                 type: string
