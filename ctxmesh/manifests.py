@@ -6,9 +6,12 @@ Values are built from the parser's events, so that nesting and aliases are bound
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -18,6 +21,9 @@ from ruamel.yaml.reader import ReaderError
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal
 from ctxmesh.jsontext import Json
+
+MOST_MANIFESTS = 5000
+MOST_YAML_VALUES = 100_000
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _LIST_LEVELS = 2  # a List and its `items`, above each manifest
@@ -43,7 +49,11 @@ class Unreadable(Refusal):
         self.cause = cause
 
 
-@dataclass
+class _DuplicateKey(ValueError):
+    pass
+
+
+@dataclass(slots=True)
 class _Node:
     value: Json
     line: int
@@ -74,9 +84,9 @@ class Document:
 def read(data: bytes, source: str = "") -> list[Document]:
     """Every manifest in a file, with a `List` flattened and empty documents left out."""
     text = _decode(data, source)
-    documents = [
-        manifest for whole in _read_json(text, source) or _read_yaml(text, source) for manifest in _items(whole)
-    ]
+    found = (manifest for whole in _read_json(text, source) or _read_yaml(text, source) for manifest in _items(whole))
+    if len(documents := list(islice(found, MOST_MANIFESTS + 1))) > MOST_MANIFESTS:
+        raise Unreadable(source, 1, f"there are more than the limit of {MOST_MANIFESTS:,} manifests at once", 413)
     for document in documents:
         if len(jsontext.dumps(document.value)) > limits.MANIFEST_BYTES:
             raise _too_large(source, document.line() if len(documents) > 1 else 1)
@@ -99,36 +109,48 @@ def _decode(data: bytes, source: str) -> str:
 
 
 def _read_json(text: str, source: str) -> list[Document]:
-    """JSON is YAML too, but reads a hundred times faster as JSON. Its lines are found only if someone asks."""
+    """JSON is YAML too, but reads a hundred times faster as JSON. Its lines are found on demand, unless it is huge."""
+    is_huge = len(text) > limits.MANIFEST_BYTES
     try:
         value = json.loads(text, object_pairs_hook=_without_duplicates)
         jsontext.dumps(value)
-    except (ValueError, RecursionError):
+    except (ValueError, RecursionError) as error:
+        if is_huge and isinstance(error, _DuplicateKey):
+            raise Unreadable(source, 1, str(error)) from None
         return []
 
     @cache
     def root() -> _Node:
-        try:
-            return next(_Builder(text.replace("\t", " "), source).documents())
-        except Unreadable:
-            return _Node(value, line=1)
+        with suppress(Unreadable):
+            if not is_huge:
+                return next(_Builder(text.replace("\t", " "), source).documents())
+        return _Node(value, line=1)
 
     return [Document(value, source, root)]
 
 
 def _without_duplicates(pairs: list[tuple[str, Json]]) -> Json:
     if len(value := dict(pairs)) < len(pairs):
-        raise ValueError("duplicate key")
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise _DuplicateKey(f"duplicate key {key[:100]!r}")
     return value
 
 
-def _read_yaml(text: str, source: str) -> Iterator[Document]:
+def _refuse_unread(text: str, source: str) -> None:
+    """Parsing YAML is slow, so what is plainly an oversized manifest, alone or in a list, is refused without it."""
     line = 1
-    for part in re.split(r"(?m)^(?=---\s)", text):
-        # Parsing is slow, so what is plainly one oversized manifest is refused unread.
-        if len(part) > limits.MANIFEST_BYTES and not re.search(r'(?m)^(items:|- )|"items"\s*:\s*\[', part):
-            raise _too_large(source, line)
-        line += part.count("\n")
+    for document in re.split(r"(?m)^(?=---\s)", text):
+        if len(document) > limits.MANIFEST_BYTES and not re.search(r'(?m)(^items|"items")\s*:\s*\[', document):
+            first_item = re.search(r"(?m)^items:\s*^( *)- |^- ", document)
+            items = re.split(f"(?m)^(?={first_item[1] or ''}- )", document) if first_item else [document]
+            for index, item in enumerate(items):
+                if len(item) > limits.MANIFEST_BYTES:
+                    raise _too_large(source, line + "".join(items[:index]).count("\n"))
+        line += document.count("\n")
+
+
+def _read_yaml(text: str, source: str) -> Iterator[Document]:
+    _refuse_unread(text, source)
     for root in _Builder(text, source).documents():
         # The round trip gives each alias a copy of its own, and joins escaped surrogate pairs.
         yield Document(json.loads(json.dumps(root.value)), source, lambda root=root: root)  # type: ignore[misc]
@@ -154,7 +176,7 @@ class _Builder:
         self._text = text
         self._source = source
         self._anchors: dict[str, _Node] = {}
-        self._aliased_bytes = 0
+        self._aliased_bytes = self._values = 0
 
     def documents(self) -> Iterator[_Node]:
         try:
@@ -172,7 +194,10 @@ class _Builder:
             raise self._refuse(1, f"this is not valid YAML: {error}") from None
 
     def _node(self, event: Any, depth: int) -> _Node:
-        line = event.start_mark.line + 1
+        line, self._values = event.start_mark.line + 1, self._values + 1
+        if self._values > MOST_YAML_VALUES:
+            cause = f"there are more than the limit of {MOST_YAML_VALUES:,} keys and values in YAML; use JSON"
+            raise Unreadable(self._source, line, cause, 413)
         if isinstance(event, events.AliasEvent):
             return self._alias(event.anchor, line, depth)
         if isinstance(event, events.ScalarEvent):

@@ -12,6 +12,8 @@ from ctxmesh.jsontext import Json
 
 DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 MOST_FAULTS = 200
+_MOST_EXAMINED = 10_000
+_LONGEST_KEY = 320
 
 Name = Annotated[str, Field(pattern=DNS_LABEL, max_length=63)]
 
@@ -38,6 +40,8 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
+            if error.error_count() > _MOST_EXAMINED:  # pydantic lists all of them or none, at a kilobyte each
+                raise invalid(f"{what} is malformed", [Fault(at, f"has {error.error_count():,} faults")]) from None
             faults = [_fault(cls, each, at) for each in error.errors(include_url=False)[:MOST_FAULTS]]
             raise invalid(f"{what} is malformed", faults) from None
 
@@ -56,7 +60,7 @@ def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
         message = "should be an object"
     elif error["type"] == "string_pattern_mismatch" and error["ctx"]["pattern"] == DNS_LABEL:
         message = "should be a DNS label: lower-case letters, digits and '-', with a letter or digit at each end"
-    return Fault((*at, *path), message)
+    return Fault((*at, *(part[:_LONGEST_KEY] if isinstance(part, str) else part for part in path)), message)
 
 
 def _fields_at(annotation: Any, path: Path) -> Iterator[str]:
