@@ -11,6 +11,7 @@ from django.utils.module_loading import import_string
 
 from apps.runs.agents.invocation import Invocation
 from apps.runs.agents.replies import Failed, Reply, TimedOut, ToolCall
+from apps.runs.telemetry import calls
 from ctxmesh.failures import FailureType
 
 logger = logging.getLogger(__name__)
@@ -60,11 +61,12 @@ def of(call: Invocation) -> Driver:
 
 async def within_deadline(call: Invocation, exchange: Exchange) -> Reply:
     """The deadline covers the whole exchange, however slowly its bytes come."""
-    try:
-        async with asyncio.timeout(call.until - time.time()):
-            return await exchange
-    except TimeoutError:
-        return TimedOut()
-    except Exception:
-        logger.exception("The call of run %s failed", call.run.id)
-        return Failed("The platform failed during the call. Its log has the cause.", FailureType.PLATFORM_ERROR)
+    with calls.observed(call):
+        try:
+            async with asyncio.timeout(call.until - time.time()):
+                return await exchange
+        except TimeoutError:
+            return TimedOut()
+        except Exception:
+            logger.exception("The call of run %s failed", call.run.id)
+            return Failed("The platform failed during the call. Its log has the cause.", FailureType.PLATFORM_ERROR)

@@ -12,6 +12,7 @@ import httpx2
 from django.conf import settings
 from yarl import URL
 
+from apps.runs.worker import calls
 from ctxmesh import dialing, limits, outbound
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
@@ -84,4 +85,6 @@ def _explained() -> Iterator[None]:
 @cache
 def _session() -> aiohttp.ClientSession:
     """Made on the worker's event loop, by the first call."""
-    return dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
+    session = dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
+    calls.on_stop(session.close)
+    return session

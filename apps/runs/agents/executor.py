@@ -104,7 +104,8 @@ class AgentExecutor(Executor):
             case Done(output):
                 return self.finish(tree, run, output)
             case ToolCalls(calls, agent_state):
-                self.note_turn(tree, run, Turn(state=agent_state, calls=calls))
+                # Copies: progress is noted on them, and after a rollback the same answer is recorded again.
+                self.note_turn(tree, run, Turn(state=agent_state, calls=[call.copy() for call in calls]))
                 return self.advance(tree, run)
             case ToolOutput() | TimedOut() if state["phase"] == "tool":
                 late = error_result(FailureType.TIMEOUT, "The tool did not answer in time.")

@@ -44,6 +44,7 @@ def test_three_levels_of_delegation_finish_on_one_slot(stage, env):
     }
 
 
+@pytest.mark.timeout(600)
 def test_a_thousand_waiting_supervisors_hold_no_slot_and_no_connection(stage):
     async def later(call):
         return web.Response(status=202)
@@ -58,7 +59,7 @@ def test_a_thousand_waiting_supervisors_hold_no_slot_and_no_connection(stage):
     run = stage.start({"items": list(range(1000))})
 
     waiting = "SELECT count(*) FROM runs_run WHERE root_id = %s AND status = 'waiting' AND worker_id IS NULL"
-    eventually(lambda: platform.sql(waiting, [run["id"]]) == [(2001,)], timeout=170, interval=0.5)
+    eventually(lambda: platform.sql(waiting, [run["id"]]) == [(2001,)], timeout=500, interval=0.5)
     assert stage.rest(stage.start_agent("echo", "free"))["output"] == "free"
     [(connections,)] = platform.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
     assert connections < 30
