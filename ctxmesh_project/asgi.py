@@ -1,10 +1,22 @@
+import asyncio
 import os
+from typing import Any
 
 import django
+from django.utils.module_loading import import_string
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 django.setup(set_prefix=False)
 
 from ctxmesh_project.handler import Handler  # noqa: E402
 
-application = Handler()
+_django = Handler()
+
+
+async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
+    if scope["type"] == "http" and scope["path"].startswith("/a2a/"):
+        # The A2A SDK takes a second to import: not at start-up, and not on the event loop.
+        gateway = await asyncio.to_thread(import_string, "ctxmesh_project.a2a.gateway.application")
+        await gateway(scope, receive, send)
+    else:
+        await _django(scope, receive, send)

@@ -18,9 +18,16 @@ ALL = (
     TOKENS := Counter("ctxmesh_tokens", "Tokens that agents have reported.", ("agent", "direction")),
     ROUTED := Counter("ctxmesh_routed", "Delegations, transfers and hops that were allowed.", ("route",)),
     REFUSALS := Counter("ctxmesh_refusals", "Tool calls and hops that were refused.", ("route", "code")),
-    GUARDRAIL_HITS := Counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", ("agent", "rule", "action")),
+    GUARDRAIL_HITS := Counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", ("agent", "stage", "action")),
+    DEAD_LETTERED := Counter("ctxmesh_dead_lettered", "Messages whose deliveries have all failed.", ("agent",)),
     REDELIVERIES := Counter("ctxmesh_redeliveries", "Calls that a worker did not live to finish.", ("reason",)),
 )
+
+# A launcher reports some refusals itself, with no more credit than its agent has.
+_HOP_CODES = {
+    *("unknown_target", "cross_registry_denied", "role_denied", "caller_not_allowed", "depth_exceeded"),
+    *("cycle_detected", "budget_exceeded", "guardrail_denied", "upstream_failure", "too_large", "invalid"),
+}
 
 
 def count(happenings: Sequence[Happening]) -> None:
@@ -34,11 +41,13 @@ def count(happenings: Sequence[Happening]) -> None:
             case "route_error":
                 REFUSALS.add(run.namespace, "tool", data["code"])
             case "hop" if data.get("code"):
-                REFUSALS.add(run.namespace, "hop", data["code"])
+                REFUSALS.add(run.namespace, "hop", data["code"] if data["code"] in _HOP_CODES else "other")
             case "delegation" | "transfer" | "hop":
                 ROUTED.add(run.namespace, type)
             case "guardrail":
-                GUARDRAIL_HITS.add(run.namespace, data["agent"], data["rule"], data["action"])
+                GUARDRAIL_HITS.add(run.namespace, run.label, data["stage"], data["action"])
+            case "dead_letter":
+                DEAD_LETTERED.add(run.namespace, run.label)
             case "redelivery":
                 REDELIVERIES.add(run.namespace, data["reason"])
                 with logs.about(run):

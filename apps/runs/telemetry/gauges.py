@@ -1,4 +1,4 @@
-"""How things stand, read from PostgreSQL at each scrape. Each query reads a partial index, and no finished run."""
+"""How things stand, read from PostgreSQL at each scrape. No query reads a run that has ended and been exported."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +7,7 @@ from django.db.models.functions import Now
 from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from apps.runs.mesh.models import DeadLetter
 from apps.runs.models import Run, Worker
 from ctxmesh.failures import FINAL, Status
 
@@ -31,6 +32,12 @@ def of_namespaces(namespaces: Sequence[str]) -> Iterator[Metric]:
     for series in ((namespace, status) for namespace in namespaces for status in Status if status not in FINAL):
         unfinished.add_metric(series, counts.get(series, 0))
     yield unfinished
+
+    dead = _gauge("ctxmesh_dead_letters", "Messages in a registry's dead-letter queue.", "registry")
+    letters = DeadLetter.objects.filter(namespace__in=namespaces).values_list("namespace", "registry")
+    for namespace, registry, count in letters.annotate(count=Count("*")):
+        dead.add_metric([namespace, registry], count)
+    yield dead
 
 
 def of_fleet() -> Iterator[Metric]:

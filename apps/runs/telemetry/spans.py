@@ -19,7 +19,7 @@ from ctxmesh.jsontext import Json
 LONGEST_NAME, LONGEST_CONTENT = 200, 8192
 
 EVENT_FIELDS = (
-    *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth"),
+    *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth", "allowed"),
     *("agent", "stage", "rule", "action", "kind", "decision", "by", "reason", "step"),
 )
 """Names and codes. The rest of an event may quote a payload."""
