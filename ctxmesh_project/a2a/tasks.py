@@ -45,7 +45,9 @@ def start(caller: Caller, target: Target, message: Message, traceparent: str) ->
             run = _converse(caller, target, context_id, input, traceparent)
         else:
             run = start_workflow(Order(caller, target.namespace, None, traceparent, context_id), target.name, input)
-        ServedTask.objects.create(id=run.id, run=run, stream_id=run.stream_id, target=str(target), context_id=context_id)
+        ServedTask.objects.create(
+            id=run.id, run=run, stream_id=run.stream_id, target=str(target), context_id=context_id
+        )
         return run
 
     run = idempotency.once([caller.user_id, str(target)], message.message_id, [message.context_id, input], begin)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.http import HttpResponse
-from drf_spectacular.utils import extend_schema
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -32,8 +31,9 @@ class Scrape(Collector):
         yield GaugeMetricFamily("ctxmesh_redis_up", "0 if the counters and histograms could not be read.", has_redis)
 
 
-@extend_schema(exclude=True)
 class Metrics(ApiView):
+    schema = None
+
     def get(self, request: Request) -> HttpResponse:
         """Those of the namespaces in which the token's user sees everything."""
         caller = self.caller

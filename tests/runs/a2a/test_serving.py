@@ -2,6 +2,9 @@
 
 import asyncio
 import json
+import re
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
@@ -26,6 +29,7 @@ from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNot
 
 from tests.support.agents import echo, hang
 from tests.support.manifests import agent, registry, team, workflow
+from tests.support.platform import ROOT
 from tests.support.waiting import eventually
 
 WORKING, COMPLETED = TaskState.TASK_STATE_WORKING, TaskState.TASK_STATE_COMPLETED
@@ -274,3 +278,18 @@ def test_clients_that_wait_hold_no_thread_or_connection(platform, flow, agents):
         finally:
             released.set()
     assert {each.result().json()["result"]["task"]["status"]["state"] for each in answers} == {"TASK_STATE_COMPLETED"}
+
+
+def test_the_manuals_client_prints_the_output(platform, namespace, agents):
+    steps = [{"name": "only", "agentRef": "work"}]
+    platform.apply(registry(), agent("work", agents.add("work")), workflow("refund", steps), namespace=namespace)
+    [program] = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/a2a.md").read_text())
+    command = [sys.executable, "-c", program.replace("/shop/", f"/{namespace}/")]
+    assert subprocess.check_output(command, env=platform.env | {"no_proxy": "*"}, text=True) == "[{'order': 'A-17'}]\n"
+
+
+def test_starting_up_loads_neither_the_a2a_nor_the_opentelemetry_sdk():
+    program = "import sys, ctxmesh_project.asgi, ctxmesh_project.urls, ctxmesh_project.commands.server.worker"
+    loaded = subprocess.check_output([sys.executable, "-c", f"{program}; print(*sys.modules)"], text=True).split()
+    assert "apps.runs.a2a.plugs" in loaded
+    assert {"a2a", "opentelemetry.sdk"}.isdisjoint(loaded)
