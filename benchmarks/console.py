@@ -1,11 +1,12 @@
 """How long the admin's pages take over a million runs, one of which has 5,000 nodes.
 
 The large run goes through the engine. The rest are copies of one small real run, spread over 30 days, 20 namespaces and
-100 workflows and agents, with one in fifty failed. Each figure is the slowest of five requests after a first, over HTTP.
+100 workflows and agents, with one in fifty failed. A figure is the slowest of five requests after a first.
 """
 
 import sys
 import time
+from contextlib import closing
 
 from tests.support.agents import Agents
 from tests.support.console import Visitor
@@ -85,7 +86,7 @@ def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
             platform.token(role, "shop", role)
         for user in ("admin", "viewer", "runner"):
             print(f"\nAs {user}{', who has no runs' * (user == 'runner')}")
-            with Visitor(platform, user) as visitor:
+            with closing(Visitor(platform, user)) as visitor:
                 for name, path in (pages if user == "runner" else of_large | pages).items():
                     print(f"  {name:<30}{slowest(visitor, path) * 1000:>6.0f} ms")
 

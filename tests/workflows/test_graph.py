@@ -1,5 +1,6 @@
 import re
 
+from apps.registry.specs.team import TeamSpec
 from apps.workflows.graph import edges, final_steps
 from ctxmesh_project.terminal import mermaid
 from tests.support.compiling import spec, step
@@ -43,6 +44,25 @@ def test_mermaid_draws_each_construct():
         's1 ==>|"each row of input.rows"| s3',
         's1 -->|"join"| s4',
         's2 ==>|"until true"| s3',
+    ]
+
+
+def test_mermaid_tells_a_teams_transfers_from_its_delegations():
+    roster = [
+        {"name": "billing", "agentRef": "billing-agent", "transferTo": ["desk", "gone"]},
+        {"name": "refund", "workflowRef": "refund-flow"},
+    ]
+    team = TeamSpec.parse({"registryRef": "main", "supervisor": {"agentRef": "desk"}, "roster": roster})
+    assert [line.strip() for line in mermaid.team(team).splitlines()] == [
+        "flowchart TD",
+        's0["desk<br>supervisor"]',
+        's1["billing<br>billing-agent"]',
+        's2[["refund<br>workflow refund-flow"]]',
+        "s0 -->|delegates| s1",
+        "s0 -->|delegates| s2",
+        "s1 -.->|transfers| s0",
+        's3>"gone<br>not in the team"]',
+        "s1 -.->|transfers| s3",
     ]
 
 

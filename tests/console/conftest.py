@@ -1,0 +1,45 @@
+from contextlib import ExitStack, closing
+
+import pytest
+from aiohttp import web
+
+from tests.support import manifests
+from tests.support.console import Visitor
+from tests.support.stage import failing
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def visit(platform, namespace):
+    """Logs a new user in, with a role in the test's namespace. `api` holds a token of theirs."""
+    with ExitStack() as stack:
+
+        def visit(role, name=None, namespace=namespace):
+            user = f"{name or role}-{namespace}"
+            rights = {"superuser": True} if role == "superuser" else {"namespace": namespace, "role": role}
+            api = platform.http(platform.token(user, **rights))
+            visitor = stack.enter_context(closing(Visitor(platform, user)))
+            visitor.user, visitor.api = user, api
+            return visitor
+
+        yield visit
+
+
+@pytest.fixture
+def dead_letter(stage):
+    """Has `sender` send a message that `receiver` fails on, and returns the letter's id."""
+
+    def dead_letter(payload="hello", error="It broke."):
+        stage.apply(manifests.registry(guards={"maxDeliveries": 1}))
+        stage.agent("receiver", failing(message=error))
+        stage.agent("sender", lambda call: web.Response(status=202))
+        earlier = len(stage.calls("sender"))
+        stage.start_agent("sender")
+        headers = {"Authorization": stage.calls("sender", earlier + 1)[-1].headers["Authorization"]}
+        sent = stage.api.post("/api/mesh/hops?target=receiver&mode=async", json=payload, headers=headers)
+        assert sent.status_code == 202, sent.text
+        letters = f"/api/namespaces/{stage.namespace}/agentregistries/main/dead-letters"
+        eventually(lambda: sent.json()["messageId"] in stage.api.get(letters).text)
+        return sent.json()["messageId"]
+
+    return dead_letter

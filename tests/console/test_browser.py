@@ -1,0 +1,172 @@
+"""The admin in headless Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import manifests
+from tests.support.console import PASSWORD, give_password
+from tests.support.programs import program
+from tests.support.stage import Gate, failing, step
+from tests.support.teams import answers, asks, delegate, form_team, hand_off, seat
+
+MARKUP = '</textarea></pre></title></svg>"><img id="injected" src="x"><b>bold</b>'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, so does an event loop, and the ORM refuses to work beside one."""
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(browser, stage):
+    """An editor's. No script may fail, and nothing may be asked of another server."""
+    user, problems = f"editor-{stage.namespace}", []
+    stage.client("editor", "editor")
+    give_password(stage.platform, user)
+    with browser.new_context(base_url=f"{stage.platform.url}/admin/") as context:
+        page = context.new_page()
+        page.on("pageerror", problems.append)
+        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+        page.on("request", lambda request: request.url.startswith(stage.platform.url) or problems.append(request.url))
+        page.goto("/")
+        page.get_by_label("Username").fill(user)
+        page.get_by_label("Password").fill(PASSWORD)
+        page.get_by_role("button", name="Log in").click()
+        expect(page.locator("#home")).to_be_visible()
+        yield page
+    assert problems == []
+
+
+def press(page, name):
+    page.locator(":is(button, a.button)", has_text=name).click()
+
+
+def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(page, stage):
+    topic = {"type": "object", "properties": {"topic": {"type": "string"}}}
+    stage.agent("sorter", answers({"topic": "billing"}))
+    stage.agent("payer", failing(message="The bank is closed."))
+    steps = [
+        step(
+            "sort",
+            "sorter",
+            outputSchema=topic,
+            branches=[{"when": 'steps.sort.output.topik == "billing"', "to": "pay"}],
+            default="note",
+        ),
+        step("pay", "payr", approval=True),
+        step("note"),
+    ]
+    stage.apply(manifests.workflow("refund", steps, inputSchema={"properties": {"order": {"type": "integer"}}}))
+
+    page.locator("#home a", has_text="refund").click()  # the home page hears of it by itself
+    press(page, "Edit")
+    editor = page.get_by_label("Manifest")
+    expect(page.locator(".finding")).to_have_count(2)
+    lines = editor.input_value().split("\n")
+    marked = [lines[int(each.get_attribute("data-line")) - 1].strip() for each in page.locator(".finding").all()]
+    assert marked == ['- when: steps.sort.output.topik == "billing"', "agentRef: payr"]
+    expect(page.locator(".lines .unsound")).to_have_count(2)
+    editor.fill(editor.input_value().replace("topik", "topic").replace("payr", "payer"))
+    expect(page.locator("#review")).to_contain_text("No faults")
+    press(page, "Save")
+    expect(page.locator("#state")).to_have_text("sound")
+
+    press(page, "Start")
+    expect(page.get_by_label("Input")).to_have_value('{\n  "order": 0\n}')
+    page.get_by_label("Input").fill('{"order": 7}')
+    press(page, "Start")
+    expect(page.locator(".question")).to_contain_text("Wants to run the step pay")
+    assert stage.calls("payer") == []
+    press(page, "Approve")
+    expect(page.locator("#status")).to_have_text("failed")
+    expect(page.locator("#error")).to_contain_text("The bank is closed.")
+    expect(page.locator('[data-arrow="sort pay"]')).to_have_class(re.compile(r"\btaken"))
+    expect(page.locator('[data-arrow="sort note"]')).to_have_class(re.compile("untaken"))
+
+    stage.agent("payer", answers("paid"))
+    expect(page.get_by_label("From")).to_have_value("pay")
+    press(page, "Fork")
+    expect(page.locator('[data-node="sort"]')).to_have_class(re.compile("is-reused"))
+    page.get_by_role("link", name="Approvals").click()
+    press(page, "Approve")
+    page.get_by_role("link", name="Runs").click()
+    expect(page.locator("#runs .badge")).to_have_text(["succeeded", "failed"])
+    assert [call.input for call in stage.calls("sorter")] == [{"order": 7}]
+
+    page.get_by_role("link", name="Audit log").click()
+    mine = page.locator("tr", has_text=f"editor-{stage.namespace}").filter(has_not_text="User/")
+    expect(mine.filter(has_not_text="Token/").locator("code")).to_have_text(["approve", "fork", "approve", "apply"])
+
+
+def test_a_run_is_followed_live_and_its_nodes_can_be_picked(page, stage):
+    gate, last = Gate(lambda call: {"output": "first", "usage": {"inputTokens": 1200, "outputTokens": 34}}), Gate()
+    stage.agent("slow", gate)
+    stage.agent("slower", last)
+    stage.workflow([step("one", "slow", next="two"), step("two", "slower")])
+    run = stage.start()
+    page.goto(f"runs/{run['id']}/")
+    expect(page.locator('[data-node="one"]')).to_have_class(re.compile("is-running"))
+    page.locator("#events summary").click()
+    page.evaluate("window.wasNotReloaded = true")
+
+    gate.open()
+    expect(page.locator("#waterfall a.is-running")).to_contain_text("two")
+    page.locator('[data-node="one"]').click()
+    expect(page.locator("#output")).to_contain_text("first")
+    expect(page.locator("#node")).to_contain_text("1,200 in, 34 out")
+    expect(page.locator("#events table")).to_be_visible()
+    assert page.evaluate("window.wasNotReloaded")
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Cancel")
+    expect(page.locator("#status")).to_have_text("cancelled")
+    last.open()
+
+
+def test_a_chat_with_a_team_shows_its_delegations_and_handoffs(page, stage):
+    stage.agent("desk", asks(delegate("echo"), hand_off("billing")))
+    stage.agent("billing", answers("It is paid."))
+    form_team(stage, {"agentRef": "desk", "delegateTo": ["echo"], "transferTo": ["billing"]}, ["echo", seat("billing")])
+    page.goto(f"agentteams/{stage.namespace}/crew/")
+    expect(page.locator('[data-arrow="desk echo"] .line')).to_have_css("stroke-dasharray", "none")
+    expect(page.locator('[data-arrow="desk billing"] .line')).not_to_have_css("stroke-dasharray", "none")
+    press(page, "Chat")
+    page.get_by_label("Your message").fill("Is it paid?")
+    press(page, "Send")
+    told = ["Is it paid?", "desk asked echo", "desk handed the conversation to billing", "It is paid."]
+    expect(page.locator("#turns > *")).to_contain_text(told)
+
+
+def test_markup_shows_as_text(page, stage, dead_letter):
+    stage.agent("talker", answers({MARKUP: MARKUP}), description=MARKUP)
+    stage.agent("breaker", failing(message=MARKUP))
+    branch = {"when": f"'{MARKUP}' != ''", "to": "break"}
+    run = stage.run([step("talk", "talker", branches=[branch]), step("break", "breaker")], MARKUP, description=MARKUP)
+    stage.apply(manifests.workflow("unsound", [step("a", next="<b>bold</b>")]))
+    stage.start(MARKUP, requireApproval=True)
+    namespace = stage.namespace
+    for path in (
+        "",
+        "approvals/",
+        f"runs/?workflow={MARKUP}&x=",
+        f"runs/{run['id']}/",
+        f"runs/{run['id']}/?step=talk",
+        f"workflows/{namespace}/flow/",
+        f"workflows/{namespace}/flow/edit/",
+        f"workflows/{namespace}/unsound/",
+        "agentdeployments/",
+        f"dead-letters/{dead_letter(MARKUP, MARKUP)}/",
+        f"agentregistries/{namespace}/main/",
+        f"search/?q={MARKUP}",
+    ):
+        page.goto(path)
+        assert page.locator("#injected, b:text-is('bold')").count() == 0, path
+        shown = page.locator("#content").text_content() + str(
+            page.eval_on_selector_all("input", "all => all.map(each => each.value)")
+        )
+        assert "<b>bold</b>" in shown, path

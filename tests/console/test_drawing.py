@@ -1,0 +1,45 @@
+from itertools import combinations, product
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ctxmesh_project.console.drawing.layout import Link, arrange
+
+BOX = (100, 40)
+
+
+@st.composite
+def graphs(draw):
+    names = [str(n) for n in range(draw(st.integers(1, 9)))]
+    name = st.sampled_from(names)
+    links = draw(st.lists(st.builds(Link, name, name, st.sampled_from([(0, 0), (140, 18)])), max_size=16))
+    return dict.fromkeys(names, BOX), links
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(graphs())
+def test_nothing_overlaps_or_leaves_the_picture_and_each_link_joins_its_boxes(graph):
+    boxes, links = graph
+    layout = arrange(boxes, links)
+    routes = list(zip(links, layout.routes, strict=True))
+    placed = [(centre, BOX) for centre in layout.centres.values()]
+    placed += [(route.label, link.label) for link, route in routes if link.label[0]]
+    for (a, a_size), (b, b_size) in combinations(placed, 2):
+        assert any(abs(a[axis] - b[axis]) >= (a_size[axis] + b_size[axis]) / 2 for axis in (0, 1))
+    for (centre, size), axis in product(placed, (0, 1)):
+        assert size[axis] / 2 <= centre[axis] <= layout.size[axis] - size[axis] / 2
+    for link, route in routes:
+        for name, (x, y) in ((link.source, route.points[0]), (link.target, route.points[-1])):
+            assert abs(x - layout.centres[name][0]) < BOX[0] / 2
+            assert abs(y - layout.centres[name][1]) == BOX[1] / 2
+
+
+def test_a_chain_runs_downwards_even_with_a_way_back():
+    layout = arrange(dict.fromkeys("abc", BOX), [Link("b", "c"), Link("c", "a"), Link("a", "b")])
+    assert sorted("abc", key=lambda name: layout.centres[name][1]) == ["a", "b", "c"]
+
+
+def test_the_densest_workflow_is_drawn_with_straight_links():
+    names = [str(n) for n in range(128)]
+    links = [Link(a, b, (60, 18)) for a, b in combinations(names, 2) if int(b) - int(a) <= 64]
+    assert {len(route.points) for route in arrange(dict.fromkeys(names, BOX), links).routes} == {2}
