@@ -62,7 +62,7 @@ def test_the_rows_that_a_step_reads_do_not_grow_with_its_map_or_the_tables(new_p
     platform.workers[0].stop()  # a connection reports its statistics when it closes
     statistics = """
         SELECT n_tup_upd, seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
-        WHERE relname = 'runs_run' AND n_tup_upd >= 1200 - 10
+        WHERE relname = 'runs_run' AND n_tup_ins = 603 AND n_tup_upd >= 600
     """
     [(_, read)] = eventually(lambda: platform.sql(statistics))
     assert read < 600 * 30
