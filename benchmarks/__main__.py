@@ -1,0 +1,12 @@
+"""`python -m benchmarks [NAME]...` runs those benchmarks, or all of them. Give them a machine that is otherwise idle."""
+
+import sys
+from importlib import import_module
+
+ALL = ("engine", "scale", "fairness", "refusals", "hops", "console", "mirror")
+
+for name in sys.argv[1:] or ALL:
+    if name not in ALL:
+        sys.exit(f"There is no benchmark {name!r}. Choose from {', '.join(ALL)}.")
+    print(f"\n== {name}", flush=True)
+    import_module(f"benchmarks.{name}").main()

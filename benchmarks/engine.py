@@ -1,0 +1,55 @@
+"""What a node costs, and how soon a dead worker's run is taken over. Default settings, on a durable PostgreSQL."""
+
+import statistics
+import time
+
+from benchmarks.workloads import MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds, megabytes
+from tests.support.agents import Agents, hang
+from tests.support.platform import standalone
+from tests.support.stage import Stage
+
+REPEATS = 3
+WORKLOADS = {
+    "one chain of 20": Workload(1, steps=20),
+    "200 chains of 5": MANY_CHAINS,
+    "a map of 500": Workload(1, items=500),
+    "a map of 5,000": Workload(1, items=5000),
+    "500 chains of 3, 1 s a call": Workload(500, steps=3, seconds=1),
+}
+_WRITTEN = "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database())"
+
+
+def measure(stage, name, workload):
+    platform, nodes = stage.platform, workload.nodes * REPEATS
+    cpu, [(wal, stored)] = cpu_seconds(platform), platform.sql(_WRITTEN)
+    seconds = statistics.median(workload.time(stage) for _ in range(REPEATS))
+    costs = [f"{part} {1000 * (now - cpu[part]) / nodes:.2f}" for part, now in cpu_seconds(platform).items()]
+    [(wal_after, stored_after)] = platform.sql(_WRITTEN)
+    print(f"{name}: {seconds:.2f} s, {workload.nodes / seconds:.0f} nodes/s")
+    print(f"  a node: CPU ms: {', '.join(costs)}; kB of WAL {(wal_after - wal) / nodes / 1000:.1f}", end="")
+    print(f", stored {(stored_after - stored) / nodes / 1000:.1f}", flush=True)
+
+
+def kill_a_full_worker(stage):
+    [worker] = stage.platform.workers
+    stage.agent("slow", hang)
+    for _ in range(500):
+        stage.start_agent("slow")
+    stage.calls("slow", at_least=500)
+    print(f"A worker with 500 calls in flight: {megabytes(worker):.0f} MB")
+    stage.platform.start_worker()
+    worker.kill()
+    killed = time.monotonic()
+    calls = stage.calls("slow", at_least=1000)
+    print(
+        f"After kill -9, another made the first in {calls[500].at - killed:.1f} s, the last in {calls[-1].at - killed:.1f} s"
+    )
+
+
+def main() -> None:
+    with standalone(env=NO_RATE_LIMIT) as platform, Agents() as agents:
+        stage = Stage(platform, agents, "bench")
+        Workload(30, steps=3).time(stage)
+        for name, workload in WORKLOADS.items():
+            measure(stage, name, workload)
+        kill_a_full_worker(stage)
