@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME]...` runs those benchmarks, or all of them. Give them a machine that is otherwise idle."""
+"""`python -m benchmarks [NAME]...` runs those benchmarks, or all of them. Give them an idle machine."""
 
 import sys
 from importlib import import_module

@@ -124,6 +124,11 @@ class Run(models.Model):
             models.Index(name="run_tree", fields=["root_id", "ordinal"]),
             models.Index(name="run_newest", fields=["created_at", "id"]),
             models.Index(name="run_newest_in_namespace", fields=["namespace", "created_at", "id"]),
+            models.Index(
+                name="run_of_workflow", fields=["workflow", "created_at"], condition=Q(workflow__isnull=False)
+            ),
+            models.Index(name="run_of_agent", fields=["agent", "created_at"], condition=Q(agent__isnull=False)),
+            models.Index(name="run_of_user", fields=["user_id", "created_at"]),
             models.Index(name="run_newest_root", fields=["created_at", "id"], condition=Q(parent_id=None)),
             models.Index(
                 name="run_newest_unsuccessful",

@@ -157,6 +157,17 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["root_id", "ordinal"], name="run_tree"),
                     models.Index(fields=["created_at", "id"], name="run_newest"),
+                    models.Index(
+                        condition=models.Q(("workflow__isnull", False)),
+                        fields=["workflow", "created_at"],
+                        name="run_of_workflow",
+                    ),
+                    models.Index(
+                        condition=models.Q(("agent__isnull", False)),
+                        fields=["agent", "created_at"],
+                        name="run_of_agent",
+                    ),
+                    models.Index(fields=["user_id", "created_at"], name="run_of_user"),
                     models.Index(fields=["namespace", "created_at", "id"], name="run_newest_in_namespace"),
                     models.Index(
                         condition=models.Q(("parent_id", None)), fields=["created_at", "id"], name="run_newest_root"
