@@ -41,9 +41,8 @@ def kill_a_full_worker(stage):
     worker.kill()
     killed = time.monotonic()
     calls = stage.calls("slow", at_least=1000)
-    print(
-        f"After kill -9, another made the first in {calls[500].at - killed:.1f} s, the last in {calls[-1].at - killed:.1f} s"
-    )
+    first, last = calls[500].at - killed, calls[-1].at - killed
+    print(f"After kill -9, another worker made the first of them in {first:.1f} s, and the last in {last:.1f} s")
 
 
 def main() -> None:

@@ -24,6 +24,8 @@ from ctxmesh.errors import Refusal
 from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 
+LARGEST_INPUT_SHOWN = 64 * 1024
+
 
 class WorkflowExecutor(Executor):
     def advance(self, tree: Tree, run: Run) -> Outcome:
@@ -64,8 +66,8 @@ class Walk:
         match move:
             case Launch(attempts):
                 return Spawn([self._draft(each) for each in attempts]) if attempts else Wait()
-            case Pause(step):
-                return Ask(_approval(step))
+            case Pause(step, input):
+                return Ask(_approval(step, input))
             case Continue():
                 return Proceed()
             case Complete(output):
@@ -142,7 +144,7 @@ class Walk:
             item=attempt.item,
             output_schema=step.output_schema,
             delay=attempt.delay,
-            gate=_approval(step) if gated else None,
+            gate=_approval(step, attempt.input) if gated else None,
         )
 
 
@@ -158,8 +160,9 @@ def outputs_between(run: Run, positions: list[int]) -> list[Json]:
     return [json.loads(output) for (output,) in rows]
 
 
-def _approval(step: Step) -> dict[str, Json]:
-    return {"kind": "step_approval", "step": step.name, "by": step.approver}
+def _approval(step: Step, input: Json) -> dict[str, Json]:
+    shown = {"input": input} if input is not None and len(jsontext.dumps(input)) <= LARGEST_INPUT_SHOWN else {}
+    return {"kind": "step_approval", "step": step.name, "by": step.approver, **shown}
 
 
 def _room(limit: Limit) -> Room:

@@ -97,7 +97,13 @@ class Interpreter:
         else:
             progress["owes"] = True
         progress.update({"phase": "start", "index": 0, "visits": progress["visits"] + 1})
-        return Pause(step) if step.approver else None
+        return self._pause(step) if step.approver else None
+
+    def _pause(self, step: Step) -> Pause:
+        try:
+            return Pause(step, None if step.body else self._attempt(step).input)
+        except StepFailed:  # it is met again, and reported, once the step starts
+            return Pause(step)
 
     def _succeed(self, output: Place) -> Move:
         self._progress.update({"phase": "succeeded", "output": output})

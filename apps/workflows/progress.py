@@ -71,6 +71,8 @@ class Launch:
 @dataclass(frozen=True)
 class Pause:
     step: Step
+    input: Json = None
+    """What the step will be given, if that is known."""
 
 
 @dataclass(frozen=True)

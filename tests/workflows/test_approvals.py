@@ -11,8 +11,8 @@ def inbox(stage, api):
 
 
 def test_a_step_waits_for_its_approval_which_is_decided_once_and_recorded(stage):
-    run = stage.run([step("a", next="pay"), step("pay", approval=True)])
-    assert (run["requiresAction"]["kind"], run["requiresAction"]["step"]) == ("step_approval", "pay")
+    run = stage.run([step("a", next="pay"), step("pay", approval=True, input={"euros": "2 * 21"})])
+    assert [run["requiresAction"][key] for key in ("kind", "step", "input")] == ["step_approval", "pay", {"euros": 42}]
     assert stage.steps(run) == ["a"]
     with ThreadPoolExecutor(6) as pool:
         answers = sorted(pool.map(lambda _: stage.decide(run).status_code, range(6)))
