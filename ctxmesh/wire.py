@@ -111,6 +111,9 @@ class Run(Wire):
     user: str | None = None
     handoff_from_run_id: str | None = None
     handoff_to_run_id: str | None = None
+    sender_run_id: str | None = None
+    message_id: str | None = None
+    """With `sender_run_id`, set on a run that delivers an asynchronous message."""
     usage: Usage = Usage()
     created_at: datetime | None = None
     started_at: datetime | None = None

@@ -46,10 +46,11 @@ class Keyring:
         if not token:
             raise invalid_envelope(f"is missing: this agent takes only calls with a signed {envelope.HEADER} header")
         try:
-            header = jwt.get_unverified_header(token.encode(errors="replace"))
+            signed = token.encode(errors="replace")
+            header = jwt.get_unverified_header(signed.partition(b".")[0] + b"..")  # or it decodes the claims twice
             if header.get("typ") != envelope.TYPE:
                 raise jwt.InvalidTokenError
-            return Envelope.model_validate(jwt.decode(token, await self._key(header.get("kid")), ["ES256"]))
+            return Envelope.model_validate(jwt.decode(signed, await self._key(header.get("kid")), ["ES256"]))
         except jwt.ExpiredSignatureError:
             raise invalid_envelope("has expired. If it was just made, check the clocks") from None
         except (jwt.PyJWTError, ValidationError):

@@ -56,6 +56,7 @@ def test_a_message_is_a_root_run_in_the_senders_trace_that_outlives_it_and_carri
     delivery = mesh.sdk.run(mesh.events(run, "hop")[0]["deliveryRunId"])
     assert (delivery.input, delivery.result(), delivery.parent_run_id) == ("hello", "received", None)
     assert (delivery.trace_id, delivery.user) == (run.trace_id, run.user)
+    assert (delivery.sender_run_id, delivery.message_id) == (run.id, envelope["messageId"])
 
 
 def test_a_message_is_no_turn_of_its_conversation(mesh):
