@@ -78,6 +78,7 @@ class RunError(Wire):
 class RequiredAction(Wire):
     kind: str
     """`plan_approval`, `step_approval` or `tool_approval`."""
+    id: str | None = None
     plan: Json = None
 
 
@@ -98,6 +99,7 @@ class Run(Wire):
     workflow: str | None = None
     agent: str | None = None
     step: str | None = None
+    item: int | None = None
     input: Json = None
     output: Json = None
     error: RunError | None = None
@@ -111,6 +113,7 @@ class Run(Wire):
     user: str | None = None
     handoff_from_run_id: str | None = None
     handoff_to_run_id: str | None = None
+    forked_from_run_id: str | None = None
     sender_run_id: str | None = None
     message_id: str | None = None
     """With `sender_run_id`, set on a run that delivers an asynchronous message."""

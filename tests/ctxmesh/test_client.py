@@ -91,3 +91,14 @@ def test_an_outage_is_endured_only_for_so_long():
     with Client(f"http://127.0.0.1:{free_port()}", patience=0.05) as client, pytest.raises(Refusal) as refused:
         client.wait("r")
     assert refused.value.code == "unreachable"
+
+
+def test_a_decision_can_be_tied_to_the_question_that_was_shown(sdk, agents):
+    sdk.apply([registry(), agent("echo", agents.add("echo"))])
+    steps = [{"name": "one", "agentRef": "echo", "approval": True}]
+    run = sdk.wait(sdk.start_workflow({"registryRef": "main", "steps": steps}, "go").id, 60)
+
+    with pytest.raises(Refusal, match="asks something else"):
+        sdk.resume(run.id, "approve", action_id="another")
+    sdk.resume(run.id, "approve", action_id=run.requires_action.id)
+    assert sdk.wait(run.id, 60).result() == "go"

@@ -27,9 +27,11 @@ def test_hops_need_no_slot_and_budgets_and_messages_survive_losing_redis_and_the
     platform.redis.flushall()
     assert refusal(mesh.hop(call, "peer")) == (429, "budget_exceeded")
 
-    platform.start_worker()
+    worker = platform.start_worker()
     assert mesh.sdk.wait(mesh.events(run, "hop")[1]["deliveryRunId"], 60).result() == "kept"
     assert mesh.complete(call, {"output": "late"}).json()["status"] == "succeeded"
+    worker.stop()
+    assert "Unclosed" not in worker.output()
 
 
 def test_denied_networks_tenant_quotas_and_a_rotated_key(new_platform, new_mesh):

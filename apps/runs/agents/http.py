@@ -13,6 +13,7 @@ from apps.runs.agents import envelopes, identity, replies
 from apps.runs.agents.drivers import Driver, Exchange
 from apps.runs.agents.invocation import Invocation
 from apps.runs.agents.replies import Busy, Failed, Later, Reply
+from apps.runs.worker import calls
 from ctxmesh import dialing, envelope, jsontext, limits, outbound
 
 
@@ -44,7 +45,7 @@ def retry_after(header: str | None) -> float | None:
 
 async def _post(agent: str, url: URL, headers: dict[str, str], body: bytes) -> Reply:
     try:
-        async with _session().post(url, data=body, headers=headers, allow_redirects=False) as response:
+        async with session().post(url, data=body, headers=headers, allow_redirects=False) as response:
             content = await dialing.read(response.content, limits.PAYLOAD_BYTES)
     except dialing.TooLarge:
         return Failed(f"The reply of {agent} is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}.")
@@ -78,6 +79,8 @@ def _read(agent: str, status: int, wait: str | None, content: bytes) -> Reply:
 
 
 @cache
-def _session() -> aiohttp.ClientSession:
+def session() -> aiohttp.ClientSession:
     """Made on the worker's event loop, by the first call."""
-    return dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
+    made = dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
+    calls.on_stop(made.close)
+    return made
