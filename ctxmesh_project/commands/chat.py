@@ -8,8 +8,9 @@ import click
 from ctxmesh import jsontext
 from ctxmesh.client import Client
 from ctxmesh.failures import Status
-from ctxmesh.wire import Run
+from ctxmesh.wire import Event, Run
 from ctxmesh_project.terminal import kinds, options, printing, runs, turns
+from ctxmesh_project.terminal.text import printable
 
 
 @click.command(help=f"{__doc__}\n\nCtrl-C cancels the turn in progress, and Ctrl-D leaves.")
@@ -28,14 +29,16 @@ def command(client: Client, target: str | None, conversation_id: str | None, out
 
     all_answered = True
     for message in _messages():
-        run = _turn(client, conversation.id, message)
+        line = Line(live=sys.stdout.isatty() and output not in ("json", "yaml"))
+        run = _turn(client, conversation.id, message, line)
         if output == "json":
             printing.say(jsontext.dumps(run.as_json()).decode())
         elif output == "yaml":
             printing.data([run.as_json()], output)
         elif run.status == Status.SUCCEEDED:
-            printing.say(f"{run.agent}> {printing.as_text(run.output)}")
+            line.finish(f"{run.agent}> {printing.as_text(run.output)}")
         if run.status != Status.SUCCEEDED:
+            line.abandon()
             printing.note(f"No answer: {runs.ending(run)}", "red")
             all_answered = False
     if not all_answered:
@@ -52,10 +55,41 @@ def _messages() -> Iterator[str]:
             yield line.strip()
 
 
-def _turn(client: Client, conversation_id: str, message: str) -> Run:
+class Line:
+    """An agent's answer. On a terminal, a hosted agent's is typed as its model writes it."""
+
+    def __init__(self, live: bool) -> None:
+        self._live, self._typed, self._reached = live, "", 0
+
+    def type_out(self, delta: Event) -> None:
+        text, offset = delta.data["text"], delta.data["offset"]
+        if offset == 0:
+            self.abandon()
+        if self._live and offset == self._reached:  # after a gap, the rest waits for the whole answer
+            self._reached += len(text)
+            text = text if offset else f"{delta.data['agent']}> {text}"
+            self._typed += text
+            click.echo(printable(text), nl=False)
+
+    def interject(self, remark: str) -> None:
+        self.abandon()
+        printing.note(f"  {remark}", "bright_black")
+
+    def finish(self, whole: str) -> None:
+        if not whole.startswith(self._typed):
+            self.abandon()
+        printing.say(whole.removeprefix(self._typed))
+
+    def abandon(self) -> None:
+        if self._typed:
+            click.echo()
+        self._typed, self._reached = "", 0
+
+
+def _turn(client: Client, conversation_id: str, message: str, line: Line) -> Run:
     run = client.send(conversation_id, message)
     try:
-        return turns.narrate(client, run.id, lambda remark: printing.note(f"  {remark}", "bright_black"))
+        return turns.narrate(client, run.id, line.interject, line.type_out)
     except KeyboardInterrupt:
         while (run := client.cancel(run.id)).handoff_to_run_id:
             run = client.run(run.handoff_to_run_id)

@@ -7,12 +7,16 @@ from ctxmesh.failures import Status
 from ctxmesh.wire import Event, Run
 
 
-def narrate(client: Client, run_id: str, tell: Callable[[str], None]) -> Run:
+def narrate(
+    client: Client, run_id: str, tell: Callable[[str], None], type_out: Callable[[Event], None] = lambda _: None
+) -> Run:
     """Tell of each delegation and handoff, and return the run that answers the user."""
     while True:
         for event in client.stream(run_id):
             if remark := _remark(event):
                 tell(remark)
+            elif event.type == "delta" and event.run_id == run_id:
+                type_out(event)
         run = client.run(run_id)
         if run.handoff_to_run_id is None:
             return run
@@ -27,7 +31,7 @@ def _remark(event: Event) -> str | None:
         case "transfer":
             return f"{source} hands the conversation to {target}"
         case "route_error":
-            return f"{source} was refused {target}: {event.data.get('code')}"
+            return f"{source} was refused {target or event.data.get('tool')}: {event.data.get('code')}"
         case "status" if event.data.get("status") == Status.REQUIRES_ACTION:
             return f"a decision is needed: ctxmesh approve {event.run_id}"
     return None
