@@ -24,4 +24,8 @@ def borrowed() -> Iterator[None]:
 
 
 async def off_loop(function: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_threads, borrowed()(function))
+    def call() -> T:
+        with borrowed():
+            return function()
+
+    return await asyncio.get_running_loop().run_in_executor(_threads, call)

@@ -26,6 +26,14 @@ _CHANGEABLE = (
     *("approver", "started_at", "finished_at"),
 )
 
+# Payloads to load with a run, each as SQL. One that gives NULL stays deferred.
+_WHOLE = {column: f"coalesce({column}, 'null')" for column in PAYLOADS}
+_DISPLAYED = {column: _WHOLE[column] for column in ("input", "output")}
+_NEEDED_TO_START = {
+    column: f"CASE WHEN status <> 'queued' OR octet_length({column}) > 8192 THEN NULL ELSE {_WHOLE[column]} END"
+    for column in ("input", "output_schema")
+}
+
 _LOCK = """
     SELECT id, namespace, last_seq, (SELECT revision FROM registry_namespace WHERE name = namespace)
     FROM runs_stream WHERE id = {stream} FOR NO KEY UPDATE {skip}
@@ -92,7 +100,7 @@ def lock_streams_of(run_ids: Sequence[UUID], skip_locked: bool) -> list[StreamRo
 
 def load_with_ancestors(run_ids: Sequence[UUID]) -> list[Run]:
     lineages = "SELECT unnest(lineage || id) FROM runs_run WHERE id = ANY(%s::uuid[])"
-    return _runs(f"id = ANY(ARRAY({lineages}))", _array(run_ids))
+    return _runs(f"id = ANY(ARRAY({lineages}))", _array(run_ids), _NEEDED_TO_START)
 
 
 def load_open_children(parent_id: UUID) -> list[Run]:
@@ -100,7 +108,7 @@ def load_open_children(parent_id: UUID) -> list[Run]:
 
 
 def load_for_display(run_id: UUID) -> Run | None:
-    return next(iter(_runs("id = %s", run_id, ("input", "output"))), None)
+    return next(iter(_runs("id = %s", run_id, _DISPLAYED)), None)
 
 
 def load_payload(run_id: UUID, column: str) -> str:
@@ -141,12 +149,15 @@ def _array(ids: Sequence[UUID]) -> str:
     return f"{{{','.join(each.hex for each in ids)}}}"
 
 
-def _runs(where: str, param: Any, payloads: tuple[str, ...] = ()) -> list[Run]:
-    columns = COLUMNS + payloads
-    rows = execute(f"SELECT {', '.join(columns)} FROM runs_run WHERE {where}", [param]).fetchall()
-    runs = [Run.of(dict(zip(columns, row, strict=True))) for row in rows]
-    for run in runs:
-        for column in _DOCUMENTS + payloads:
-            if (text := run.__dict__[column]) is not None:
-                run.__dict__[column] = json.loads(text)
+def _runs(where: str, param: Any, payloads: Mapping[str, str] = {}) -> list[Run]:
+    rows = execute(f"SELECT {', '.join([*COLUMNS, *payloads.values()])} FROM runs_run WHERE {where}", [param])
+    runs = []
+    for row in rows.fetchall():
+        columns = dict(zip((*COLUMNS, *payloads), row, strict=True))
+        for name in (*_DOCUMENTS, *payloads):
+            if columns[name] is not None:
+                columns[name] = json.loads(columns[name])
+            elif name in payloads:
+                del columns[name]
+        runs.append(Run.of(columns))
     return runs
