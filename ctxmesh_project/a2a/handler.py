@@ -116,7 +116,7 @@ class Handler(RequestHandler):
 
     async def _follow(self, task: Task) -> AsyncGenerator[Event]:
         yield task
-        ids = {"task_id": task.id, "context_id": task.context_id}
+        ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
         while (state := task.status.state) not in TERMINAL_TASK_STATES:
             task = await self._next(task)
             for artifact in task.artifacts:

@@ -132,7 +132,7 @@ def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> S
     message = Message(
         message_id=call.key,
         task_id=task_id,
-        context_id=context_id and str(context_id),
+        context_id=str(context_id) if context_id else None,
         role=Role.ROLE_USER,
         parts=[parts.part_of(call.input, as_text=not takes_data)],
     )

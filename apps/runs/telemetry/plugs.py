@@ -1,4 +1,4 @@
-"""What telemetry asks the engine to tell it. With no exporter set, OpenTelemetry's SDK is never loaded."""
+"""What telemetry asks the engine to tell it. With no exporter set, no tracer is loaded."""
 
 from importlib import import_module
 

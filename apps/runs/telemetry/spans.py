@@ -20,7 +20,7 @@ LONGEST_NAME, LONGEST_CONTENT = 200, 8192
 
 EVENT_FIELDS = (
     *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth", "allowed"),
-    *("agent", "stage", "rule", "action", "kind", "decision", "by", "reason", "step"),
+    *("agent", "stage", "rule", "action", "kind", "decision", "by", "reason", "step", "next", "status"),
 )
 """Names and codes. The rest of an event may quote a payload."""
 

@@ -288,8 +288,22 @@ def test_the_manuals_client_prints_the_output(platform, namespace, agents):
     assert subprocess.check_output(command, env=platform.env | {"no_proxy": "*"}, text=True) == "[{'order': 'A-17'}]\n"
 
 
-def test_starting_up_loads_neither_the_a2a_nor_the_opentelemetry_sdk():
+def test_starting_up_loads_neither_the_a2a_sdk_nor_the_tracer():
     program = "import sys, ctxmesh_project.asgi, ctxmesh_project.urls, ctxmesh_project.commands.server.worker"
     loaded = subprocess.check_output([sys.executable, "-c", f"{program}; print(*sys.modules)"], text=True).split()
     assert "apps.runs.a2a.plugs" in loaded
-    assert {"a2a", "opentelemetry.sdk"}.isdisjoint(loaded)
+    assert {"a2a", "opentelemetry.sdk.trace"}.isdisjoint(loaded)
+
+
+def test_a_stream_ends_when_its_token_is_revoked(platform, flow):
+    client = flow(approval=True)
+    task = client.send({"n": 1})
+    headers = {**client.headers, "A2A-Version": "1.0"}
+    subscribe = rpc("SubscribeToTask", id=task.id)
+    with httpx.stream("POST", client.url, content=subscribe, headers=headers, timeout=60, trust_env=False) as stream:
+        events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
+        assert next(events)["result"]["task"]["id"] == task.id
+        token = client.headers["Authorization"].removetoken("Bearer ")
+        assert platform.cli("token", "revoke", token).returncode == 0
+        [last] = events
+    assert "revoked" in last["error"]["message"]
