@@ -303,7 +303,7 @@ def test_a_stream_ends_when_its_token_is_revoked(platform, flow):
     with httpx.stream("POST", client.url, content=subscribe, headers=headers, timeout=60, trust_env=False) as stream:
         events = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
         assert next(events)["result"]["task"]["id"] == task.id
-        token = client.headers["Authorization"].removetoken("Bearer ")
+        token = client.headers["Authorization"].removeprefix("Bearer ")
         assert platform.cli("token", "revoke", token).returncode == 0
         [last] = events
     assert "revoked" in last["error"]["message"]
