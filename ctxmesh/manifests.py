@@ -276,8 +276,12 @@ class _Builder:
 
     def _syntax_error(self, error: MarkedYAMLError) -> Unreadable:
         index = (error.problem_mark or error.context_mark).line
-        if re.match(r"[ -]*\t", self._text.split("\n")[index]):
+        lines = self._text.split("\n")[: index + 1]
+        if re.match(r"[ -]*\t", lines[-1]):
             return self._refuse(index + 1, "a tab is used to indent; YAML allows only spaces")
+        for number, line in list(enumerate(lines, 1))[-2:]:
+            if re.match(r"[ -]*(\w+:)?\xa0", line):
+                return self._refuse(number, "a no-break space (U+00A0) stands where YAML needs a plain one")
         cause = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             cause += f" ({error.context} on line {error.context_mark.line + 1})"

@@ -50,6 +50,14 @@ class Shape(BaseModel):
         return self.model_dump(by_alias=True, exclude_unset=True)
 
 
+def without_unset(parsed: Any, data: Json) -> Json:
+    """`data`, which `parsed` was made from, exactly as it is but for the nulls that meant "unset"."""
+    if isinstance(parsed, Shape):
+        fields = {type(parsed).model_fields[name].alias: getattr(parsed, name) for name in parsed.model_fields_set}
+        return {key: without_unset(fields[key], value) for key, value in data.items() if key in fields}
+    return list(map(without_unset, parsed, data)) if isinstance(parsed, list) else data
+
+
 def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
     path, message = error["loc"], error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "extra_forbidden":

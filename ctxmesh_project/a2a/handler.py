@@ -24,7 +24,7 @@ from a2a.utils import errors
 from a2a.utils.constants import TERMINAL_TASK_STATES
 
 from apps.registry import tokens
-from apps.registry.api.base import _as_refusal as as_refusal
+from apps.registry.api.base import as_refusal
 from apps.registry.roles import Caller
 from apps.runs import connections
 from apps.runs.api.watcher import watcher

@@ -24,6 +24,12 @@ GENERATED = json.loads(json.dumps(World(0).manifests(lambda name: f"http://127.0
 GOOD = [*(document.value for text in TEXTS for document in read(text)), *GENERATED[::3]]
 
 
+def without_nulls(value):
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
 def test_a_damaged_manifest_is_refused_or_stored_as_it_was_sent(sealed):
     dice, outcomes = Random(EXAMPLES), Counter()
     sealed.apply(*GENERATED[:16], namespace="damaged")
@@ -36,7 +42,7 @@ def test_a_damaged_manifest_is_refused_or_stored_as_it_was_sent(sealed):
         assert response.status_code in (200, 409, 422), (manifest, sealed.server.output()[-3000:])
         if response.is_success:
             [stored] = response.json()["items"]
-            assert stored["spec"] == manifest["spec"]
+            assert without_nulls(stored["spec"]) == without_nulls(manifest["spec"])
             outcomes[stored["status"]["conditions"][0]["status"]] += 1
         else:
             assert response.json()["error"]["details"], manifest
@@ -54,3 +60,9 @@ def test_garbled_text_is_read_or_refused_with_its_line():
             refusals.append(refusal.message)
     assert len(refusals) > 50
     assert [each for each in refusals if not re.match(r"file:\d+: ", each)] == []
+
+
+@pytest.mark.parametrize("text", ["a: 1\nb:\xa02\nc: 3", "a: 1\nb:\xa02"])
+def test_a_no_break_space_from_a_web_page_is_named(text):
+    with pytest.raises(Refusal, match="line 2: a no-break space"):
+        read(text.encode())

@@ -100,7 +100,7 @@ def json_response(body: Json, status: int = 200, headers: Mapping[str, str] | No
 
 
 def error_response(error: Exception) -> HttpResponse:
-    refusal = _as_refusal(error)
+    refusal = as_refusal(error)
     response = json_response(refusal.body(), refusal.status)
     if refusal.status == 401:
         response["WWW-Authenticate"] = "Bearer"
@@ -109,7 +109,7 @@ def error_response(error: Exception) -> HttpResponse:
     return response
 
 
-def _as_refusal(error: Exception) -> Refusal:
+def as_refusal(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error
