@@ -73,12 +73,7 @@ class Cluster:
         return {each["metadata"]["namespace"] for each in self._items(type_, "")}
 
     def get(self, type_: Type, namespace: str, name: str) -> Json | None:
-        try:
-            return self._call("GET", type_.path(namespace, name))
-        except Refused as refusal:
-            if refusal.status != 404:
-                raise
-            return None
+        return self._unless_gone("GET", type_.path(namespace, name))
 
     def create(self, type_: Type, namespace: str, body: Json) -> Json:
         return self._call("POST", type_.path(namespace), body)
@@ -92,12 +87,13 @@ class Cluster:
             {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
             {"op": "add", "path": "/status", "value": status},
         ]
-        self._call("PATCH", f"{type_.path(namespace, metadata['name'])}/status", patch)
+        self._unless_gone("PATCH", f"{type_.path(namespace, metadata['name'])}/status", patch)
 
     def delete(self, type_: Type, namespace: str, live: Json) -> None:
         """That very object, and not another that has taken its name since."""
         metadata = live["metadata"]
-        self._call("DELETE", type_.path(namespace, metadata["name"]), {"preconditions": {"uid": metadata["uid"]}})
+        options = {"preconditions": {"uid": metadata["uid"]}}
+        self._unless_gone("DELETE", type_.path(namespace, metadata["name"]), options)
 
     def version(self, type_: Type, namespace: str) -> str:
         """Where a watch of what happens from now on starts."""
@@ -122,6 +118,14 @@ class Cluster:
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]
+
+    def _unless_gone(self, method: str, path: str, body: Json = None) -> Json | None:
+        try:
+            return self._call(method, path, body)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            return None
 
     def _call(self, method: str, path: str, body: Json = None, **query: Json) -> Json:
         with self._request(method, path, body, query, 30) as response:

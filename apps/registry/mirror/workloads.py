@@ -85,7 +85,11 @@ class Workloads:
             ],
             "ports": [{"name": "launcher", "containerPort": LAUNCHER_PORT}],
             "readinessProbe": {"httpGet": {"path": "/readyz", "port": LAUNCHER_PORT}, "periodSeconds": 5},
-            "livenessProbe": {"tcpSocket": {"port": LAUNCHER_PORT}, "initialDelaySeconds": 30},
+            "livenessProbe": {
+                "httpGet": {"path": "/healthz", "port": LAUNCHER_PORT},
+                "initialDelaySeconds": 30,
+                "timeoutSeconds": 5,
+            },
             "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}},
             **_EVERY_CONTAINER,
         }

@@ -36,6 +36,7 @@ class Writer:
         self._ledger = MirrorLedger.objects.filter(pk=namespace).first() or MirrorLedger(namespace=namespace)
         self._receipts = set(self._ledger.receipts)
         self._used: set[str] = set()
+        self._no_namespace: Problem | None = None
         self.live: dict[Type, dict[str, Json]] = {}
         """What the cluster holds, for each type that has been read."""
         self.writes: list[str] = []
@@ -101,6 +102,8 @@ class Writer:
 
     def _each(self, type_: Type, names: list[str], verb: str, write: Callable[[str], None]) -> dict[str, Problem]:
         def attempt(name: str) -> Problem | None:
+            if self._no_namespace:  # every write would meet the same
+                return self._no_namespace
             what = f"{type_.kind} {name!r}"
             try:
                 write(name)
@@ -108,8 +111,9 @@ class Writer:
                 return Problem("NameConflict", f"The cluster already has a {what}, which the platform did not create.")
             except Refused as refusal:
                 if refusal.lacks_namespace:
-                    return Problem("NamespaceMissing", f"The cluster has no namespace {self._namespace!r}; create it.")
-                return Problem("Refused", f"The cluster refused the {what}: {refusal}")
+                    message = f"The cluster has no namespace {self._namespace!r}; create it."
+                    self._no_namespace = Problem("NamespaceMissing", message)
+                return self._no_namespace or Problem("Refused", f"The cluster refused the {what}: {refusal}")
             self.writes.append(f"{verb} {what}")
             return None
 

@@ -92,3 +92,11 @@ def test_an_agent_joins_no_policy_while_its_old_one_cannot_be_changed(apply, syn
     meddle(lambda method, url: 500 if method == "PUT" and url.endswith("registry-old") else None)
     assert sync().problems.keys() == {("AgentRegistry", "old"), ("AgentDeployment", "mover")}
     assert kube.get(CALICO_POLICY, namespace, "ctxmesh-registry-new")["spec"]["selector"].endswith("in {'newcomer'}")
+
+
+def test_an_object_that_is_deleted_during_a_pass_is_no_problem(sync, meddle, kube, namespace):
+    kube.create(AGENTS, namespace, agent("a"))
+    meddle(lambda method, url: kube.delete(AGENTS, namespace, "a") if method == "PATCH" else None)
+    assert sync().problems == {}
+    sync()
+    assert stored(namespace) == []

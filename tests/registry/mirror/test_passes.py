@@ -259,6 +259,26 @@ def test_an_image_agent_gets_pods_that_pass_the_restricted_standard_and_a_url(ap
     assert "url" not in row(namespace, "a").status
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"serviceAccountName": "other"},
+        {"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "other", "key": "a"}}}]},
+        {"envSecretRef": "../other"},
+        {"secretRef": "other"},
+        {"protocol": "a2a"},
+    ],
+)
+def test_a_manifest_cannot_ask_for_more_than_its_container(apply, spec):
+    with pytest.raises(Refusal, match="malformed"):
+        apply(agent("a", image=IMAGE, **spec))
+
+
+def test_an_image_on_the_launchers_port_is_unsound(apply):
+    [stored] = apply(agent("a", image=IMAGE, port=2998))
+    assert conditions.fault_in(stored.status) == "spec.port: the launcher in the agent's pod uses the port 2998"
+
+
 def test_an_autoscaler_exists_only_for_a_range_and_its_choice_is_kept(apply, sync, kube, namespace):
     apply(agent("a", image=IMAGE, scaling={"min": 2, "max": 5}))
     sync()
