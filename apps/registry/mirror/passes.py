@@ -10,10 +10,10 @@ from django.utils import timezone
 from apps.registry import catalogs, kinds, resources
 from apps.registry.catalog import Catalog
 from apps.registry.kinds import AGENT, REGISTRY, Kind
-from apps.registry.mirror import copies, imports, policies, workloads
+from apps.registry.mirror import copies, imports, membership, workloads
 from apps.registry.mirror.cluster import Cluster, Refused
 from apps.registry.mirror.objects import CALICO_POLICY, DEPLOYMENT, POLICIES, SERVICE, WORKLOADS, Type
-from apps.registry.mirror.policies import BASELINE, Policies
+from apps.registry.mirror.policies import BASELINE
 from apps.registry.mirror.problems import Key, Problem
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.writer import Writer
@@ -109,45 +109,20 @@ class _Pass:
         """Write the network policies. Returns why the agents are not known to be closed, if they are not."""
         writer, registries, agents = self._writer, catalog.all(RegistrySpec), catalog.all(AgentSpec)
         unread = {type_: self._read(type_) for type_ in POLICIES}
-        wanted = self._scope.policies(
-            self._namespace, has_calico=bool(unread[CALICO_POLICY] or CALICO_POLICY in writer.live)
-        )
+        has_calico = CALICO_POLICY in writer.live or unread[CALICO_POLICY] is not None
+        wanted = self._scope.policies(self._namespace, has_calico)
         # The baseline is never pruned: pods outlive their Deployment, and once they are gone it selects nothing.
         if not (registries or agents or any(writer.ours(type_) for type_ in POLICIES)):
             return None
         if problem := unread[wanted.type] or writer.put(wanted.type, [wanted.baseline()]).get(BASELINE):
             self._blame(REGISTRY, dict.fromkeys(registries, problem))
         if not unread[wanted.type]:
-            self._group(wanted, {name: set(catalog.members(name)) for name in registries})
+            members = {name: set(catalog.members(name)) for name in registries}
+            self._report.problems = membership.update(writer, wanted, members) | self._report.problems
         if not problem:
             [other] = set(POLICIES) - {wanted.type}
             self._note_leftovers(other, writer.prune(other, keep=()))
         return problem
-
-    def _group(self, wanted: Policies, members: Mapping[str, set[str]]) -> None:
-        """An agent leaves one registry's policy before it joins another's, so it is never a way between the two."""
-        writer, type_ = self._writer, wanted.type
-        registries = {policies.name_for(registry): registry for registry in members}
-
-        def named_now() -> dict[str, set[str]]:
-            return {name: wanted.members_in(each) for name, each in writer.ours(type_).items() if name != BASELINE}
-
-        self._note_leftovers(type_, writer.prune(type_, keep=[BASELINE, *registries]))
-        before = {registries[name]: agents for name, agents in named_now().items() if name in registries}
-        shrunk = {name: agents & members[name] for name, agents in before.items() if agents - members[name]}
-        writer.put(type_, [wanted.of_registry(name, agents) for name, agents in shrunk.items()])
-
-        # Those whose old policy could not be changed have to wait.
-        held = {
-            agent
-            for name, agents in named_now().items()
-            for agent in agents - members.get(registries.get(name, ""), set())
-        }
-        problems = writer.put(type_, [wanted.of_registry(name, agents - held) for name, agents in members.items()])
-        self._blame(REGISTRY, {registries[name]: problem for name, problem in problems.items()})
-        self._blame(
-            AGENT, dict.fromkeys(held, Problem("Refused", "The policy of its last registry cannot be changed."))
-        )
 
     def _run_agents(self, catalog: Catalog, left_open: Problem | None) -> None:
         writer, rendered = self._writer, self._scope.workloads(self._namespace)

@@ -13,9 +13,9 @@ ToolName = Annotated[str, Field(min_length=1, max_length=200)]
 Quantity = Annotated[
     str,
     Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32),
-    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value, str | float),
+    BeforeValidator(lambda value: str(value).removesuffix(".0") if type(value) in (int, float) else value, str | float),
 ]
-"""Kubernetes reads `cpu: 1` as `cpu: "1"`."""
+"""Kubernetes reads `cpu: 1` and `cpu: 1.0` as `cpu: "1"`."""
 
 
 class McpServer(Shape):
