@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 
+from benchmarks.history import copy_tree
 from tests.support.agents import Agents
 from tests.support.console import Visitor
 from tests.support.platform import standalone
@@ -16,33 +17,12 @@ from tests.support.stage import Stage, fan, step
 SMALL_RUN = [step("a", next="b"), step("b", next="c"), step("c", next="d"), step("d")]
 
 _CHANGED = {
-    "id": "md5(n || id::text)::uuid",
-    "root_id": "md5(n || root_id::text)::uuid",
-    "parent_id": "md5(n || parent_id::text)::uuid",
-    "stream_id": "md5(n || stream_id::text)::uuid",
     "namespace": "CASE WHEN mod(n, 2) = 0 THEN namespace ELSE 'other-' || mod(n, 19) END",
     "workflow": "workflow || '-' || mod(n, 100)",
     "agent": "agent || '-' || mod(n, 100)",
     "status": "CASE WHEN mod(n, 50) = 0 THEN 'failed' ELSE status END",
     "error": """CASE WHEN mod(n, 50) = 0 THEN '{"type": "tool_error", "message": "It broke.", "node": "d"}' END""",
-    **{
-        column: f"{column} - interval '30 days' * (1 - n::float / %(copies)s)"
-        for column in ("created_at", "started_at", "finished_at")
-    },
 }
-
-
-def copy_runs(platform, root_id, copies):
-    query = "SELECT column_name FROM information_schema.columns WHERE table_name = 'runs_run'"
-    columns = [name for (name,) in platform.sql(query)]
-    platform.sql(
-        f"""
-        INSERT INTO runs_run ({", ".join(columns)}) SELECT {", ".join(_CHANGED.get(each, each) for each in columns)}
-        FROM runs_run, generate_series(1, %(copies)s) n WHERE root_id = %(root)s ORDER BY n
-        """,
-        {"root": root_id, "copies": copies},
-    )
-    platform.sql("VACUUM ANALYZE")
 
 
 def slowest(visitor, path):
@@ -64,7 +44,7 @@ def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
         while not (large := stage.api.get(f"/api/runs/{large['id']}?wait=60").json())["finishedAt"]:
             pass
         assert large["status"] == "succeeded", large["error"]
-        copy_runs(platform, small["id"], runs // (len(SMALL_RUN) + 1))
+        copy_tree(platform, small["id"], runs // (len(SMALL_RUN) + 1), _CHANGED)
         print(f"{platform.sql('SELECT count(*) FROM runs_run')[0][0]:,} runs")
 
         pages = {

@@ -58,7 +58,7 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
             branches=[{"when": 'steps.sort.output.topik == "billing"', "to": "pay"}],
             default="note",
         ),
-        step("pay", "payr", approval=True),
+        step("pay", "payr", approval=True, input={"about": "input.order + 100"}),
         step("note"),
     ]
     stage.apply(manifests.workflow("refund", steps, inputSchema={"properties": {"order": {"type": "integer"}}}))
@@ -81,6 +81,7 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
     page.get_by_label("Input").fill('{"order": 7}')
     press(page, "Start")
     expect(page.locator(".question")).to_contain_text("Wants to run the step pay")
+    expect(page.locator(".question .payload")).to_contain_text('"about": 107')
     assert stage.calls("payer") == []
     press(page, "Approve")
     expect(page.locator("#status")).to_have_text("failed")

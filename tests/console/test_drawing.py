@@ -39,6 +39,13 @@ def test_a_chain_runs_downwards_even_with_a_way_back():
     assert sorted("abc", key=lambda name: layout.centres[name][1]) == ["a", "b", "c"]
 
 
+def test_links_that_need_not_cross_do_not():
+    links = [Link(*pair) for pair in ("ta", "tp", "ap", "ah")]
+    layout = arrange(dict.fromkeys("taph", BOX), links)
+    x, bypass = {name: centre[0] for name, centre in layout.centres.items()}, layout.routes[1].points[1][0]
+    assert (bypass > x["a"]) == (x["p"] > x["h"])
+
+
 def test_the_densest_workflow_is_drawn_with_straight_links():
     names = [str(n) for n in range(128)]
     links = [Link(a, b, (60, 18)) for a, b in combinations(names, 2) if int(b) - int(a) <= 64]

@@ -64,7 +64,7 @@ def _step_node(step: Step, trail: Trail | None, link: str) -> Node:
 
 
 def _way_arrow(way: Edge, trail: Trail | None) -> Arrow:
-    looks = way.kind if way.kind in ("body", "catch") else ""
+    looks: str = way.kind if way.kind in ("body", "catch") else ""
     if trail is not None:
         looks += " taken" if (way.source, way.target, way.kind == "catch") in trail.moves else " untaken"
     brief = _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], way.label)

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from operator import itemgetter
+from random import Random
 from statistics import fmean
 
 Point = tuple[float, float]
@@ -120,14 +121,14 @@ def _chain(source: _Slot, target: _Slot, label: Size, is_routed: bool) -> list[_
 def _order(rows: list[list[_Slot]]) -> None:
     """Sorts each row by the mean place of its slots' neighbours, down and up in turn, and keeps the best order seen."""
     place = {slot: (index + 0.5) / len(row) for row in rows for index, slot in enumerate(row)}
-    orders = []
-    for sweep in range(2 * _SWEEPS + 1):
+    orders, chance = [], Random(0)
+    for sweep in range(4 * _SWEEPS + 1):
         for row in reversed(rows) if sweep % 2 else rows:
             for slot in row:
                 if neighbours := slot.below if sweep % 2 else slot.above:
                     place[slot] = fmean([place[each] for each in neighbours])
-            if sweep % 4 == 2:  # ties fall the other way, which is often what undoes a crossing
-                row.reverse()
+            if sweep:  # ties fall another way each time, which is often what undoes a crossing
+                chance.shuffle(row)
             row.sort(key=place.__getitem__)
             place.update((slot, (index + 0.5) / len(row)) for index, slot in enumerate(row))
         orders.append((sum(_crossings(row, place) for row in rows), [row[:] for row in rows]))

@@ -47,7 +47,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         page=page,
         turns=[(run, routing[run.id]) for run in turns],
         questions=questions(caller, list(runs.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[:3])),
-        can_send=caller.can_run(conversation.namespace),
+        can_send=caller.can_run(conversation.namespace) and caller.user_id == conversation.user_id,
     )
 
 

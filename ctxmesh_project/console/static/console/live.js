@@ -61,6 +61,8 @@ function schedule(pause, isBehind = false) {
 
 for (const part of document.querySelectorAll("[data-live]")) served.set(part.id, essence(part));
 decorate(document);
+const current = document.querySelector("#waterfall [aria-current]");
+current?.parentElement.scrollTo(0, current.offsetTop - current.parentElement.clientHeight / 2);
 schedule(PAUSE / 3);
 
 document.addEventListener("visibilitychange", () => {
