@@ -13,7 +13,7 @@ from apps.registry.specs.text import LabelKey, LabelValue
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
-from ctxmesh.shapes import Name, Shape
+from ctxmesh.shapes import Name, Shape, without_unset
 
 API_VERSION = "agents.ctxmesh.ai/v1beta1"
 
@@ -75,7 +75,7 @@ class Manifest:
     annotations: dict[str, str]
     spec: Shape
     written: Json
-    """The spec exactly as its author wrote it."""
+    """The spec as its author wrote it, less the nulls that stand for a field left out."""
 
     def __str__(self) -> str:
         return f"{self.kind.name}/{self.name}"
@@ -111,7 +111,9 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
     metadata = envelope.metadata
     namespace = (metadata.namespace or default_namespace) if kind.namespaced else ""
     annotations = {key: note for key, note in metadata.annotations.items() if key != _KUBECTL_NOTE}
-    return Manifest(kind, namespace, metadata.name, metadata.labels, annotations, spec, value["spec"])
+    return Manifest(
+        kind, namespace, metadata.name, metadata.labels, annotations, spec, without_unset(spec, value["spec"])
+    )
 
 
 def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]:
