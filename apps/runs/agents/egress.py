@@ -5,15 +5,13 @@ They take an httpx2 client. Its requests travel by aiohttp, which lets the polic
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 
 import aiohttp
 import httpx2
-from django.conf import settings
 from yarl import URL
 
-from apps.runs.worker import calls
-from ctxmesh import dialing, limits, outbound
+from apps.runs.agents import http
+from ctxmesh import limits
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 
@@ -46,7 +44,7 @@ class _Transport(httpx2.AsyncBaseTransport):
         headers = [(key.decode(), value.decode()) for key, value in request.headers.raw if key.lower() not in _FRAMING]
         url, body = URL(str(request.url), encoded=True), await request.aread() or None
         with _explained():
-            response = await _session().request(
+            response = await http.session().request(
                 request.method, url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT
             )
         return httpx2.Response(
@@ -80,11 +78,3 @@ def _explained() -> Iterator[None]:
         raise Undelivered(f"cannot be reached: {error.os_error}") from None
     except (aiohttp.ClientError, OSError) as error:
         raise Undelivered(f"gave no complete HTTP reply ({type(error).__name__})") from None
-
-
-@cache
-def _session() -> aiohttp.ClientSession:
-    """Made on the worker's event loop, by the first call."""
-    session = dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
-    calls.on_stop(session.close)
-    return session

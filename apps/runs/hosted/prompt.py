@@ -9,6 +9,7 @@ from apps.runs.hosted import answers
 from apps.runs.hosted.toolbox import Toolbox
 from ctxmesh.jsontext import Json
 
+LARGEST_BOUND = 20
 _FILLERS = {"user": "(Earlier messages are left out.)", "assistant": "(This got no answer.)"}
 
 
@@ -22,7 +23,7 @@ def request(call: Invocation, toolbox: Toolbox) -> dict[str, Json]:
     if toolbox.functions and not repairing:
         body["tools"] = [{"type": "function", "function": each} for each in toolbox.functions]
     elif isinstance(call.output_schema, dict) and call.output_schema.get("type") == "object":
-        schema = {"name": "output", "schema": call.output_schema}
+        schema = {"name": "output", "schema": _without_large_bounds(call.output_schema)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     return well_formed(body)
 
@@ -30,6 +31,16 @@ def request(call: Invocation, toolbox: Toolbox) -> dict[str, Json]:
 def well_formed(value: dict[str, Json]) -> dict[str, Json]:
     """The libraries send UTF-8, in which a lone surrogate has no form."""
     return dict(json.loads(_text(value).encode(errors="replace")))
+
+
+def _without_large_bounds(schema: Json) -> Json:
+    """llama.cpp spells a bound out in its grammar, and fails on a large one. The output is held to it all the same."""
+    if isinstance(schema, list):
+        return [_without_large_bounds(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    large = [key for key in ("maxLength", "maxItems") if type(schema.get(key)) is int and schema[key] > LARGEST_BOUND]
+    return {key: _without_large_bounds(each) for key, each in schema.items() if key not in large}
 
 
 def _system(call: Invocation) -> list[Json]:

@@ -3,16 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from pathlib import Path
 
 import httpx2
 import openai
-from django.conf import settings
 
 from apps.registry.specs.modelroute import Provider
-from apps.runs.agents import egress, http
+from apps.runs.agents import credentials, egress, http
 from apps.runs.agents.invocation import Invocation
 from apps.runs.agents.replies import Busy, Failed, Malformed, Reply
 from apps.runs.hosted.completion import Completion
@@ -44,7 +42,8 @@ async def complete(call: Invocation, providers: Sequence[Provider], request: Jso
         label, left = f"{provider.model} at {httpx2.URL(provider.api_base).netloc.decode()}", len(providers) - position
         # A provider that falls silent must leave the others time.
         patience = (call.until - time.time()) / left if left > 1 else None
-        if (key := _api_key(call.run.namespace, provider)) is None:
+        key = credentials.read(call.run.namespace, provider.secret_ref) if provider.secret_ref else ""
+        if key is None:
             file = f"$CTXMESH_SECRETS_DIR/{call.run.namespace}/{provider.secret_ref}"
             return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
         try:
@@ -62,7 +61,7 @@ async def complete(call: Invocation, providers: Sequence[Provider], request: Jso
     return Failed(f"No model answered: {'; '.join(lapses)}.")
 
 
-async def _ask(chunks: AsyncIterator[Json], patience: float | None, show: Show) -> Completion:
+async def _ask(chunks: AsyncGenerator[Json], patience: float | None, show: Show) -> Completion:
     completion = Completion()
     try:
         async with asyncio.timeout(patience) as silence, aclosing(chunks):
@@ -89,7 +88,7 @@ async def _ask(chunks: AsyncIterator[Json], patience: float | None, show: Show) 
     return completion
 
 
-async def _chunks(provider: Provider, key: str, traceparent: str, request: Json) -> AsyncIterator[Json]:
+async def _chunks(provider: Provider, key: str, traceparent: str, request: Json) -> AsyncGenerator[Json]:
     headers = {"Content-Type": "application/json", "User-Agent": "ctxmesh", "traceparent": traceparent}
 
     async def send_only_our_headers(outgoing: httpx2.Request) -> None:
@@ -112,18 +111,6 @@ async def _chunks(provider: Provider, key: str, traceparent: str, request: Json)
         else:
             async for chunk in stream:
                 yield chunk
-
-
-def _api_key(namespace: str, provider: Provider) -> str | None:
-    """Empty if the provider takes none. It is read for each call, so a key can be replaced at any time."""
-    if provider.secret_ref is None:
-        return ""
-    try:
-        file = Path(settings.SECRETS_DIR, namespace, provider.secret_ref)
-        key = file.read_text("utf-8-sig").strip() if settings.SECRETS_DIR else ""
-    except (OSError, UnicodeError):
-        return None
-    return key if key and key.isascii() and key.isprintable() else None
 
 
 def _reason(error: openai.APIStatusError, key: str) -> str:

@@ -55,6 +55,14 @@ def test_output_that_does_not_fit_gets_a_repair_turn(ask, models):
     assert "output.topic" in complaint["content"]
 
 
+def test_a_large_bound_is_kept_from_the_servers_grammar_and_still_enforced(ask, models):
+    schema = {"type": "object", "properties": {"maxLength": {"type": "string", "maxLength": 5000}}}
+    run = ask(says(json.dumps({"maxLength": "x" * 5001})), runtime={"outputSchema": schema})
+    assert "5000" in run["error"]["message"]
+    sent = models.asked("bot")[0].body["response_format"]["json_schema"]["schema"]
+    assert sent["properties"] == {"maxLength": {"type": "string"}}
+
+
 def test_there_is_only_one_repair_turn(ask, models):
     run = ask(says('{"topic": "money"}'), runtime=TYPED)
     assert run["error"]["type"] == "agent_error"
