@@ -143,8 +143,9 @@ def test_a_tool_that_fails_gives_an_error_result_and_the_run_goes_on(ask, crm, m
 
 
 def test_a_tool_that_hangs_is_given_up(ask, crm):
-    ask(says("The libraries are loaded."))
-    assert "Error (timeout)" in ask(calls(("stall", {})), reports, servers=[crm.entry], timeoutSeconds=4)["output"]
+    script = says("The libraries are loaded, so they take none of the next run's time."), calls(("stall", {})), reports
+    ask(*script)
+    assert "Error (timeout)" in ask(*script, servers=[crm.entry], timeoutSeconds=4)["output"]
 
 
 def test_a_server_that_cannot_list_its_tools_fails_the_run_as_a_tool_error(ask, models):
