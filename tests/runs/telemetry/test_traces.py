@@ -65,6 +65,7 @@ def test_two_workers_make_one_tree_with_no_orphan_when_one_is_killed(new_platfor
     )
     run = start(platform, namespace, "/api/workflows/flow/runs")
     eventually(lambda: len(agents.calls("slow")) == 3 and collector.trace(run["traceId"]))
+    eventually(lambda: not platform.sql("SELECT 1 FROM runs_run WHERE span_pending"))  # or one could come twice
     platform.start_worker()
     platform.workers[0].kill()
     killed.set()
