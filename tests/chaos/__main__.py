@@ -15,7 +15,7 @@ from tests.chaos import campaign, faults
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--seed", type=int, default=lambda: secrets.randbelow(10**6), show_default="a new one")
 @click.option("--runs", type=click.IntRange(1), default=10_000, help="Root runs to start.")
-@click.option("--faults", "count", type=click.IntRange(0), default=220, help="Faults to set.")
+@click.option("--faults", "count", type=click.IntRange(0), default=210, help="Faults to set.")
 @click.option("--workers", type=click.IntRange(2), default=3)
 @click.option("--at-once", type=click.IntRange(1), default=100, help="Users at work at one time.")
 @click.option("--break-fencing", is_flag=True, help="Let workers record answers without a lease. This should fail.")

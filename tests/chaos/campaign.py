@@ -27,7 +27,7 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
     with Agents() as agents, Cluster(directory, workers, fenced) as cluster:
         cast = Cast(agents, cluster.url)
         for namespace in users.NAMESPACES:
-            for stored in cluster.apply(*world.manifests(cast.endpoint), namespace=namespace):
+            for stored in cluster.apply(*world.manifests(cast.endpoint, namespace == "capped"), namespace=namespace):
                 assert all(each["status"] == "True" for each in stored["status"]["conditions"]), stored["status"]
         seen = asyncio.run(_wage(cluster, cast, orders, faults, at_once, say))
         cast.dismiss()

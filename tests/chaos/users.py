@@ -6,16 +6,17 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from tests.chaos.line import Unexpected
-from tests.chaos.world import WORKFLOWS
+from tests.chaos.world import LEAVES, WORKFLOWS
 
-NAMESPACES = ("north", "south")
+NAMESPACES = {"north": 6, "south": 3, "capped": 1}
+"""Each with its share of the work."""
 FINAL = ("succeeded", "failed", "cancelled", "expired")
 PATIENCE_SECONDS = 180
 
 
 @dataclass
 class Order:
-    """One run of a workflow or a team, or one conversation with a run for each input. Then, what its user saw."""
+    """One run of a workflow, a team or an agent, or a conversation with a run for each input. Then what was seen."""
 
     number: int
     namespace: str
@@ -36,12 +37,14 @@ class Order:
 def orders(seed, runs):
     dice, made = random.Random(f"orders {seed}"), []
     while runs:
-        [target] = dice.choices([f"flow-{dice.randrange(WORKFLOWS)}", "staff", "crew", "desk"], [14, 2, 1, 2])
+        workflow, agent = f"flow-{dice.randrange(WORKFLOWS)}", dice.choice(["slow", "faulty", "late", "scarce"])
+        [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [15, 10, 1, 1, 2])
         count = min(runs, dice.randint(2, 4) if target == "desk" else 1)
         inputs = [{"n": dice.randrange(1000)} for _ in range(count)]
         interrupts = [dice.random() < 0.15 for _ in inputs]
         cancel_at = dice.randint(1, 10) if dice.random() < 0.15 else None
-        made.append(Order(len(made), dice.choice(NAMESPACES), target, inputs, interrupts, cancel_at))
+        [namespace] = dice.choices(list(NAMESPACES), NAMESPACES.values())
+        made.append(Order(len(made), namespace, target, inputs, interrupts, cancel_at))
         runs -= count
     return made
 
@@ -65,7 +68,8 @@ async def _run(line, order):
     if order.target.startswith("flow-"):
         run = await line.post(f"/api/workflows/{order.target}/runs", body, key=str(order.number))
     else:
-        run = await line.post("/api/runs", {**body, "team": order.target}, key=str(order.number))
+        kind = "agent" if order.target in LEAVES else "team"
+        run = await line.post("/api/runs", {**body, kind: order.target}, key=str(order.number))
     order.accepted.append(run["id"])
     await _follow(line, order, f"/api/runs/{run['id']}/events")
 

@@ -42,9 +42,11 @@ class World:
         crew, staff, desk = (team["spec"] for team in self._teams)
         self.teams = {"foreman": crew, "lead": staff, "front": desk, "back": desk}
 
-    def manifests(self, endpoint_of):
+    def manifests(self, endpoint_of, capped=False):
+        """Workers commit the steps of a namespace with a `capped` agent one by one, and those of others in batches."""
+        cap = {"scarce": 4} if capped else {}
         agents = [
-            manifests.agent(name, endpoint_of(name), timeoutSeconds=3600, maxConcurrency=2 * (name == "scarce"))
+            manifests.agent(name, endpoint_of(name), timeoutSeconds=3600, maxConcurrency=cap.get(name, 0))
             for name in (*LEAVES, *self.teams)
         ]
         workflows = [manifests.workflow(name, **spec) for name, spec in self.workflows.items()]
