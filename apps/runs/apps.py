@@ -7,5 +7,4 @@ class RunsConfig(AppConfig):
     name = "apps.runs"
 
     def ready(self) -> None:
-        for package in ("", ".a2a", ".hosted", ".mesh", ".telemetry"):
-            import_module(f"apps.runs{package}.plugs")
+        import_module("apps.runs.plugs")

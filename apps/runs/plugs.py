@@ -1,16 +1,34 @@
-"""The engine's own executors, drivers and chores."""
+"""All that this app plugs into the engine. The model, MCP, A2A and tracing libraries load only when they are used."""
 
+from importlib import import_module
+
+from django.conf import settings
+
+from apps.runs.a2a import releasing
+from apps.runs.a2a.models import ServedTask
 from apps.runs.agents import drafts, drivers
 from apps.runs.agents.executor import AgentExecutor
 from apps.runs.agents.http import HttpDriver
-from apps.runs.engine import executors
+from apps.runs.engine import executors, observers
+from apps.runs.mesh import deliveries
+from apps.runs.telemetry import counts
 from apps.runs.worker import chores, retention, sweeper
 
 executors.register(drafts.EXECUTOR, AgentExecutor())
+executors.register(deliveries.EXECUTOR, deliveries.DeliveryExecutor())
 
 drivers.register("http", HttpDriver())
+drivers.register("hosted", drivers.Deferred("apps.runs.hosted.driver.HostedDriver"))
+drivers.register("a2a", drivers.Deferred("apps.runs.a2a.driver.A2ADriver"))
 
 chores.register(sweeper.send_due_runs, seconds=0.25)
 chores.register(sweeper.expire_overdue_runs, seconds=0.25)
 chores.register(sweeper.unpark_runs, seconds=1)
+chores.register(releasing.release_remote_tasks, seconds=0.5)
 chores.register(retention.prune_old_runs, seconds=600)
+
+retention.register(lambda streams: ServedTask.objects.filter(stream_id__in=streams).delete())
+
+observers.of_commits.append(counts.count)
+if settings.TRACING:
+    observers.of_roots.append(import_module("apps.runs.telemetry.sampling").decide)

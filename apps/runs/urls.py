@@ -1,7 +1,9 @@
-from django.urls import include, path
-
 from apps.registry.api.base import route
 from apps.runs.api import health, runs
+from apps.runs.mesh import api as mesh
+from apps.runs.telemetry.api import Metrics
+
+_LETTERS = "api/namespaces/<str:namespace>/agentregistries/<str:name>/dead-letters"
 
 urlpatterns = [
     route("api/runs/<uuid:id>", runs.OneRun),
@@ -13,6 +15,10 @@ urlpatterns = [
     route("api/runs/<uuid:id>/complete", runs.Complete),
     route("api/approvals", runs.Approvals),
     route("api/health", health.Health),
-    path("", include("apps.runs.mesh.urls")),
-    path("", include("apps.runs.telemetry.urls")),
+    route("api/mesh/hops", mesh.Hops),
+    route("api/mesh/reports", mesh.Reports),
+    route(_LETTERS, mesh.DeadLetters),
+    route(f"{_LETTERS}/<uuid:id>", mesh.OneDeadLetter),
+    route(f"{_LETTERS}/<uuid:id>/redrive", mesh.Redrive),
+    route("metrics", Metrics),
 ]

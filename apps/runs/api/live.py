@@ -36,7 +36,8 @@ async def at_rest(run: Run, seconds: float) -> Run:
         while run.status not in AT_REST and (left := ends - time.monotonic()) > 0:
             await watch.wait(left)
             with suppress(DatabaseError, InterfaceError):
-                run = await connections.off_loop(partial(store.load_for_display, run.id)) or run
+                latest = await connections.off_loop(partial(store.load_for_display, run.id))
+                run = latest or run
     return run
 
 

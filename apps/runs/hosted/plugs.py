@@ -1,3 +1,0 @@
-from apps.runs.agents import drivers
-
-drivers.register("hosted", drivers.Deferred("apps.runs.hosted.driver.HostedDriver"))
