@@ -49,6 +49,10 @@ def successor(tree: Tree, run: Run, call: ToolCall) -> Draft:
     if run.brief["transfers"] >= (most := team.routing.max_transfers):
         message = f"One message gets {most} transfers (maxTransfers). Answer the user yourself."
         raise Refused("transfer_cap_exceeded", message, target.agent)
+    if (owner := run.brief.get("owner")) and not catalog.may_run(owner["user_id"]):
+        raise Refused(
+            "caller_not_allowed", f"{owner['username']} may no longer start runs. Answer yourself.", target.agent
+        )
     if not catalog.may_run(run.user_id):
         raise Refused("caller_not_allowed", f"{run.username} may no longer start runs. Answer yourself.", target.agent)
 

@@ -9,11 +9,12 @@ from django.db.models import QuerySet
 
 from apps.conversations import turns
 from apps.conversations.models import Conversation
-from apps.registry import catalogs
+from apps.registry import audit, catalogs
 from apps.registry.roles import Caller
 from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.team import TeamSpec
 from apps.runs import ids, starting, visibility
+from apps.runs.brief import Principal
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import Draft, cancelled
 from apps.runs.models import Run, Stream
@@ -47,6 +48,7 @@ def create(caller: Caller, namespace: str, agent: str | None = None, team: str |
         namespace=namespace,
         user_id=caller.user_id,
         username=caller.username,
+        scopes=list(caller.scopes),
         team=team or catalog.team_supervised_by(agent),
         active_agent=agent,
         active_seat=agent,
@@ -63,8 +65,6 @@ def send(
 ) -> Run:
     conversation = get(caller, conversation_id)
     caller.require(conversation.namespace, "run")
-    if caller.user_id != conversation.user_id:  # or the sender could have agents act in the owner's name
-        raise Refusal(403, "forbidden", f"Only {conversation.username}, who owns the conversation, may speak in it.")
     with locking.locked_stream(conversation.id) as tree:
         conversation.refresh_from_db()
         if not tree.catalog.get(TeamSpec, conversation.team or ""):
@@ -77,6 +77,10 @@ def send(
             conversation.refresh_from_db()
         order = Order(caller, conversation.namespace, scopes, traceparent, str(conversation.id))
         run = starting.admit(tree, order, Draft("agent", turns.EXECUTOR, input))
+        if caller.user_id != conversation.user_id:
+            shared = [scope for scope in run.brief["scopes"] if scope in conversation.scopes]
+            run.brief["owner"] = Principal(user_id=conversation.user_id, username=conversation.username, scopes=shared)
+            audit.record(caller, "send", conversation.namespace, f"Run/{run.id}", {"owner": conversation.username})
         if conversation.current_run_id:
             transitions.hold(tree, run)
         else:

@@ -20,6 +20,12 @@ class Seating(TypedDict):
     seat: str
 
 
+class Principal(TypedDict):
+    user_id: int
+    username: str
+    scopes: list[str]
+
+
 class Brief(TypedDict, total=False):
     scopes: list[str]
     """The most that this run may exercise. Its agent's own list narrows it further."""
@@ -50,6 +56,8 @@ class Brief(TypedDict, total=False):
     """Which message of its conversation this run answers."""
     speaker: Seating
     """This run's place in its conversation's team."""
+    owner: Principal
+    """The conversation's owner, when someone else sent the message. A handoff acts for the owner."""
     transfers: int
     summary: str
     """Stands in for the history, after a handoff without it."""

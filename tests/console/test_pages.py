@@ -168,7 +168,7 @@ def test_text_that_a_page_cannot_hold_shows_as_its_escape(stage, editor):
     for path in (f"runs/{run['id']}/", f"conversations/{talk.id}/"):
         assert r"a\u0000b\ud800c\u202ed" in editor.read(path)
         assert "Only the start is shown." in editor.read(path)
-    assert "Send" not in editor.read(f"conversations/{talk.id}/")  # only its owner speaks in it
+    assert "Send" not in editor.read(f"conversations/{talk.id}/")  # the page offers that only to its owner
     assert editor.get(f"runs/{run['id']}/json/").json()["output"] == odd
 
 

@@ -106,9 +106,9 @@ def test_history_is_bounded_by_the_size_of_a_payload(stage):
 
 
 @pytest.mark.parametrize(
-    ("role", "reading", "speaking"), [("runner", 404, 404), ("viewer", 200, 403), ("editor", 200, 403)]
+    ("role", "reading", "speaking"), [("runner", 404, 404), ("viewer", 200, 403), ("editor", 200, 202)]
 )
-def test_only_its_owner_speaks_in_a_conversation(stage, role, reading, speaking):
+def test_only_its_owner_and_editors_speak_in_a_conversation(stage, role, reading, speaking):
     talk, other = Talk(stage, stage.client("ann", "runner"), agent="echo"), stage.client("bob", role)
     assert {other.get(f"{talk.path}{each}").status_code for each in ("", "/messages", "/events")} == {reading}
     assert talk.post("Hi", other).status_code == speaking

@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
                 ("namespace", models.CharField(max_length=63)),
                 ("user_id", models.IntegerField()),
                 ("username", models.TextField()),
+                ("scopes", apps.registry.fields.JSONText(default=list, help_text="Its owner's, when it was opened.")),
                 ("team", models.TextField(null=True)),
                 ("active_agent", models.TextField()),
                 ("active_seat", models.TextField(help_text="The active agent's name in the team.")),

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, assert_never
 from django.conf import settings
 from django.db import DatabaseError
 
-from apps.runs.brief import Brief
+from apps.runs.brief import Brief, Principal
 from apps.runs.engine import births, budgets, concurrency, executors
 from apps.runs.engine.outcomes import (
     Ask,
@@ -175,9 +175,13 @@ def _ask(tree: Tree, run: Run, action: dict[str, Any]) -> None:
 
 
 def _hand_off(tree: Tree, run: Run, draft: Draft) -> None:
-    brief = Brief(scopes=run.brief.get("scopes", []))
+    user = run.brief.get("owner") or Principal(user_id=run.user_id, username=run.username, scopes=run.brief["scopes"])
     origin = births.Origin(
-        run.user_id, run.username, brief, conversation_id=run.conversation_id, handoff_from_id=run.id
+        user["user_id"],
+        user["username"],
+        Brief(scopes=user["scopes"]),
+        conversation_id=run.conversation_id,
+        handoff_from_id=run.id,
     )
     successor = births.root(tree, draft, origin)
     successor.delegations = run.delegations

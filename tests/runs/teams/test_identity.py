@@ -61,6 +61,16 @@ def test_a_handoff_mints_anew_against_the_targets_own_boundary(stage, ann):
     assert (billing["act"], billing["run"]) == ({"sub": f"{stage.namespace}/billing"}, run["id"])
 
 
+def test_an_editors_message_runs_as_the_editor_and_its_handoff_as_the_owner_with_the_scopes_of_both(stage, ann):
+    stage.agent("boss", asks(hand_off("echo")))
+    form_team(stage, {"agentRef": "boss", "transferTo": ["echo"]}, ["echo"])
+    editor = stage.platform.http(stage.platform.token("eve", stage.namespace, "editor", ["read", "audit"]))
+    Talk(stage, ann).post("Hi", editor)
+    stage.calls("echo", 1)
+    boss, echo = claims_of(stage, "boss"), claims_of(stage, "echo")
+    assert (boss["sub"], echo["sub"], echo["scope"]) == ("eve", f"ann-{stage.namespace}", "read")
+
+
 def test_a_user_who_has_lost_access_starts_no_further_run(stage, ann):
     stage.agent("boss", boss := Gate(asks(delegate("echo"), hand_off("echo"))))
     form_team(stage, {"agentRef": "boss", "transferTo": ["echo"]}, ["echo"])
