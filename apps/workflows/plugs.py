@@ -4,7 +4,9 @@ from apps.registry import kinds
 from apps.runs import starting
 from apps.runs.agents.drafts import register_workflows
 from apps.runs.engine import executors
+from apps.runs.worker import chores
 from apps.workflows import drafts, planning
+from apps.workflows.cel.parser import load_grammar
 from apps.workflows.executor import WorkflowExecutor
 from apps.workflows.kind import WORKFLOW
 
@@ -15,3 +17,5 @@ register_workflows(drafts.stored)
 
 executors.register(planning.EXECUTOR, planning.PlannerExecutor())
 starting.register_planner(planning.as_planner)
+
+chores.register(load_grammar, seconds=None)  # or the first step would, with its tree locked

@@ -13,7 +13,8 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Chore:
     action: Callable[[], object]
-    seconds: float
+    seconds: float | None
+    """Between two runs of it. None for one that is done once, at the start."""
 
     def start(self, stop: threading.Event) -> None:
         """On a thread of its own, so that a slow chore delays no other."""
@@ -36,5 +37,5 @@ class Chore:
 registered: list[Chore] = []
 
 
-def register(action: Callable[[], object], seconds: float) -> None:
+def register(action: Callable[[], object], seconds: float | None) -> None:
     registered.append(Chore(action, seconds))

@@ -47,15 +47,21 @@ class Job:
 class Clerk:
     def __init__(self) -> None:
         self._waiting: dict[str, deque[Job]] = {}
+        self._unshared: set[str] = set()
         self._arrival = threading.Condition(threading.Lock())
         threading.Thread(target=self._serve_forever, name="clerk", daemon=True).start()
 
     def commit(self, job: Job) -> Shift:
         """The job's shift, as the committed job left it."""
-        self._add(job)
-        if shift := job.shared.result():
-            return shift
+        if job.namespace not in self._unshared:
+            self._add(job)
+            if shift := job.shared.result():
+                return shift
         with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(job.run_id) as tree:
+            if concurrency.has_fleet_limits(tree.catalog):
+                self._unshared.add(job.namespace)
+            else:
+                self._unshared.discard(job.namespace)
             return job.do(tree)
         return job.shift
 

@@ -55,7 +55,7 @@ _HINTS = {
 @lru_cache(maxsize=256)
 def parse(source: str) -> Node:
     try:
-        tree: Any = _parser().parse(source)
+        tree: Any = load_grammar().parse(source)
     except UnexpectedInput as error:
         raise ExpressionError(f"is not valid CEL: {_unexpected(source, error)}") from None
     if sum(1 for _ in levels(tree)) > MOST_DEPTH:
@@ -64,7 +64,7 @@ def parse(source: str) -> Node:
 
 
 @cache
-def _parser() -> Lark:
+def load_grammar() -> Lark:
     # A rule marked "?" gives way to its only child, which leaves the builder just the operators that are written.
     grammar = _PRECEDENCE_RULES.sub("?", files("celpy").joinpath("cel.lark").read_text(encoding="utf-8"))
     return Lark(grammar + _MENDS, parser="lalr", start="expr", maybe_placeholders=False, transformer=_Builder())
