@@ -78,6 +78,10 @@ class Walk:
                 assert_never(move)
 
     @property
+    def now(self) -> float:
+        return self._tree.now.timestamp()
+
+    @property
     def children(self) -> int:
         return self._run.children
 
@@ -131,8 +135,8 @@ class Walk:
         else:
             draft = agent_drafts.for_agent(self._tree.catalog, step.agent_ref or "", attempt.input)
         brief: Brief = {**draft.brief, "registry": self.spec.registry_ref}
-        if step.timeout_seconds:
-            brief["timeout"] = min(step.timeout_seconds, brief.get("timeout", step.timeout_seconds))
+        if timeouts := [each for each in (step.timeout_seconds, attempt.time_left, brief.get("timeout")) if each]:
+            brief["timeout"] = min(timeouts)
         if attempt.retry:
             brief["retry"] = attempt.retry
         # A body's approval is asked of each item or iteration, on its own run.

@@ -24,6 +24,9 @@ from ctxmesh import jsontext, limits
 from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 
+TICK = 0.001
+"""Added to an attempt's time, so that rounding cannot expire it before its map or loop is overdue."""
+
 
 class StepFailed(Exception):
     def __init__(self, step: Step, message: str) -> None:
@@ -46,6 +49,9 @@ class Interpreter:
             return end
         if progress["phase"] == "enter" and (halt := self._enter()):
             return halt
+        if progress["phase"] == "start":
+            allowed = self._step.body and self._step.timeout_seconds
+            progress["deadline"] = self._run.now + allowed if allowed else None
         try:
             if self._step.map:
                 return self._start_map(self._step.map)
@@ -62,6 +68,9 @@ class Interpreter:
 
     def attempt_ended(self, ending: Ending) -> Move:
         step, progress = self._step, self._progress
+        if self._time_left() == 0:
+            message = f"It did not finish within its timeout of {step.timeout_seconds:g} s."
+            return self._fail(Failure(FailureType.TIMEOUT, message, step.name))
         try:
             if ending.failure and (retry := self._retry(ending, ending.failure)):
                 return retry
@@ -171,14 +180,22 @@ class Interpreter:
             return self._abort(room.failure)
         return self._running([attempt])
 
+    def _time_left(self) -> float | None:
+        """Of a map or a loop, which has no run of its own to expire. Its attempts expire for it."""
+        deadline = self._progress.get("deadline")
+        return None if deadline is None else max(0, deadline - self._run.now)
+
     def _running(self, attempts: list[Attempt]) -> Move:
+        if (left := self._time_left()) is not None:
+            attempts = [replace(each, time_left=left - each.delay + TICK) for each in attempts]
         self._progress.pop("owes", None)
         self._progress["phase"] = "running"
         return Launch(attempts)
 
     def _retry(self, ending: Ending, failure: Failure) -> Move | None:
-        delay = retries.delay(self._body, failure.type, ending.retry, random.random())
-        if delay is None:
+        policy = self._body if self._body.retries else self._step
+        delay, left = retries.delay(policy, failure.type, ending.retry, random.random()), self._time_left()
+        if delay is None or (left is not None and delay >= left):
             return None
         move = self._launch(replace(self._attempt(self._body, ending.item), retry=ending.retry + 1, delay=delay))
         another_may_win = self._step.map and self._step.map.completion == "any" and self._run.open_children

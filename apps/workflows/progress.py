@@ -39,6 +39,8 @@ class Progress(TypedDict, total=False):
     """A map's next item, or a loop's next iteration."""
     size: int
     """The bytes of a map's output so far."""
+    deadline: float | None
+    """When a map or a loop runs out of its own `timeoutSeconds`, in seconds since the epoch."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Attempt:
     item: int | None = None
     retry: int = 0
     delay: float = 0
+    time_left: float | None = None
+    """Of its map or loop, once the delay is over."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +107,9 @@ class Room:
 
 class Surroundings(Protocol):
     """All that the interpreter knows of the run."""
+
+    @property
+    def now(self) -> float: ...
 
     @property
     def children(self) -> int: ...

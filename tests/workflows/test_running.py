@@ -11,6 +11,7 @@ from tests.support.stage import ANY, Gate, Stage, failing, fan, step
 from tests.support.waiting import eventually
 
 ROOMY = {"maxFanOut": 50, "maxTotalSpawns": 1000}
+REPEAT = {"name": "again", "loop": {"do": "body", "until": "false", "maxIterations": 3}}
 
 
 @pytest.fixture(scope="module")
@@ -228,6 +229,23 @@ def test_a_steps_timeout_covers_its_descendants_and_can_be_caught(stage):
     nested, *_, last = stage.children(run)
     assert (run["status"], nested["status"], last["step"]) == ("succeeded", "expired", "b")
     eventually(lambda: all(call.aborted for call in stage.calls("slow")))
+
+
+@pytest.mark.parametrize("construct", [fan(), fan(completion="any"), REPEAT])
+def test_the_timeout_of_a_map_or_a_loop_ends_it_whatever_its_body_may_retry(stage, construct):
+    stage.agent("slow", hang)
+    body = step("body", "slow", retries=3, retryDelaySeconds=0)
+    run = stage.run([{**construct, "timeoutSeconds": 0.3}, body], {"items": [1, 2]})
+    assert (run["status"], run["error"]["type"], run["error"]["node"]) == ("failed", "timeout", construct["name"])
+    assert [child["status"] for child in stage.children(run)] == ["expired"]
+
+
+def test_the_retries_of_a_loop_serve_its_body_while_there_is_time_for_them(stage):
+    stage.agent("body", failing())
+    for delay, attempts in ((0, 3), (3600, 1)):
+        loop = {**REPEAT, "retries": 2, "retryDelaySeconds": delay, "timeoutSeconds": 600}
+        run = stage.run([loop, step("body", "body")])
+        assert (run["error"]["node"], len(stage.children(run))) == ("body", attempts)
 
 
 def test_a_workflows_timeout_expires_it(stage):
