@@ -162,6 +162,15 @@ def test_a_redrive_is_checked_against_todays_rules_and_happens_once(mesh):
     assert (len(mesh.calls("b")), letters(mesh)) == (1, [])
 
 
+def test_a_redrive_is_safe_to_repeat_with_an_idempotency_key(mesh):
+    [letter] = bury(mesh)
+    mesh.agent("b")
+    path = f"/api/namespaces/{mesh.namespace}/agentregistries/main/dead-letters/{letter.id}/redrive"
+    editor = mesh.platform.http(mesh.platform.token(f"editor-{mesh.namespace}", mesh.namespace, "editor"))
+    first, second = (editor.post(path, headers={"Idempotency-Key": "once"}) for _ in range(2))
+    assert (first.status_code, second.status_code, second.json()["id"]) == (202, 202, first.json()["id"])
+
+
 def test_a_letter_is_seen_and_controlled_as_its_run_is(mesh):
     def token(user, role):
         return mesh.platform.token(f"{user}-{mesh.namespace}", mesh.namespace, role)

@@ -9,7 +9,8 @@ from rest_framework.response import Response
 
 from apps.registry.api.base import ApiView, bearer, paginate
 from apps.registry.api.openapi import documented
-from apps.runs.api.rendering import run_json, timestamp
+from apps.runs.api.rendering import timestamp
+from apps.runs.api.starts import StartingView
 from apps.runs.mesh import deadletters, deliveries, hops
 from apps.runs.mesh.models import DeadLetter
 from apps.runs.mesh.senders import Attempt
@@ -84,11 +85,11 @@ class OneDeadLetter(LetterView):
         return Response(status=204)
 
 
-class Redrive(LetterView):
+class Redrive(LetterView, StartingView):
     @documented("redriveDeadLetter", returns=wire.Run, status=202, tag="dead letters")
     def post(self, request: Request, namespace: str, name: str, id: UUID) -> Response:
         """Deliver the message again, if today's rules allow it. The answer is the run that delivers it."""
-        return Response(run_json(deadletters.redrive(self.caller, self.letter(namespace, name, id))), 202)
+        return self.accept(request, lambda: deadletters.redrive(self.caller, self.letter(namespace, name, id)))
 
 
 def letter_json(letter: DeadLetter) -> Json:
