@@ -122,6 +122,6 @@ def read_arguments(arguments: Json) -> Json:
 
 def _usage(usage: Json) -> dict[str, int]:
     counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [-1]
-    if not all(type(count) is int and 0 <= count <= MOST_TOKENS for count in counts):
+    if not all(type(count) in (int, float) and 0 <= count <= MOST_TOKENS and count % 1 == 0 for count in counts):
         raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
-    return dict(zip(("input_tokens", "output_tokens"), counts, strict=True))
+    return dict(zip(("input_tokens", "output_tokens"), map(int, counts), strict=True))

@@ -1,0 +1,16 @@
+"""Reading an agent's reply."""
+
+import pytest
+
+from apps.runs.agents import replies
+
+
+def test_a_token_count_may_be_written_with_a_decimal_point():
+    reply = replies.parse({"output": 1, "usage": {"inputTokens": 2.0, "outputTokens": 3}})
+    assert (repr(reply.input_tokens), reply.output_tokens) == ("2", 3)
+
+
+@pytest.mark.parametrize("count", [2.5, -1, True, "2", 1e300])
+def test_a_token_count_is_a_whole_number(count):
+    with pytest.raises(replies.Malformed, match="whole numbers"):
+        replies.parse({"output": 1, "usage": {"inputTokens": count}})
