@@ -70,4 +70,5 @@ def judge(agent: str, reply: Answer, guardrails: Json) -> Answer:
 
 def _usage(usage: Json) -> dict[str, int]:
     counts = {key: usage.get(key) for key in ("inputTokens", "outputTokens")} if isinstance(usage, dict) else {}
-    return {key: count for key, count in counts.items() if type(count) is int and 0 <= count <= MOST_TOKENS}
+    numbers = {key: count for key, count in counts.items() if isinstance(count, int | float)}
+    return {key: int(count) for key, count in numbers.items() if 0 <= count <= MOST_TOKENS}

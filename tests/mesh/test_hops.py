@@ -160,7 +160,7 @@ def test_a_conversation_has_one_budget_for_all_its_turns(mesh):
 
 
 def test_a_callees_tokens_count_toward_the_run(mesh):
-    mesh.agent("b", lambda call: {"output": 1, "usage": {"inputTokens": 7, "outputTokens": 5}})
+    mesh.agent("b", lambda call: {"output": 1, "usage": {"inputTokens": 7, "outputTokens": 5.0}})
     spec = {"registryRef": "main", "budget": {"maxTokens": 12}, "steps": [{"name": "one", "agentRef": "a"}]}
     run, call = mesh.open(start=lambda: mesh.sdk.start_workflow(spec, {}))
 
