@@ -38,18 +38,20 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
 
 
 async def _wage(cluster, cast, orders, faults, at_once, say):
-    """Each fault has its share of the orders, which start just before it. So every fault meets work in flight."""
+    """Each fault has its share of the orders, which start just before it. The next share starts while it lasts."""
     shares, seats = max(1, len(faults)), asyncio.Semaphore(at_once)
     supervisor = asyncio.create_task(cluster.supervise(cast))
     async with Line(cluster.url, cluster.env["CTXMESH_TOKEN"]) as line:
         async with asyncio.TaskGroup() as group:
+            inflicting = group.create_task(asyncio.sleep(0))
             for index in range(shares):
                 for order in orders[len(orders) * index // shares : len(orders) * (index + 1) // shares]:
                     await seats.acquire()
                     group.create_task(users.carry_out(line, order)).add_done_callback(lambda _: seats.release())
+                await inflicting
                 if faults:
                     say(f"{index + 1}/{shares} {faults[index]}")
-                    await cluster.inflict(faults[index])
+                    inflicting = group.create_task(cluster.inflict(faults[index]))
         runs = await line.list("/api/runs")
     supervisor.cancel()
     return runs

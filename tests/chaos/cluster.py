@@ -81,7 +81,8 @@ class Cluster(Platform):
     def _is_alive(self, process):
         if process.running:
             return True
-        if process.wait() != -signal.SIGKILL and process not in self._doomed:
+        refused_to_start = "\nError: " in f"\n{process.output()}"  # as it should, while the database is away
+        if process.wait() != -signal.SIGKILL and process not in self._doomed and not refused_to_start:
             self.surprises.append(f"{process.name} exited with {process.wait()}: {process.output()[-300:]}")
         return False
 

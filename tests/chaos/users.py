@@ -38,7 +38,7 @@ def orders(seed, runs):
     dice, made = random.Random(f"orders {seed}"), []
     while runs:
         workflow, agent = f"flow-{dice.randrange(WORKFLOWS)}", dice.choice(["slow", "faulty", "late", "scarce"])
-        [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [15, 10, 1, 1, 2])
+        [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [20, 30, 1, 2, 3])
         count = min(runs, dice.randint(2, 4) if target == "desk" else 1)
         inputs = [{"n": dice.randrange(1000)} for _ in range(count)]
         interrupts = [dice.random() < 0.15 for _ in inputs]
