@@ -2,8 +2,10 @@ import json
 
 import pytest
 from click.testing import CliRunner
+from django.utils import timezone
 
 from apps.registry import tokens
+from apps.registry.models import SigningKey
 from ctxmesh_project.cli import main
 
 pytestmark = pytest.mark.django_db
@@ -43,6 +45,8 @@ def test_keys_are_rotated_and_retired():
 
     [old] = states()
     new = ctxmesh("keys rotate --after 0")
+    assert states() == {old: "signing", new: "pending"}  # until every process publishes it
+    SigningKey.objects.filter(kid=new).update(signs_from=timezone.now())
     ctxmesh(f"keys retire {old}")
     assert states() == {old: "retired", new: "signing"}
     assert "'-h_a' was not found" in ctxmesh("keys retire -h_a", exit_code=1)

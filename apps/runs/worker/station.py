@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from django.conf import settings
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError, connection
 
 from apps.runs import connections
 from apps.runs.engine import locking, transitions
@@ -44,7 +44,8 @@ class Station:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        self.heartbeat.beat()  # before any claim, or another worker's sweeper would take it for lost
+        with connection.wrap_database_errors:
+            self.heartbeat.beat()  # before any claim, or another worker's sweeper would take it for lost
         own = [Chore(self.heartbeat.beat, self.heartbeat.interval), Chore(self._tend, self.heartbeat.interval / 2)]
         for chore in (*own, *chores.registered):
             chore.start(self._stopped)
@@ -109,7 +110,7 @@ class Station:
         while True:  # an answer has been paid for, so it outlasts a restart of the database
             try:
                 return self._clerk.commit(job())
-            except (OperationalError, InterfaceError) as error:
+            except (OperationalError, InterfaceError, InternalError) as error:  # Internal: it idled too long
                 if self._out_of_grace:
                     raise
                 logger.warning("Cannot record the answer of run %s yet: %s", claim.run_id, error)

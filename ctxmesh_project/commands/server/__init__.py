@@ -1,5 +1,6 @@
 """Commands that need Django. Importing this package sets it up, so its modules can import models."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from django.conf import settings
 from django.core.management import execute_from_command_line, get_commands
 from django.db import OperationalError
 
+gc.set_threshold(20_000)  # the default has a process spend a tenth of its time looking for cycles
 os.environ["DJANGO_SETTINGS_MODULE"] = "ctxmesh_project.settings"
 django.setup()
 

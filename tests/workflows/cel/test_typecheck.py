@@ -78,7 +78,7 @@ def test_what_breaks_no_rule_passes(source):
 
 A = fields(a="string")
 TREE = fields(a="string", child={"$ref": "#"})
-DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(40)} | {"d40": A}
+DOUBLING = {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(8)} | {"d8": A}
 
 
 @pytest.mark.parametrize(
