@@ -18,7 +18,7 @@ from tests.chaos import campaign, faults
 @click.option("--faults", "count", type=click.IntRange(0), default=210, help="Faults to set.")
 @click.option("--workers", type=click.IntRange(2), default=3)
 @click.option("--at-once", type=click.IntRange(1), default=100, help="Users at work at one time.")
-@click.option("--break-fencing", is_flag=True, help="Let workers record answers without a lease. This should fail.")
+@click.option("--break-fencing", is_flag=True, help="Freeze workers, and accept their stale answers. It should fail.")
 def main(seed, runs, count, workers, at_once, break_fencing):
     directory, began = Path(tempfile.mkdtemp(prefix="ctxmesh-chaos-")), time.monotonic()
     click.echo(f"Seed {seed}. The logs are in {directory}.")
@@ -26,7 +26,7 @@ def main(seed, runs, count, workers, at_once, break_fencing):
         directory,
         seed,
         runs,
-        faults.schedule(seed, count),
+        faults.freezes(count) if break_fencing else faults.schedule(seed, count),
         workers=workers,
         at_once=at_once,
         fenced=not break_fencing,

@@ -48,3 +48,8 @@ def schedule(seed, count):
             yield Fault("trap", next(traps))
 
     return list(islice(deal(), count))
+
+
+def freezes(count):
+    """Only the fault that fencing is there for."""
+    return [Fault("freeze_worker", worker=index) for index in range(count)]

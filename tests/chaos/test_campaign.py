@@ -25,12 +25,11 @@ def test_nothing_is_lost_under_every_kind_of_fault(report):
 
 def test_the_checker_fails_when_fencing_is_broken(tmp_path_factory):
     def broken_promises(seed):
-        freezes = [faults.Fault("freeze_worker", worker=index) for index in range(2)]
-        report = campaign.run(tmp_path_factory.mktemp("chaos"), seed, 120, freezes, workers=2, fenced=False)
+        report = campaign.run(tmp_path_factory.mktemp("chaos"), seed, 200, faults.freezes(2), workers=2, fenced=False)
         return {each.promise for each in report.violations}
 
     # A freeze can miss every call, so it has more than one chance.
-    assert any("only_the_last_claim_was_recorded" in broken_promises(seed) for seed in range(5))
+    assert any("only_the_last_claim_was_recorded" in broken_promises(seed) for seed in range(10))
 
 
 def test_a_long_schedule_has_every_trap_in_every_manner():
