@@ -3,7 +3,7 @@
 from typing import Literal, Self
 from uuid import UUID
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -14,6 +14,7 @@ from apps.runs.agents import late
 from apps.runs.api import live
 from apps.runs.api.rendering import run_json
 from apps.runs.api.starts import Start, StartingView
+from apps.runs.filters import Query, RunFilters
 from ctxmesh import wire
 from ctxmesh.failures import AT_REST, Status
 from ctxmesh.jsontext import Json
@@ -44,16 +45,7 @@ class Decision(Shape):
     """The `requiresAction.id` that was decided on. If the run has since asked something else, the answer is 409."""
 
 
-class Query(Shape):
-    model_config = ConfigDict(strict=False, extra="ignore")
-
-
-class Filters(Query):
-    namespace: str | None = None
-    status: Status | None = None
-    workflow: str | None = None
-    agent: str | None = None
-    conversation_id: str | None = None
+class Filters(RunFilters):
     root: bool = False
 
 
@@ -70,12 +62,8 @@ class Runs(StartingView):
     def get(self, request: Request) -> Response:
         """Runs, newest first."""
         filters = Filters.parse(request.query_params.dict(), "The query")
-        runs = visibility.runs(self.caller).filter(**filters.model_dump(exclude={"root"}, exclude_none=True))
-        if filters.status and filters.status not in AT_REST:
-            runs = runs.filter(finished_at=None)  # implied, but it lets the index of unfinished runs serve
-        return paginate(
-            request, runs.filter(parent_id=None) if filters.root else runs, ["-created_at", "-id"], run_json
-        )
+        runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
+        return paginate(request, runs, ["-created_at", "-id"], run_json)
 
     @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
     def post(self, request: Request) -> Response:

@@ -13,7 +13,7 @@ from apps.registry.api.base import json_response
 from apps.registry.roles import Caller
 from apps.runs import control, idempotency, visibility
 from apps.runs.api.rendering import run_json
-from apps.runs.api.runs import Query
+from apps.runs.filters import Query
 from apps.runs.models import Event, Run
 from apps.workflows import forks
 from apps.workflows.drafts import spec_of

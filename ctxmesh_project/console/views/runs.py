@@ -6,19 +6,14 @@ from django.http import HttpRequest, HttpResponse
 
 from apps.registry.roles import Caller
 from apps.runs import visibility
-from apps.runs.api.runs import Query
-from ctxmesh.failures import FINAL, Status
+from apps.runs.filters import RunFilters
+from ctxmesh.failures import Status
 from ctxmesh_project.console.listing import filled, page_of
 from ctxmesh_project.console.pages import render
 from ctxmesh_project.console.visitors import namespaces
 
 
-class Filters(Query):
-    namespace: str | None = None
-    status: Status | None = None
-    workflow: str | None = None
-    agent: str | None = None
-    conversation_id: str | None = None
+class Filters(RunFilters):
     parent_id: UUID | None = None
     step: str | None = None
     nested: bool = False
@@ -27,11 +22,7 @@ class Filters(Query):
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     filters = Filters.parse(filled(request), "The filter")
-    runs = visibility.runs(caller).filter(**filters.model_dump(exclude={"nested"}, exclude_none=True))
-    if filters.status and filters.status not in FINAL:
-        runs = runs.filter(finished_at=None)  # implied, but it lets the index of unfinished runs serve
-    if not (filters.nested or filters.parent_id):
-        runs = runs.filter(parent_id=None)
+    runs = filters.narrow(visibility.runs(caller), roots_only=not (filters.nested or filters.parent_id))
     page = page_of(
         request, runs.defer("input", "output"), ["position"] if filters.parent_id else ["-created_at", "-id"]
     )
