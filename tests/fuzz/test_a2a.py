@@ -38,7 +38,8 @@ def test_a_damaged_request_gets_a_result_or_an_error_that_is_the_callers(capped,
     for _ in range(50 * EXAMPLES):
         version, method, params = dice.choice(requests)
         good = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        body = json.dumps(mutated(dice, good)).encode()
+        damaged = mutated(dice, good) if dice.random() < 0.15 else {**good, "params": mutated(dice, params)}
+        body = json.dumps(damaged).encode()
         body = garbled(dice, json.dumps(good).encode()) if dice.random() < 0.1 else body
         headers = {"A2A-Version": version, "Content-Type": "application/json"}
         response = capped.api.post(f"/a2a/{namespace}/workflows/flow", content=body, headers=headers)
