@@ -20,6 +20,9 @@ from apps.runs.queue.tickets import Ticket
 
 logger = logging.getLogger(__name__)
 
+GATHERING_SECONDS = 0.02
+"""How long mail that only reports progress may wait for more."""
+
 
 @dataclass
 class Mail:
@@ -32,15 +35,20 @@ class Mail:
     """Workers whose slots have changed. Each is read when the mail is delivered."""
     streams: set[UUID] = field(default_factory=set)
     resting: list[UUID] = field(default_factory=list)
+    awaited: bool = False
+    """A root is among the resting, and a client is likely to be waiting for it."""
     aborts: list[UUID] = field(default_factory=list)
 
     def post(self) -> None:
         if any(vars(self).values()):
             _start()
             _outbox.put(self)
+            if any(content for name, content in vars(self).items() if name not in ("streams", "resting")):
+                _urgent.set()
 
 
 _outbox: queue.Queue[Mail] = queue.Queue()
+_urgent = threading.Event()
 _started = threading.Lock()
 
 
@@ -57,6 +65,8 @@ def _deliver_forever() -> None:
     failing = False
     while True:
         batch = [_outbox.get()]
+        _urgent.wait(GATHERING_SECONDS)
+        _urgent.clear()
         batch += [_outbox.get() for _ in range(_outbox.qsize())]
         try:
             with connections.borrowed():

@@ -45,7 +45,9 @@ class Job:
 
 
 class Clerk:
-    def __init__(self) -> None:
+    def __init__(self, has_company: Callable[[], bool]) -> None:
+        """`has_company` says whether any other thread could have a step to share."""
+        self._has_company = has_company
         self._waiting: dict[str, deque[Job]] = {}
         self._unshared: set[str] = set()
         self._arrival = threading.Condition(threading.Lock())
@@ -53,7 +55,7 @@ class Clerk:
 
     def commit(self, job: Job) -> Shift:
         """The job's shift, as the committed job left it."""
-        if job.namespace not in self._unshared:
+        if job.namespace not in self._unshared and self._has_company():
             self._add(job)
             if shift := job.shared.result():
                 return shift

@@ -35,9 +35,9 @@ class Slots:
         return self.size if consuming and not self.draining else 0
 
     @property
-    def are_full(self) -> bool:
+    def in_use(self) -> int:
         with self._lock:
-            return self._busy.total() >= self.size
+            return self._busy.total()
 
     @contextmanager
     def taken(self, namespace: str) -> Iterator[bool]:

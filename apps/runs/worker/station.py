@@ -38,7 +38,7 @@ class Station:
         self.slots = Slots(self.id, slots)
         self.calls = Calls()
         self.heartbeat = leases.Heartbeat(self.id, self.slots, self.calls)
-        self._clerk = Clerk()
+        self._clerk = Clerk(lambda: self.slots.in_use > 1)
         self._moves = MOST_MOVES if settings.TIME_SLICE_SECONDS else 0
         self._out_of_grace = False
         self._stopped = threading.Event()
@@ -118,7 +118,7 @@ class Station:
 
     def _keeps_slot(self, task_began: float, call_began: float) -> bool:
         """The time slice. While other slots are free, nothing waits for this one, and only a slow call ends it."""
-        began = task_began if self.slots.are_full else call_began
+        began = task_began if self.slots.in_use >= self.slots.size else call_began
         return time.monotonic() - began < settings.TIME_SLICE_SECONDS and not self.slots.draining
 
     def _record(self, claim: Claim, answer: Any, tree: Tree, run: Run) -> None:
