@@ -4,11 +4,11 @@ import hashlib
 import secrets
 from collections.abc import Sequence
 
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
 from pydantic import Field
 
-from apps.registry import audit, users
+from apps.registry import audit, prepared, users
 from apps.registry.models import Token
 from apps.registry.roles import Caller
 from apps.registry.specs.text import Scope
@@ -69,9 +69,7 @@ def revoke(token: str, caller: Caller | None = None) -> None:
 
 
 def authenticate(token: str) -> Caller:
-    with connection.cursor() as cursor:
-        cursor.execute(_CALLER, [digest(token)])
-        row = cursor.fetchone()
+    row = prepared.execute(_CALLER, [digest(token)]).fetchone()
     if row is None:
         raise Refusal(401, "unauthenticated", "The token is unknown or revoked. `ctxmesh token create` makes one.")
     user_id, username, is_superuser, scopes, roles = row

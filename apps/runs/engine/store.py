@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from uuid import UUID
 
-import psycopg
-from django.db import connection
 from pydantic_core import to_json
 
+from apps.registry.prepared import execute as execute
 from apps.runs.models import Run
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json
@@ -136,13 +135,6 @@ def save(changes: Changes) -> None:
         saved = execute(_SAVE, {**rows, "ids": _array([row["id"] for row in changes.changed])})
         if saved.rowcount != len(changes.changed):
             raise StaleWrite("a run was changed without the lock of its stream")
-
-
-def execute(sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> psycopg.Cursor[tuple[Any, ...]]:
-    """Run a prepared statement on Django's connection, inside Django's transaction."""
-    connection.ensure_connection()
-    with connection.wrap_database_errors:
-        return psycopg.Cursor(connection.connection).execute(sql, params, prepare=True)
 
 
 def _array(ids: Sequence[UUID]) -> str:

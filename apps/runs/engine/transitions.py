@@ -229,7 +229,7 @@ def _move(tree: Tree, run: Run, status: Status, until: datetime | None = None) -
         run.ordinal = run.ordinal or tree.last_seq
         if status in AT_REST:
             tree.mail.resting.append(run.id)
-            tree.mail.awaited |= run.parent_id is None
+            tree.mail.urgent |= run.parent_id is None
 
 
 def _consult(run: Run, question: Callable[[executors.Executor], T]) -> T | Fail:

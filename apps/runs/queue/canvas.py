@@ -12,12 +12,13 @@ from apps.runs.queue.tickets import Ticket
 
 EXECUTE = "ctxmesh.execute"
 RESUME = "ctxmesh.resume"
+_UNDESCRIBED: dict[str, Any] = {"argsrepr": "", "kwargsrepr": ""}  # for monitors, and slow to make
 
 
 def send(tickets: Iterable[Ticket]) -> None:
     by_parent: dict[str, list[Signature[Any]]] = defaultdict(list)
     for ticket in tickets:
-        by_parent[ticket.parent_id].append(signature(EXECUTE, args=tuple(ticket), immutable=True))
+        by_parent[ticket.parent_id].append(signature(EXECUTE, args=tuple(ticket), immutable=True, **_UNDESCRIBED))
     for root in by_parent.pop("", ()):
         root.apply_async()
     for parent_id, children in by_parent.items():

@@ -35,15 +35,15 @@ class Mail:
     """Workers whose slots have changed. Each is read when the mail is delivered."""
     streams: set[UUID] = field(default_factory=set)
     resting: list[UUID] = field(default_factory=list)
-    awaited: bool = False
-    """A root is among the resting, and a client is likely to be waiting for it."""
     aborts: list[UUID] = field(default_factory=list)
+    urgent: bool = False
+    """Someone waits for this report: a client for its root, or the backlog for a slot."""
 
     def post(self) -> None:
         if any(vars(self).values()):
             _start()
             _outbox.put(self)
-            if any(content for name, content in vars(self).items() if name not in ("streams", "resting")):
+            if self.urgent or self.tickets or self.resumes or self.aborts or self.backlogged:
                 _urgent.set()
 
 

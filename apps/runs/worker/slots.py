@@ -49,9 +49,10 @@ class Slots:
             yield granted
         finally:
             with self._lock:
+                was_full = self._busy.total() >= self.size
                 self._busy[namespace] -= granted
                 self._busy = +self._busy
-            self.report(Mail())
+            self.report(Mail(urgent=was_full))
 
     def report(self, mail: Mail) -> None:
         mail.usage[self._worker_id] = self._usage
