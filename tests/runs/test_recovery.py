@@ -85,10 +85,11 @@ def test_runs_and_budgets_survive_a_flush_and_an_outage_of_redis(new_stage):
 
 
 def test_a_message_that_is_delivered_twice_makes_one_call(new_stage):
-    stage = new_stage(workers=0)
+    stage = new_stage(env={"CTXMESH_LEASE_SECONDS": "120"})
     redis = stage.platform.redis
     stage.agent("held", gate := Gate())
-    stage.platform.start_worker().send_signal(signal.SIGSTOP)
+    stage.rest(stage.start_agent("echo"))  # the worker has offered its slots
+    stage.platform.workers[0].send_signal(signal.SIGSTOP)
     eventually(lambda: stage.start_agent("echo") and redis.llen("ctxmesh"))  # its last read may still take one
     run = stage.start_agent("held")
     [message] = eventually(lambda: [each for each in redis.lrange("ctxmesh", 0, -1) if run["id"].encode() in each])

@@ -3,6 +3,7 @@
 import logging
 import socket
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from uuid import UUID
 
@@ -12,6 +13,7 @@ from django.db import connection
 
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import fail
+from apps.runs.engine.tree import Tree
 from apps.runs.worker.calls import Calls, Lease
 from apps.runs.worker.slots import Slots
 from ctxmesh.failures import FailureType
@@ -67,17 +69,30 @@ class Heartbeat:
         self.dropped, self._unheld = unheld & self._unheld, unheld
 
 
-def give_up(lease: Lease, lost: bool) -> None:
-    """Queue the run again. Its next claim raises the attempt, which leaves the last holder nothing to record."""
+def give_up(lost: Sequence[Lease]) -> None:
+    """Take back calls whose worker is gone. One whose tree is locked is left for the next sweep."""
+    with locking.trees_of([run_id for run_id, _ in lost]) as trees:
+        for lease in lost:
+            if tree := trees.get(lease[0]):
+                _requeue(tree, lease, lost=True)
+
+
+def hand_back(lease: Lease) -> None:
+    """For a call that this worker has aborted in order to stop."""
+    with suppress(locking.Unavailable), locking.tree_of(lease[0]) as tree:
+        _requeue(tree, lease, lost=False)
+
+
+def _requeue(tree: Tree, lease: Lease, lost: bool) -> None:
+    """The run's next claim raises the attempt, which leaves the last holder nothing to record."""
     run_id, attempt = lease
-    with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=lost) as tree:
-        run = tree.get(run_id)
-        if run.attempt != attempt or not run.worker_id:
-            return
-        run.lost_leases += lost
-        tree.emit(run, "redelivery", {"reason": "worker_lost" if lost else "worker_stopped"})
-        if run.lost_leases < MOST_LOST_LEASES:
-            transitions.enqueue(tree, run)
-        else:
-            message = f"{MOST_LOST_LEASES} workers in a row were lost while they made this call."
-            transitions.apply(tree, run, fail(FailureType.PLATFORM_ERROR, message))
+    run = tree.get(run_id)
+    if run.attempt != attempt or not run.worker_id:
+        return
+    run.lost_leases += lost
+    tree.emit(run, "redelivery", {"reason": "worker_lost" if lost else "worker_stopped"})
+    if run.lost_leases < MOST_LOST_LEASES:
+        transitions.enqueue(tree, run)
+    else:
+        message = f"{MOST_LOST_LEASES} workers in a row were lost while they made this call."
+        transitions.apply(tree, run, fail(FailureType.PLATFORM_ERROR, message))

@@ -46,7 +46,7 @@ class Station:
     def start(self) -> None:
         with connection.wrap_database_errors:
             self.heartbeat.beat()  # before any claim, or another worker's sweeper would take it for lost
-        own = [Chore(self.heartbeat.beat, self.heartbeat.interval), Chore(self._tend, self.heartbeat.interval / 2)]
+        own = [Chore(self.heartbeat.beat, self.heartbeat.interval), Chore(self._tend, self.heartbeat.interval)]
         for chore in (*own, *chores.registered):
             chore.start(self._stopped)
 
@@ -103,7 +103,7 @@ class Station:
         except CancelledError:
             if self._out_of_grace:
                 with connections.borrowed():
-                    leases.give_up((claim.run_id, claim.attempt), lost=False)
+                    leases.hand_back((claim.run_id, claim.attempt))
             return Shift()
         shift = Shift(self._moves, self.id if self._keeps_slot(began, called) else None, callback)
         job = partial(Job, namespace, claim.run_id, shift, partial(self._record, claim, answer))
@@ -127,8 +127,8 @@ class Station:
 
     def _tend(self) -> None:
         self.slots.report(Mail())
-        for lease in self.heartbeat.dropped:
-            leases.give_up(lease, lost=True)
+        if dropped := list(self.heartbeat.dropped):
+            leases.give_up(dropped)
         if self.heartbeat.is_steady:
             sweeper.requeue_lost_runs()
 

@@ -22,8 +22,8 @@ def requeue_lost_runs() -> None:
         """,
         [BATCH],
     )
-    for lease in lost.fetchall():
-        leases.give_up(lease, lost=True)
+    while some := lost.fetchmany(100):
+        leases.give_up(some)
     if gone := store.execute("DELETE FROM runs_worker WHERE lease_ends_at < now() RETURNING id").fetchall():
         admission.forget_workers([worker_id for (worker_id,) in gone])
 
