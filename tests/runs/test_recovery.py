@@ -1,5 +1,7 @@
 """Workers and Redis fail for real, and every run still ends right."""
 
+import base64
+import json
 import os
 import signal
 from collections import Counter
@@ -84,6 +86,10 @@ def test_runs_and_budgets_survive_a_flush_and_an_outage_of_redis(new_stage):
     eventually(lambda: stage.api.get("/api/health").json()["status"] == "ok")
 
 
+def is_for(run, message):
+    return run["id"].encode() in base64.b64decode(json.loads(message)["body"])
+
+
 def test_a_message_that_is_delivered_twice_makes_one_call(new_stage):
     stage = new_stage(env={"CTXMESH_LEASE_SECONDS": "120"})
     redis = stage.platform.redis
@@ -92,7 +98,7 @@ def test_a_message_that_is_delivered_twice_makes_one_call(new_stage):
     stage.platform.workers[0].send_signal(signal.SIGSTOP)
     eventually(lambda: stage.start_agent("echo") and redis.llen("ctxmesh"))  # its last read may still take one
     run = stage.start_agent("held")
-    [message] = eventually(lambda: [each for each in redis.lrange("ctxmesh", 0, -1) if run["id"].encode() in each])
+    [message] = eventually(lambda: [each for each in redis.lrange("ctxmesh", 0, -1) if is_for(run, each)])
     stage.platform.workers[0].send_signal(signal.SIGCONT)
     stage.calls("held", at_least=1)
     redis.lpush("ctxmesh", message)
