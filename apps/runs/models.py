@@ -186,6 +186,10 @@ class Run(models.Model):
     def span_id(self) -> str:
         return self.id.hex[16:]
 
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace_id}-{self.span_id}-{self.brief.get('trace_flags', '01')}"
+
 
 class Event(models.Model):
     pk = models.CompositePrimaryKey("stream_id", "seq")

@@ -29,7 +29,7 @@ def headers(call: Invocation) -> dict[str, str]:
     return {
         "Authorization": f"Bearer {identity.run_token(call)}",
         "Idempotency-Key": call.key,
-        "traceparent": call.traceparent,
+        "traceparent": call.run.traceparent,
         **conversation,
     }
 

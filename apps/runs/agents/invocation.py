@@ -41,12 +41,8 @@ class Invocation:
     handle: Json = None
     """From the driver's last `Busy`."""
 
-    @property
-    def traceparent(self) -> str:
-        return f"00-{self.run.trace_id}-{self.run.span_id}-{self.run.brief.get('trace_flags', '01')}"
-
     def body(self) -> Json:
-        run, last = self.run, self.turns[-1] if self.turns else Turn(state=None, calls=[])
+        last = self.turns[-1] if self.turns else Turn(state=None, calls=[])
         optional = {
             "outputSchema": self.output_schema,
             "history": self.history or None,
@@ -55,11 +51,11 @@ class Invocation:
             "toolResults": [{"id": each["id"], "name": each["name"], **each["result"]} for each in last["calls"]]
             or None,
         }
-        lineage = {
-            "id": str(run.id),
-            "rootRunId": str(run.root_id),
-            "parentRunId": run.parent_id and str(run.parent_id),
-            "spawnDepth": run.depth,
-        }
         given = {key: value for key, value in optional.items() if value is not None}
-        return {"input": self.input, "run": lineage, **given, **self.extras}
+        return {"input": self.input, "run": lineage(self.run), **given, **self.extras}
+
+
+def lineage(run: Run) -> Json:
+    """The `run` field of the body that an agent is sent."""
+    parent_id = run.parent_id and str(run.parent_id)
+    return {"id": str(run.id), "rootRunId": str(run.root_id), "parentRunId": parent_id, "spawnDepth": run.depth}

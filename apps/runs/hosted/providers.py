@@ -47,7 +47,7 @@ async def complete(call: Invocation, providers: Sequence[Provider], request: Jso
             file = f"$CTXMESH_SECRETS_DIR/{call.run.namespace}/{provider.secret_ref}"
             return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
         try:
-            return await _ask(_chunks(provider, key, call.traceparent, request), patience, show)
+            return await _ask(_chunks(provider, key, call.run.traceparent, request), patience, show)
         except _Lapse as lapse:
             logger.warning("For run %s, the model %r %s", call.run.id, label, lapse)
             lapses.append(f"{label} {lapse}")

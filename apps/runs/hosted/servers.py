@@ -70,7 +70,7 @@ class Server:
 def of(call: Invocation) -> list[Server]:
     """Each with a token for it alone. Without `call`, that opens nothing on the platform."""
     claims = {name: value for name, value in identity.claims(call).items() if name != "call"}
-    headers = {"Idempotency-Key": call.key, "traceparent": call.traceparent}
+    headers = {"Idempotency-Key": call.key, "traceparent": call.run.traceparent}
     listed = call.spec.model.mcp_servers if call.spec.model else []
     return [Server(each.name, each.url, keys.sign({**claims, "aud": each.url}), headers) for each in listed]
 

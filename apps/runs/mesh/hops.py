@@ -11,6 +11,7 @@ from apps.registry import keys, ratelimit
 from apps.registry.catalog import Catalog
 from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import envelopes, identity, screening
+from apps.runs.agents.invocation import lineage
 from apps.runs.engine import budgets
 from apps.runs.mesh import senders
 from apps.runs.mesh.senders import Attempt, Sender
@@ -71,7 +72,7 @@ def _note_matches(sender: Sender, stage: Stage, matches: Sequence[Hit | Match]) 
 def _dispatch(sender: Sender, receiver: str, postmark: Postmark, input: Json, traceparent: str) -> Dispatch:
     catalog, run = sender.tree.catalog, sender.run
     until = min(sender.claims["exp"], time.time() + catalog.all(AgentSpec)[receiver].timeout_seconds)
-    request = {"input": input, "run": _lineage(run)}
+    request = {"input": input, "run": lineage(run)}
     policy = catalog.guardrails(receiver)
     guardrails = in_header = policy.written() if policy.applies_to("output") else None
     if len(ascii(guardrails)) > GUARDRAIL_BYTES_IN_HEADER:
@@ -113,9 +114,4 @@ def _within_trace(run: Run, traceparent: str) -> str:
     """The sender's own span, if that is in the run's trace. Otherwise the run's."""
     if re.fullmatch(f"00-{run.trace_id}-(?!0{{16}})[0-9a-f]{{16}}-[0-9a-f]{{2}}", traceparent):
         return traceparent
-    return f"00-{run.trace_id}-{run.span_id}-{run.brief.get('trace_flags', '01')}"
-
-
-def _lineage(run: Run) -> Json:
-    parent_id = run.parent_id and str(run.parent_id)
-    return {"id": str(run.id), "rootRunId": str(run.root_id), "parentRunId": parent_id, "spawnDepth": run.depth}
+    return run.traceparent

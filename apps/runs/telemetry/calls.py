@@ -16,7 +16,7 @@ from apps.runs.telemetry import counts, logs
 def observed(call: Invocation) -> Iterator[None]:
     """Enter it in the call's own task. A library that passes on the current span then passes on the run's."""
     if settings.TRACING:
-        context.attach(TraceContextTextMapPropagator().extract({"traceparent": call.traceparent}))
+        context.attach(TraceContextTextMapPropagator().extract({"traceparent": call.run.traceparent}))
     started = time.monotonic()
     try:
         with logs.about(call.run):

@@ -57,6 +57,5 @@ def _place_under_run(task: "Task[..., Any]", args: list[str], **_: Any) -> None:
     run_id = UUID(Ticket(*args).run_id if task.name == canvas.EXECUTE else args[0])
     traceparent = None
     with suppress(Run.DoesNotExist, DatabaseError, InterfaceError), connections.borrowed():
-        run = Run.objects.only("trace_id", "brief").get(id=run_id)
-        traceparent = f"00-{run.trace_id}-{run.span_id}-{run.brief.get('trace_flags', '01')}"
+        traceparent = Run.objects.only("trace_id", "brief").get(id=run_id).traceparent
     task.request.update(traceparent=traceparent)
