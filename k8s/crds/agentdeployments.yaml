@@ -212,6 +212,11 @@ spec:
                 type: integer
                 minimum: 1
                 maximum: 2592000
+              unavailableSeconds:
+                description: 'How long a call is delivered again while the agent cannot be reached. 0 fails it at once. Default: 60.'
+                type: integer
+                minimum: 0
+                maximum: 2592000
               maxTurns:
                 description: 'The most calls to the agent in one run. Default: 20.'
                 type: integer
@@ -248,13 +253,11 @@ spec:
                           minLength: 1
                           maxLength: 200
                       requireApproval:
-                        description: Tools whose every call waits for a person.
+                        description: 'Tools whose every call waits for a person: a name, which takes an editor, or `{tool, by}`.'
                         type: array
                         maxItems: 256
                         items:
-                          type: string
-                          minLength: 1
-                          maxLength: 200
+                          x-kubernetes-preserve-unknown-fields: true
           status:
             description: What the platform has found. It ignores what others write here.
             type: object

@@ -1,7 +1,8 @@
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
+from apps.registry.specs.approval import Approval
 from apps.registry.specs.text import Description, HttpUrl, Scope, SecretName
 from ctxmesh.shapes import Name, Shape
 
@@ -10,6 +11,7 @@ OUTBOUND_PORT = 2997
 """In a pod, the launcher takes calls to the agent on the first, and the agent's own calls on the second."""
 
 ToolName = Annotated[str, Field(min_length=1, max_length=200)]
+_TOOL_NAME: TypeAdapter[str] = TypeAdapter(ToolName)
 Quantity = Annotated[
     str,
     Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32),
@@ -71,13 +73,32 @@ class Scaling(Shape):
         return self
 
 
+class ToolApproval(Approval):
+    """A tool whose every call waits for a person, and who that is."""
+
+    tool: ToolName
+    """The tool's name."""
+
+
+def _name_or_approval(value: Any) -> Any:
+    """Picks the union's member first, so that a fault is reported once and under its real path."""
+    return _TOOL_NAME.validate_python(value) if isinstance(value, str) else ToolApproval.model_validate(value)
+
+
 class ToolPolicy(Shape):
     """Limits on the tools that the agent may call."""
 
     deny: list[ToolName] = Field([], max_length=256)
     """Tools that it is never offered."""
-    require_approval: list[ToolName] = Field([], max_length=256)
-    """Tools whose every call waits for a person."""
+    require_approval: list[Annotated[ToolName | ToolApproval, BeforeValidator(_name_or_approval)]] = Field(
+        [], max_length=256
+    )
+    """Tools whose every call waits for a person: a name, which takes an editor, or `{tool, by}`."""
+
+    def approval_for(self, tool: str) -> Approval | None:
+        """The approval that a call of the tool needs. Of several, the strictest holds."""
+        listed = (ToolApproval(tool=each) if isinstance(each, str) else each for each in self.require_approval)
+        return max((each for each in listed if each.tool == tool), key=lambda each: each.strictness, default=None)
 
 
 class Runtime(Shape):
@@ -126,6 +147,8 @@ class AgentSpec(Shape):
     """The most of a user's scopes that it may exercise. Empty means all that the run has."""
     timeout_seconds: int = Field(300, ge=1, le=30 * 24 * 3600)
     """How long one call may take."""
+    unavailable_seconds: int = Field(60, ge=0, le=30 * 24 * 3600)
+    """How long a call is delivered again while the agent cannot be reached. 0 fails it at once."""
     max_turns: int = Field(20, ge=1, le=10_000)
     """The most calls to the agent in one run."""
     max_concurrency: int = Field(0, ge=0, le=1_000_000)

@@ -1,0 +1,49 @@
+"""Which failures of a call may pass, and how long to wait before the next try. Workers and launchers share both."""
+
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+import aiohttp
+
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+from ctxmesh.outbound import DeniedAddress
+
+BUSY_STATUSES = frozenset({429, 503})
+"""The server is there and asks for time. The call is delivered again until its timeout."""
+UNAVAILABLE_STATUSES = frozenset({408, 502, 504})
+"""The call, or its reply, was lost on the way. It is delivered again for the agent's `unavailableSeconds`."""
+
+
+def names_failure(body: Json) -> bool:
+    """Whether a reply is the agent's own verdict, which stands whatever its HTTP status."""
+    match body:
+        case {"error": {"type": str(type)}}:
+            return type in list(FailureType)
+    return False
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether an error of the HTTP client means no connection, or one that closed before a whole reply."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return False
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | OSError)
+    return lost and not isinstance(error, DeniedAddress)
+
+
+def backoff(failures: int, first: float, longest: float, jitter: float) -> float:
+    """Seconds to wait after so many failures in a row. `jitter`, from 0 to 1, adds up to a quarter."""
+    doubled = first * 2.0 ** min(failures - 1, 64)
+    return min(doubled, max(longest, first)) * (1 + jitter / 4)
+
+
+def retry_after(header: str | None) -> float | None:
+    """The seconds from now that a `Retry-After` header asks for. It holds a number or a date."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if header and header.replace(".", "", 1).isdecimal():
+            return float(header)
+        return parsedate_to_datetime(header or "").timestamp() - time.time()
+    return None
