@@ -14,6 +14,7 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+import yaml as pyyaml
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
@@ -21,9 +22,10 @@ from ruamel.yaml.reader import ReaderError
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal
 from ctxmesh.jsontext import Json
+from ctxmesh.yamlscanner import Scanner
 
-MOST_MANIFESTS = 5000
-MOST_YAML_VALUES = 100_000
+MAX_MANIFESTS = 5000
+MAX_YAML_VALUES = 100_000
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _LIST_LEVELS = 2  # a List and its `items`, above each manifest
@@ -85,8 +87,8 @@ def read(data: bytes, source: str = "") -> list[Document]:
     """Every manifest in a file, with a `List` flattened and empty documents left out."""
     text = _decode(data, source)
     found = (manifest for whole in _read_json(text, source) or _read_yaml(text, source) for manifest in _items(whole))
-    if len(documents := list(islice(found, MOST_MANIFESTS + 1))) > MOST_MANIFESTS:
-        raise Unreadable(source, 1, f"there are more than the limit of {MOST_MANIFESTS:,} manifests at once", 413)
+    if len(documents := list(islice(found, MAX_MANIFESTS + 1))) > MAX_MANIFESTS:
+        raise _too_many_manifests(source)
     for document in documents:
         if len(jsontext.dumps(document.value)) > limits.MANIFEST_BYTES:
             raise _too_large(source, document.line() if len(documents) > 1 else 1)
@@ -123,7 +125,7 @@ def _read_json(text: str, source: str) -> list[Document]:
     def root() -> _Node:
         with suppress(Unreadable):
             if not is_huge:
-                return next(_Builder(text.replace("\t", " "), source).documents())
+                return next(_Builder(text, source).documents())
         return _Node(value, line=1)
 
     return [Document(value, source, root)]
@@ -136,7 +138,7 @@ def _without_duplicates(pairs: list[tuple[str, Json]]) -> Json:
     return value
 
 
-def _refuse_unread(text: str, source: str) -> None:
+def _refuse_by_length(text: str, source: str) -> None:
     """Parsing YAML is slow, so what is plainly an oversized manifest, alone or in a list, is refused without it."""
     line = 1
     for document in re.split(r"(?m)^(?=---\s)", text):
@@ -149,8 +151,33 @@ def _refuse_unread(text: str, source: str) -> None:
         line += document.count("\n")
 
 
+def _refuse_by_count(text: str, source: str) -> None:
+    """Count with libyaml, which is thirty times as fast, and refuse what is past a limit.
+
+    It reads YAML 1.1, so it builds nothing here, and what it cannot parse is left to `_Builder` and its limits.
+    """
+    values = documents = depth = item_size = 0
+    with suppress(pyyaml.YAMLError):
+        for event in pyyaml.parse(text.replace("\t", " "), pyyaml.CSafeLoader):
+            if isinstance(event, pyyaml.NodeEvent):
+                values, documents = values + 1, documents + (depth == 0)
+                if depth <= _LIST_LEVELS:
+                    item_size, item_line = 0, event.start_mark.line + 1  # type: ignore[union-attr]
+                item_size += len(getattr(event, "value", ""))
+                if item_size > limits.MANIFEST_BYTES:
+                    raise _too_large(source, item_line)
+                if values > MAX_YAML_VALUES and documents > MAX_MANIFESTS:
+                    raise _too_many_manifests(source)
+                if values > MAX_YAML_VALUES:
+                    raise _too_many_values(source, item_line)
+            depth += isinstance(event, pyyaml.CollectionStartEvent) - isinstance(event, pyyaml.CollectionEndEvent)
+            if depth > limits.JSON_DEPTH + _LIST_LEVELS:
+                raise _too_deep(source, event.start_mark.line + 1)  # type: ignore[union-attr]
+
+
 def _read_yaml(text: str, source: str) -> Iterator[Document]:
-    _refuse_unread(text, source)
+    _refuse_by_length(text, source)
+    _refuse_by_count(text, source)
     for root in _Builder(text, source).documents():
         # The round trip gives each alias a copy of its own, and joins escaped surrogate pairs.
         yield Document(json.loads(json.dumps(root.value)), source, lambda root=root: root)  # type: ignore[misc]
@@ -179,8 +206,10 @@ class _Builder:
         self._aliased_bytes = self._values = 0
 
     def documents(self) -> Iterator[_Node]:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Scanner = Scanner
         try:
-            self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(self._text)
+            self._events: Iterator[Any] = yaml.parse(self._text)
             for event in self._events:
                 if isinstance(event, events.DocumentStartEvent):
                     self._anchors.clear()
@@ -195,9 +224,8 @@ class _Builder:
 
     def _node(self, event: Any, depth: int) -> _Node:
         line, self._values = event.start_mark.line + 1, self._values + 1
-        if self._values > MOST_YAML_VALUES:
-            cause = f"there are more than the limit of {MOST_YAML_VALUES:,} keys and values in YAML; use JSON"
-            raise Unreadable(self._source, line, cause, 413)
+        if self._values > MAX_YAML_VALUES:
+            raise _too_many_values(self._source, line)
         if isinstance(event, events.AliasEvent):
             return self._alias(event.anchor, line, depth)
         if isinstance(event, events.ScalarEvent):
@@ -232,9 +260,12 @@ class _Builder:
             return event.value
         for name, pattern, convert in _SCALARS:
             if tag in (None, name) and pattern.fullmatch(event.value):
-                if len(event.value) > 1000 or (name == "float" and not math.isfinite(convert(event.value))):
-                    raise self._refuse(line, f"{event.value[:40]} is not a number that JSON can hold; quote it")
-                return convert(event.value)
+                try:
+                    jsontext.dumps(value := convert(event.value))
+                except ValueError:
+                    cause = f"{event.value[:40]} is not a number that JSON can hold; quote it"
+                    raise self._refuse(line, cause) from None
+                return value
         if tag:
             raise self._unsupported_tag(event, line)
         return event.value
@@ -282,8 +313,8 @@ class _Builder:
         for number, line in list(enumerate(lines, 1))[-2:]:
             if re.match(r"[ -]*(\w+:)?\xa0", line):
                 return self._refuse(number, "a no-break space (U+00A0) stands where YAML needs a plain one")
-        cause = f"this is not valid YAML: {error.problem}"
-        if error.context and error.context_mark:
+        cause = f"this is not valid YAML: {error.problem or error.context}"
+        if error.problem and error.context and error.context_mark:
             cause += f" ({error.context} on line {error.context_mark.line + 1})"
         if "mapping values are not allowed" in cause:
             cause += "; check the indentation, and quote a value that contains ': '"
@@ -295,6 +326,15 @@ class _Builder:
 
     def _refuse(self, line: int, cause: str) -> Unreadable:
         return Unreadable(self._source, line, cause)
+
+
+def _too_many_manifests(source: str) -> Unreadable:
+    return Unreadable(source, 1, f"there are more than the limit of {MAX_MANIFESTS:,} manifests at once", 413)
+
+
+def _too_many_values(source: str, line: int) -> Unreadable:
+    cause = f"there are more than the limit of {MAX_YAML_VALUES:,} keys and values in YAML; use JSON"
+    return Unreadable(source, line, cause, 413)
 
 
 def _too_large(source: str, line: int) -> Unreadable:

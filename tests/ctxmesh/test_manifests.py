@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxmesh import limits
+from ctxmesh import limits, manifests
 from ctxmesh.errors import Refusal
 from ctxmesh.manifests import read
 
@@ -39,6 +39,10 @@ SAVED = {
     "powershell": codecs.BOM_UTF16_LE + CLEAN.replace("\n", "\r\n").encode("utf-16-le"),
     "utf-16 big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
     "comments": f"# top\n{CLEAN.replace('greet', 'greet  # why')}# end".encode(),
+    "tabs after values": CLEAN.replace("greet", "greet\t").replace("2}", "2}\t").replace("spec:", "spec:\t").encode(),
+    "tabs before comments": f"\t# top\n{CLEAN}\t# end".replace("greet", "greet\t# a").replace("|", "|\t# b").encode(),
+    "tabs after colons": CLEAN.replace(": ", ":\t").encode(),
+    "lines of tabs": CLEAN.replace("greet\n", "greet\n\t\n").replace("2}\n", "2}\n \t \n").encode(),
     "empty documents": f"---\n---\n# nothing\n---\n{CLEAN}---\n...\n".encode(),
     "merge keys": CLEAN.replace("- {", "- &step {").replace("      retries: 2", "      <<: *step").encode(),
     "json": json.dumps(VALUE).encode(),
@@ -66,6 +70,30 @@ def test_only_what_json_would_call_a_number_or_boolean_is_one():
     assert document.value == {"on": [*strings, 10, 31, 1000.0, True, None, "="], "7": "x"}
 
 
+VALID = {
+    "a: b\tc \t d": {"a": "b\tc \t d"},
+    "a: b\t\n \tc\n\t\n  d": {"a": "b c\nd"},
+    "a:\n-\tb\n-\t[c,\td\t\n\te]": {"a": ["b", ["c", "d e"]]},
+    "a:\n \tb": {"a": "b"},
+    "a: !!str\t&x\t1\t\nb: *x\t": {"a": "1", "b": "1"},
+    "%YAML\t1.2\t# c\n---\t\na\t: 'b'\t\n...\t": {"a": "b"},
+    "a: |-\t\n  \tb\t# c\n": {"a": "\tb\t# c"},
+    "a: |\n \n  b\n": {"a": "\nb\n"},
+    "a: >\n\n  \n   \n    b\n    c\n": {"a": "\n\n\nb c\n"},
+    "a: |+\n  \n    \nb: 1": {"a": "\n\n", "b": 1},
+    "a: [?b, ??, ? c : d]": {"a": ["?b", "??", {"c": "d"}]},
+}
+
+
+@pytest.mark.parametrize(("text", "value"), VALID.items())
+def test_tabs_blank_lines_and_question_marks_mean_what_yaml_says(text, value):
+    assert [each.value for each in read(text.encode())] == [value]
+
+
+def test_a_tab_after_unquoted_text_does_not_join_it_to_the_next_document():
+    assert [each.value for each in read(b"a\t\n---\nb")] == ["a", "b"]
+
+
 def test_own_keys_beat_merged_ones_and_earlier_merges_beat_later():
     (document,) = read(b"a: &a {x: 1, y: 1}\nb: &b {y: 2, z: 2}\nc: {x: 3, <<: [*a, *b]}")
     assert document.value["c"] == {"x": 3, "y": 1, "z": 2}
@@ -89,7 +117,12 @@ REFUSED = {
     "duplicate": ("a: 1\nb: 2\na: 3", 422, "3: duplicate key 'a': it is also on line 1"),
     "duplicate in json": ('{"a": 1,\n"a": 2}', 422, "2: duplicate key 'a'"),
     "tab": ("a:\n\tb: 1", 422, "2: a tab is used to indent"),
-    "tab after a value": ("a:\n  b: c\n\td: 1", 422, "3: a tab is used to indent"),
+    "tab after spaces": ("a:\n  \tb: 1", 422, "2: a tab is used to indent"),
+    "tab before the first key": ("\ta: 1", 422, "1: a tab is used to indent"),
+    "tab before a dash": ("a:\n \t- b", 422, "2: a tab is used to indent"),
+    "tab before a block's text": ("a: |\n\tb", 422, "2: a tab is used to indent"),
+    "wide blank line": ("a: |\n     \n  b", 422, "3: .*a blank line above has more spaces"),
+    "tab on the line after a value": ("a:\n  b: c\n\td: 1", 422, "3: a tab is used to indent"),
     "unquoted colon": ("a: 1\nb: x ? y : z", 422, "2: .*quote a value"),
     "unclosed": ("a: [1,\nb: 2", 422, "2: this is not valid YAML.*line 1"),
     "template": ("a: {{ name }}", 422, "1: a key must be text"),
@@ -117,6 +150,31 @@ def test_an_unreadable_file_is_refused_with_its_line_and_cause(text, status, mes
     with pytest.raises(Refusal, match=f"^f.yaml:{message}") as refused:
         read(text.encode(), "f.yaml")
     assert refused.value.status == status
+
+
+OVERSIZED = {
+    "values": ("a:\t[" + "1," * manifests.MAX_YAML_VALUES + "]", "100,000 keys and values"),
+    "documents": ("--- a\n" * (manifests.MAX_YAML_VALUES + 1), "5,000 manifests"),
+    "an item in brackets": (f"kind: List\nitems: [{{a: {'x' * limits.MANIFEST_BYTES}}}]", "1 MiB"),
+}
+
+
+@pytest.mark.parametrize(("text", "limit"), OVERSIZED.values(), ids=OVERSIZED)
+def test_oversized_yaml_is_refused_without_the_slow_parser(text, limit, monkeypatch):
+    monkeypatch.delattr(manifests, "YAML")
+    with pytest.raises(Refusal, match=limit) as refused:
+        read(text.encode())
+    assert refused.value.status == 413
+
+
+def test_the_limit_on_values_holds_for_yaml_that_only_the_slow_parser_reads(monkeypatch):
+    monkeypatch.setattr(manifests, "MAX_YAML_VALUES", 10)
+    with pytest.raises(Refusal, match="limit of 10 keys and values"):
+        read(b'a: ["\\ud800", 1, 2, 3, 4, 5, 6, 7, 8]')
+
+
+def test_punctuation_inside_text_counts_as_no_value():
+    assert len(read(b"a: '" + b"b," * manifests.MAX_YAML_VALUES + b"'")) == 1
 
 
 def test_a_legacy_encoding_is_refused_rather_than_guessed():
