@@ -1,26 +1,19 @@
 """The editor's text: a resource written out as YAML, and what is wrong with what someone has made of it."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from ruamel.yaml import YAML
-from ruamel.yaml.representer import SafeRepresenter
+from typing import Literal
 
 from apps.registry import conditions, kinds, manifests, resources, validation
 from apps.registry.catalog import Entry
 from apps.registry.manifests import Manifest
 from apps.registry.models import Resource
 from apps.registry.roles import Caller
+from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
-from ctxmesh.jsontext import Json
 from ctxmesh.manifests import Document, Unreadable, read
-from ctxmesh_project.terminal.text import printable
 
 Severity = Literal["malformed", "unsound", "warning"]
-
-_LONGEST_INLINE = 70
 
 
 @dataclass(frozen=True, order=True)
@@ -102,36 +95,4 @@ def text_of(row: Resource) -> str:
     written = ("name", "namespace", "labels", "annotations")
     whole["metadata"] = {key: value for key in written if (value := whole["metadata"].get(key))}
     del whole["status"]
-    return as_yaml(whole)
-
-
-def as_yaml(value: Json) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.Representer = _Representer
-    yaml.default_flow_style, yaml.width = False, 1_000_000
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.dump(value, text)
-    return text.getvalue()
-
-
-class _Representer(SafeRepresenter):
-    def represent_str(self, data: str) -> Any:
-        """What a page would show as an escape goes in double quotes, where that escape means the same."""
-        is_plain = printable(data) == data and data.replace("\n", "").isprintable()
-        style = '"' if not is_plain else "|" if "\n" in data.strip() and data == data.lstrip() else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-    def represent_list(self, data: list[Json]) -> Any:
-        is_brief = len(str(data)) <= _LONGEST_INLINE and not any(isinstance(each, dict | list) for each in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=is_brief)
-
-    def represent_dict(self, data: dict[str, Json]) -> Any:
-        """A small schema takes one line."""
-        is_brief = "type" in data and len(str(data)) <= _LONGEST_INLINE
-        return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=is_brief)
-
-
-_Representer.add_representer(str, _Representer.represent_str)
-_Representer.add_representer(list, _Representer.represent_list)
-_Representer.add_representer(dict, _Representer.represent_dict)
+    return yamltext.dumps(whole)

@@ -1,12 +1,11 @@
 """Writing results. All that is printed passes through `printable`, and nothing is read as markup."""
 
-import io
 import json
 from collections.abc import Iterable, Sequence
 
 import click
-from ruamel.yaml import YAML
 
+from ctxmesh import yamltext
 from ctxmesh.jsontext import Json
 from ctxmesh_project.terminal.text import one_line, printable
 
@@ -21,15 +20,8 @@ def note(text: str, colour: str | None = None) -> None:
 
 
 def data(value: Json, output: str = "json") -> None:
-    say(as_yaml(value) if output == "yaml" else json.dumps(value, indent=2, ensure_ascii=False))
-
-
-def as_yaml(value: Json) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.default_flow_style = False
-    yaml.representer.sort_base_mapping_type_on_output = False
-    yaml.dump(value, text)
-    return text.getvalue().removesuffix("\n")
+    text = yamltext.dumps(value) if output == "yaml" else json.dumps(value, indent=2, ensure_ascii=False)
+    say(text.removesuffix("\n"))
 
 
 def as_text(value: Json) -> str:

@@ -10,315 +10,280 @@ spec:
     kind: AgentDeployment
     plural: agentdeployments
     singular: agentdeployment
-    shortNames:
-    - agent
-    categories:
-    - ctxmesh
+    shortNames: [agent]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Registry
-      type: string
-      jsonPath: ".status.registry"
-    - name: URL
-      type: string
-      jsonPath: ".status.url"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: 'An agent: a standing `endpoint`, an `image` to run in the cluster, or a hosted `model`.'
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: 'An agent: a standing `endpoint`, an `image` to run in the cluster, or a hosted `model`.'
-            type: object
-            properties:
-              endpoint:
-                description: The address of a standing agent. The platform posts to `<endpoint>/invoke`.
-                type: string
-                maxLength: 2048
-              protocol:
-                description: "`a2a` if the endpoint is an A2A server. Default: \"http\"."
-                type: string
-                enum:
-                - http
-                - a2a
-              secretRef:
-                description: 'For an A2A server: the secret that is sent as its credential, in place of the run token.'
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-                maxLength: 253
-              image:
-                description: A container image to run in the cluster.
-                type: string
-                pattern: "^[!-~]+$"
-                maxLength: 512
-              port:
-                description: 'The port that the image listens on. Default: 8080.'
-                type: integer
-                minimum: 1
-                maximum: 65535
-              env:
-                description: The image's environment.
-                type: array
-                maxItems: 128
-                items:
-                  description: An environment variable of the agent's container.
-                  type: object
-                  required:
-                  - name
-                  properties:
-                    name:
-                      description: The variable's name.
-                      type: string
-                      pattern: "^[-._a-zA-Z][-._a-zA-Z0-9]*$"
-                      maxLength: 253
-                    value:
-                      description: Its value, which everyone in the namespace can read.
-                      type: string
-                      maxLength: 32768
-              envSecretRef:
-                description: Adds the keys of the Secret `ctxmesh-env-<envSecretRef>` to that environment. It can name no other Secret.
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              resources:
-                description: The image's processor and memory.
-                type: object
-                properties:
-                  requests:
-                    description: What is set aside for it.
-                    type: object
-                    maxProperties: 16
-                    additionalProperties:
-                      x-kubernetes-preserve-unknown-fields: true
-                  limits:
-                    description: The most that it may use.
-                    type: object
-                    maxProperties: 16
-                    additionalProperties:
-                      x-kubernetes-preserve-unknown-fields: true
-              scaling:
-                description: How many pods run the image.
-                type: object
-                properties:
-                  min:
-                    description: 'The fewest pods. Default: 1.'
-                    type: integer
-                    minimum: 0
-                    maximum: 1000
-                  max:
-                    description: The most pods. By default, the same as `min`.
-                    type: integer
-                    minimum: 1
-                    maximum: 1000
-              model:
-                description: A model whose tool loop the platform runs.
-                type: object
-                required:
-                - routeRef
-                properties:
-                  routeRef:
-                    description: The ModelRoute that serves it.
-                    type: string
-                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                    maxLength: 63
-                  instructions:
-                    description: The system prompt.
-                    type: string
-                    maxLength: 200000
-                  mcpServers:
-                    description: Where its tools come from.
-                    type: array
-                    maxItems: 32
-                    items:
-                      description: An MCP server whose tools the model may call.
-                      type: object
-                      required:
-                      - name
-                      - url
-                      properties:
-                        name:
-                          description: Its name among this agent's servers.
-                          type: string
-                          pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                          maxLength: 63
-                        url:
-                          description: Its streamable HTTP address.
-                          type: string
-                          maxLength: 2048
-              description:
-                description: What it is good for. Supervisors and planners choose by this.
-                type: string
-                maxLength: 4096
-              role:
-                description: 'orchestrator, worker, reviewer, or a role that its registry declares. Default: "worker".'
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              allowedCallers:
-                description: The agents that may call it. Empty means any member of its registry.
-                type: array
-                maxItems: 1000
-                items:
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - {name: Registry, type: string, jsonPath: ".status.registry"}
+        - {name: URL, type: string, jsonPath: ".status.url"}
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: 'An agent: a standing `endpoint`, an `image` to run in the cluster, or a hosted `model`.'
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
                   type: string
                   pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                   maxLength: 63
-              directInvoke:
-                description: 'If false, a runner reaches it only through a stored workflow or team. Default: true.'
-                type: boolean
-              external:
-                description: "Someone else's agent: it takes delegations only, and never sees a conversation's history. Default: false."
-                type: boolean
-              scopes:
-                description: The most of a user's scopes that it may exercise. Empty means all that the run has.
-                type: array
-                maxItems: 100
-                items:
+            spec:
+              description: 'An agent: a standing `endpoint`, an `image` to run in the cluster, or a hosted `model`.'
+              type: object
+              properties:
+                endpoint:
+                  description: The address of a standing agent. The platform posts to `<endpoint>/invoke`.
                   type: string
-                  pattern: "^[!#-\\[\\]-~]+$"
-                  maxLength: 200
-              timeoutSeconds:
-                description: 'How long one call may take. Default: 300.'
-                type: integer
-                minimum: 1
-                maximum: 2592000
-              unavailableSeconds:
-                description: 'How long a call is delivered again while the agent cannot be reached. 0 fails it at once. Default: 60.'
-                type: integer
-                minimum: 0
-                maximum: 2592000
-              maxTurns:
-                description: 'The most calls to the agent in one run. Default: 20.'
-                type: integer
-                minimum: 1
-                maximum: 10000
-              maxConcurrency:
-                description: 'The most calls in flight across all workers. 0 means no cap. Default: 0.'
-                type: integer
-                minimum: 0
-                maximum: 1000000
-              guardrailPolicyRef:
-                description: The GuardrailPolicy that screens what goes in and comes out.
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              runtime:
-                description: Its output schema and tool policy.
-                type: object
-                properties:
-                  outputSchema:
-                    description: The JSON Schema of its output, used when the caller pins none.
+                  maxLength: 2048
+                protocol:
+                  description: "`a2a` if the endpoint is an A2A server. Default: \"http\"."
+                  type: string
+                  enum: [http, a2a]
+                secretRef:
+                  description: 'For an A2A server: the secret that is sent as its credential, in place of the run token.'
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                  maxLength: 253
+                image:
+                  description: A container image to run in the cluster.
+                  type: string
+                  pattern: "^[!-~]+$"
+                  maxLength: 512
+                port:
+                  description: 'The port that the image listens on. Default: 8080.'
+                  type: integer
+                  minimum: 1
+                  maximum: 65535
+                env:
+                  description: The image's environment.
+                  type: array
+                  maxItems: 128
+                  items:
+                    description: An environment variable of the agent's container.
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
-                  toolPolicy:
-                    description: Limits on its tools.
-                    type: object
+                    required: [name]
                     properties:
-                      deny:
-                        description: Tools that it is never offered.
-                        type: array
-                        maxItems: 256
-                        items:
-                          type: string
-                          minLength: 1
-                          maxLength: 200
-                      requireApproval:
-                        description: 'Tools whose every call waits for a person: a name, which takes an editor, or `{tool, by}`.'
-                        type: array
-                        maxItems: 256
-                        items:
-                          x-kubernetes-preserve-unknown-fields: true
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
+                      name:
+                        description: The variable's name.
+                        type: string
+                        pattern: "^[-._a-zA-Z][-._a-zA-Z0-9]*$"
+                        maxLength: 253
+                      value:
+                        description: Its value, which everyone in the namespace can read.
+                        type: string
+                        maxLength: 32768
+                envSecretRef:
+                  description: Adds the keys of the Secret `ctxmesh-env-<envSecretRef>` to that environment. It can name no other Secret.
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                resources:
+                  description: The image's processor and memory.
                   type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
                   properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
+                    requests:
+                      description: What is set aside for it.
+                      type: object
+                      maxProperties: 16
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                    limits:
+                      description: The most that it may use.
+                      type: object
+                      maxProperties: 16
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                scaling:
+                  description: How many pods run the image.
+                  type: object
+                  properties:
+                    min:
+                      description: 'The fewest pods. Default: 1.'
                       type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
+                      minimum: 0
+                      maximum: 1000
+                    max:
+                      description: The most pods. By default, the same as `min`.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000
+                model:
+                  description: A model whose tool loop the platform runs.
                   type: object
-                  required:
-                  - code
-                  - message
+                  required: [routeRef]
                   properties:
-                    code:
-                      description: Its kind.
+                    routeRef:
+                      description: The ModelRoute that serves it.
                       type: string
-                    message:
-                      description: What is doubtful, and where.
+                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                      maxLength: 63
+                    instructions:
+                      description: The system prompt.
                       type: string
-              registry:
-                description: The AgentRegistry that it belongs to.
-                type: string
-              url:
-                description: Where the cluster serves an `image` agent.
-                type: string
+                      maxLength: 200000
+                    mcpServers:
+                      description: Where its tools come from.
+                      type: array
+                      maxItems: 32
+                      items:
+                        description: An MCP server whose tools the model may call.
+                        type: object
+                        required: [name, url]
+                        properties:
+                          name:
+                            description: Its name among this agent's servers.
+                            type: string
+                            pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                            maxLength: 63
+                          url:
+                            description: Its streamable HTTP address.
+                            type: string
+                            maxLength: 2048
+                description:
+                  description: What it is good for. Supervisors and planners choose by this.
+                  type: string
+                  maxLength: 4096
+                role:
+                  description: 'orchestrator, worker, reviewer, or a role that its registry declares. Default: "worker".'
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                allowedCallers:
+                  description: The agents that may call it. Empty means any member of its registry.
+                  type: array
+                  maxItems: 1000
+                  items:
+                    type: string
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                    maxLength: 63
+                directInvoke:
+                  description: 'If false, a runner reaches it only through a stored workflow or team. Default: true.'
+                  type: boolean
+                external:
+                  description: "Someone else's agent: it takes delegations only, and never sees a conversation's history. Default: false."
+                  type: boolean
+                scopes:
+                  description: The most of a user's scopes that it may exercise. Empty means all that the run has.
+                  type: array
+                  maxItems: 100
+                  items: {type: string, pattern: "^[!#-\\[\\]-~]+$", maxLength: 200}
+                timeoutSeconds:
+                  description: 'How long one call may take. Default: 300.'
+                  type: integer
+                  minimum: 1
+                  maximum: 2592000
+                unavailableSeconds:
+                  description: 'How long a call is delivered again while the agent cannot be reached. 0 fails it at once. Default: 60.'
+                  type: integer
+                  minimum: 0
+                  maximum: 2592000
+                maxTurns:
+                  description: 'The most calls to the agent in one run. Default: 20.'
+                  type: integer
+                  minimum: 1
+                  maximum: 10000
+                maxConcurrency:
+                  description: 'The most calls in flight across all workers. 0 means no cap. Default: 0.'
+                  type: integer
+                  minimum: 0
+                  maximum: 1000000
+                guardrailPolicyRef:
+                  description: The GuardrailPolicy that screens what goes in and comes out.
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                runtime:
+                  description: Its output schema and tool policy.
+                  type: object
+                  properties:
+                    outputSchema:
+                      description: The JSON Schema of its output, used when the caller pins none.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    toolPolicy:
+                      description: Limits on its tools.
+                      type: object
+                      properties:
+                        deny:
+                          description: Tools that it is never offered.
+                          type: array
+                          maxItems: 256
+                          items: {type: string, minLength: 1, maxLength: 200}
+                        requireApproval:
+                          description: 'Tools whose every call waits for a person: a name, which takes an editor, or `{tool, by}`.'
+                          type: array
+                          maxItems: 256
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}
+                registry:
+                  description: The AgentRegistry that it belongs to.
+                  type: string
+                url:
+                  description: Where the cluster serves an `image` agent.
+                  type: string

@@ -10,214 +10,185 @@ spec:
     kind: AgentRegistry
     plural: agentregistries
     singular: agentregistry
-    shortNames:
-    - ar
-    categories:
-    - ctxmesh
+    shortNames: [ar]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: A closed group of agents, which may call each other and no one else.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: A closed group of agents, which may call each other and no one else.
-            type: object
-            required:
-            - memberSelector
-            properties:
-              registryId:
-                description: Its identity in tokens and envelopes. By default its name; it cannot change.
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              memberSelector:
-                description: Selects its members among the namespace's agents.
-                type: object
-                properties:
-                  matchLabels:
-                    description: Labels that must have these values.
-                    type: object
-                    maxProperties: 64
-                    additionalProperties:
-                      type: string
-                      pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
-                      maxLength: 63
-                  matchExpressions:
-                    description: Further tests.
-                    type: array
-                    maxItems: 64
-                    items:
-                      description: A test of one label.
-                      type: object
-                      required:
-                      - key
-                      - operator
-                      properties:
-                        key:
-                          description: The label's name.
-                          type: string
-                          pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
-                          maxLength: 317
-                        operator:
-                          description: How it is tested. `NotIn` also holds where the label is absent.
-                          type: string
-                          enum:
-                          - In
-                          - NotIn
-                          - Exists
-                          - DoesNotExist
-                        values:
-                          description: The values for `In` and `NotIn`.
-                          type: array
-                          maxItems: 1000
-                          items:
-                            type: string
-                            pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
-                            maxLength: 63
-              roles:
-                description: Roles beside orchestrator, worker and reviewer.
-                type: array
-                maxItems: 64
-                items:
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: A closed group of agents, which may call each other and no one else.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
                   type: string
                   pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                   maxLength: 63
-              rolePolicy:
-                description: Who may call whom. Without it, any valid role may call any.
-                type: array
-                maxItems: 128
-                items:
-                  description: The roles that one role may call.
+            spec:
+              description: A closed group of agents, which may call each other and no one else.
+              type: object
+              required: [memberSelector]
+              properties:
+                registryId:
+                  description: Its identity in tokens and envelopes. By default its name; it cannot change.
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                memberSelector:
+                  description: Selects its members among the namespace's agents.
                   type: object
-                  required:
-                  - from
-                  - to
                   properties:
-                    from:
-                      description: The caller's role.
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
-                    to:
-                      description: The roles that it may call.
+                    matchLabels:
+                      description: Labels that must have these values.
+                      type: object
+                      maxProperties: 64
+                      additionalProperties:
+                        type: string
+                        pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
+                        maxLength: 63
+                    matchExpressions:
+                      description: Further tests.
                       type: array
-                      maxItems: 67
+                      maxItems: 64
                       items:
+                        description: A test of one label.
+                        type: object
+                        required: [key, operator]
+                        properties:
+                          key:
+                            description: The label's name.
+                            type: string
+                            pattern: "^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
+                            maxLength: 317
+                          operator:
+                            description: How it is tested. `NotIn` also holds where the label is absent.
+                            type: string
+                            enum: [In, NotIn, Exists, DoesNotExist]
+                          values:
+                            description: The values for `In` and `NotIn`.
+                            type: array
+                            maxItems: 1000
+                            items:
+                              type: string
+                              pattern: "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$"
+                              maxLength: 63
+                roles:
+                  description: Roles beside orchestrator, worker and reviewer.
+                  type: array
+                  maxItems: 64
+                  items:
+                    type: string
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                    maxLength: 63
+                rolePolicy:
+                  description: Who may call whom. Without it, any valid role may call any.
+                  type: array
+                  maxItems: 128
+                  items:
+                    description: The roles that one role may call.
+                    type: object
+                    required: [from, to]
+                    properties:
+                      from:
+                        description: The caller's role.
                         type: string
                         pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                         maxLength: 63
-              guards:
-                description: Bounds on mesh calls.
-                type: object
-                properties:
-                  maxDepth:
-                    description: 'The longest chain of hops. Default: 8.'
-                    type: integer
-                    minimum: 1
-                    maximum: 64
-                  hopBudget:
-                    description: 'The most hops in one conversation, or in one root run that has none. Default: 32.'
-                    type: integer
-                    minimum: 1
-                    maximum: 1000000
-                  maxDeliveries:
-                    description: 'How many times an async message fails before it becomes a dead letter. Default: 3.'
-                    type: integer
-                    minimum: 1
-                    maximum: 100
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
+                      to:
+                        description: The roles that it may call.
+                        type: array
+                        maxItems: 67
+                        items:
+                          type: string
+                          pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                          maxLength: 63
+                guards:
+                  description: Bounds on mesh calls.
                   type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
                   properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
+                    maxDepth:
+                      description: 'The longest chain of hops. Default: 8.'
                       type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
-                  type: object
-                  required:
-                  - code
-                  - message
-                  properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
-              members:
-                description: The agents that belong to it.
-                type: array
-                items:
-                  type: string
+                      minimum: 1
+                      maximum: 64
+                    hopBudget:
+                      description: 'The most hops in one conversation, or in one root run that has none. Default: 32.'
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000
+                    maxDeliveries:
+                      description: 'How many times an async message fails before it becomes a dead letter. Default: 3.'
+                      type: integer
+                      minimum: 1
+                      maximum: 100
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}
+                members:
+                  description: The agents that belong to it.
+                  type: array
+                  items: {type: string}

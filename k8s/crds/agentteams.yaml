@@ -10,130 +10,75 @@ spec:
     kind: AgentTeam
     plural: agentteams
     singular: agentteam
-    shortNames:
-    - at
-    categories:
-    - ctxmesh
+    shortNames: [at]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Registry
-      type: string
-      jsonPath: ".spec.registryRef"
-    - name: Supervisor
-      type: string
-      jsonPath: ".spec.supervisor.agentRef"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: A supervisor, the roster that it can call on, and who may pass work to whom.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: A supervisor, the roster that it can call on, and who may pass work to whom.
-            type: object
-            required:
-            - registryRef
-            - supervisor
-            - roster
-            properties:
-              registryRef:
-                description: The AgentRegistry that the whole team belongs to.
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              supervisor:
-                description: The agent that work starts with.
-                type: object
-                required:
-                - agentRef
-                properties:
-                  agentRef:
-                    description: The agent.
-                    type: string
-                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                    maxLength: 63
-                  description:
-                    description: What to hand back to it, for the agents that may.
-                    type: string
-                    maxLength: 4096
-                  delegateTo:
-                    description: Whom it may ask for an answer. By default, the whole roster.
-                    type: array
-                    maxItems: 65
-                    items:
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
-                  transferTo:
-                    description: Whom it may hand the conversation to.
-                    type: array
-                    maxItems: 65
-                    items:
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
-              roster:
-                description: The other agents and workflows.
-                type: array
-                minItems: 1
-                maxItems: 64
-                items:
-                  description: An agent or a workflow that the team can call on.
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Registry
+          type: string
+          jsonPath: ".spec.registryRef"
+        - name: Supervisor
+          type: string
+          jsonPath: ".spec.supervisor.agentRef"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: A supervisor, the roster that it can call on, and who may pass work to whom.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+            spec:
+              description: A supervisor, the roster that it can call on, and who may pass work to whom.
+              type: object
+              required: [registryRef, supervisor, roster]
+              properties:
+                registryRef:
+                  description: The AgentRegistry that the whole team belongs to.
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                supervisor:
+                  description: The agent that work starts with.
                   type: object
-                  required:
-                  - name
+                  required: [agentRef]
                   properties:
-                    name:
-                      description: What the team's lists and tools call it.
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
                     agentRef:
                       description: The agent.
                       type: string
                       pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                       maxLength: 63
-                    workflowRef:
-                      description: A workflow, in place of an agent. It takes delegations only.
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
                     description:
-                      description: What it is good for. A model chooses by this.
+                      description: What to hand back to it, for the agents that may.
                       type: string
                       maxLength: 4096
                     delegateTo:
-                      description: Whom it may ask for an answer.
+                      description: Whom it may ask for an answer. By default, the whole roster.
                       type: array
                       maxItems: 65
                       items:
@@ -148,99 +93,130 @@ spec:
                         type: string
                         pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                         maxLength: 63
-              spawnBudget:
-                description: Bounds on the sub-runs below the supervisor.
-                type: object
-                properties:
-                  maxFanOut:
-                    description: 'The most children that one run may have at once. Default: 4.'
-                    type: integer
-                    minimum: 1
-                    maximum: 1024
-                  maxSpawnDepth:
-                    description: 'The most levels of sub-runs. Default: 3.'
-                    type: integer
-                    minimum: 1
-                    maximum: 32
-                  maxTotalSpawns:
-                    description: 'The most sub-runs in all, retries included. Default: 20.'
-                    type: integer
-                    minimum: 1
-                    maximum: 100000
-                  maxTokens:
-                    description: No new work starts once this many input and output tokens have been reported.
-                    type: integer
-                    minimum: 1
-                    maximum: 1000000000000000
-              routing:
-                description: Bounds for each user message.
-                type: object
-                properties:
-                  maxTransfers:
-                    description: 'The most handoffs. Default: 5.'
-                    type: integer
-                    minimum: 0
-                    maximum: 1000
-                  maxDelegations:
-                    description: 'The most delegations that succeed. Default: 20.'
-                    type: integer
-                    minimum: 0
-                    maximum: 100000
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
+                roster:
+                  description: The other agents and workflows.
+                  type: array
+                  minItems: 1
+                  maxItems: 64
+                  items:
+                    description: An agent or a workflow that the team can call on.
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        description: What the team's lists and tools call it.
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        maxLength: 63
+                      agentRef:
+                        description: The agent.
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        maxLength: 63
+                      workflowRef:
+                        description: A workflow, in place of an agent. It takes delegations only.
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        maxLength: 63
+                      description:
+                        description: What it is good for. A model chooses by this.
+                        type: string
+                        maxLength: 4096
+                      delegateTo:
+                        description: Whom it may ask for an answer.
+                        type: array
+                        maxItems: 65
+                        items:
+                          type: string
+                          pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                          maxLength: 63
+                      transferTo:
+                        description: Whom it may hand the conversation to.
+                        type: array
+                        maxItems: 65
+                        items:
+                          type: string
+                          pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                          maxLength: 63
+                spawnBudget:
+                  description: Bounds on the sub-runs below the supervisor.
                   type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
                   properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
+                    maxFanOut:
+                      description: 'The most children that one run may have at once. Default: 4.'
                       type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
+                      minimum: 1
+                      maximum: 1024
+                    maxSpawnDepth:
+                      description: 'The most levels of sub-runs. Default: 3.'
+                      type: integer
+                      minimum: 1
+                      maximum: 32
+                    maxTotalSpawns:
+                      description: 'The most sub-runs in all, retries included. Default: 20.'
+                      type: integer
+                      minimum: 1
+                      maximum: 100000
+                    maxTokens:
+                      description: No new work starts once this many input and output tokens have been reported.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000000000000
+                routing:
+                  description: Bounds for each user message.
                   type: object
-                  required:
-                  - code
-                  - message
                   properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
+                    maxTransfers:
+                      description: 'The most handoffs. Default: 5.'
+                      type: integer
+                      minimum: 0
+                      maximum: 1000
+                    maxDelegations:
+                      description: 'The most delegations that succeed. Default: 20.'
+                      type: integer
+                      minimum: 0
+                      maximum: 100000
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}

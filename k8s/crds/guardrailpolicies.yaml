@@ -10,172 +10,132 @@ spec:
     kind: GuardrailPolicy
     plural: guardrailpolicies
     singular: guardrailpolicy
-    shortNames:
-    - gp
-    categories:
-    - ctxmesh
+    shortNames: [gp]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: What to block, redact or record in the inputs, outputs and tool outputs of the agents that name it.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: What to block, redact or record in the inputs, outputs and tool outputs of the agents that name it.
-            type: object
-            properties:
-              patternDenylist:
-                description: Patterns of your own.
-                type: array
-                maxItems: 64
-                items:
-                  description: Text to look for.
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: What to block, redact or record in the inputs, outputs and tool outputs of the agents that name it.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+            spec:
+              description: What to block, redact or record in the inputs, outputs and tool outputs of the agents that name it.
+              type: object
+              properties:
+                patternDenylist:
+                  description: Patterns of your own.
+                  type: array
+                  maxItems: 64
+                  items:
+                    description: Text to look for.
+                    type: object
+                    required: [name, pattern]
+                    properties:
+                      name:
+                        description: What events and redaction marks call this rule.
+                        type: string
+                        pattern: "^[A-Za-z0-9][-A-Za-z0-9_. ]*$"
+                        maxLength: 63
+                      pattern:
+                        description: A regular expression in RE2's syntax.
+                        type: string
+                        minLength: 1
+                        maxLength: 4096
+                      action:
+                        description: 'What a match does: fail the run, replace the text, or only record an event. Default: "block".'
+                        type: string
+                        enum: [block, redact, auditOnly]
+                      appliesTo:
+                        description: 'What is screened. Default: "all".'
+                        type: string
+                        enum: [input, output, toolOutput, all]
+                piiDetectors:
+                  description: Personal data to look for.
                   type: object
-                  required:
-                  - name
-                  - pattern
                   properties:
-                    name:
-                      description: What events and redaction marks call this rule.
-                      type: string
-                      pattern: "^[A-Za-z0-9][-A-Za-z0-9_. ]*$"
-                      maxLength: 63
-                    pattern:
-                      description: A regular expression in RE2's syntax.
-                      type: string
-                      minLength: 1
-                      maxLength: 4096
+                    builtIns:
+                      description: The detectors to use.
+                      type: array
+                      maxItems: 3
+                      items: {type: string, enum: [email, phone, creditCard]}
                     action:
-                      description: 'What a match does: fail the run, replace the text, or only record an event. Default: "block".'
+                      description: 'What a match does: fail the run, replace the text, or only record an event. Default: "redact".'
                       type: string
-                      enum:
-                      - block
-                      - redact
-                      - auditOnly
+                      enum: [block, redact, auditOnly]
                     appliesTo:
                       description: 'What is screened. Default: "all".'
                       type: string
-                      enum:
-                      - input
-                      - output
-                      - toolOutput
-                      - all
-              piiDetectors:
-                description: Personal data to look for.
-                type: object
-                properties:
-                  builtIns:
-                    description: The detectors to use.
-                    type: array
-                    maxItems: 3
-                    items:
-                      type: string
-                      enum:
-                      - email
-                      - phone
-                      - creditCard
-                  action:
-                    description: 'What a match does: fail the run, replace the text, or only record an event. Default: "redact".'
-                    type: string
-                    enum:
-                    - block
-                    - redact
-                    - auditOnly
-                  appliesTo:
-                    description: 'What is screened. Default: "all".'
-                    type: string
-                    enum:
-                    - input
-                    - output
-                    - toolOutput
-                    - all
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
-                  type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
-                  properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
-                      type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
-                  type: object
-                  required:
-                  - code
-                  - message
-                  properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
+                      enum: [input, output, toolOutput, all]
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}

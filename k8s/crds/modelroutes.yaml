@@ -10,135 +10,113 @@ spec:
     kind: ModelRoute
     plural: modelroutes
     singular: modelroute
-    shortNames:
-    - mr
-    categories:
-    - ctxmesh
+    shortNames: [mr]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: Where hosted agents find their model.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: Where hosted agents find their model.
-            type: object
-            required:
-            - providers
-            properties:
-              providers:
-                description: 'Tried in order: the next one on a 429, a 5xx or no answer.'
-                type: array
-                minItems: 1
-                maxItems: 16
-                items:
-                  description: One OpenAI-compatible chat API.
-                  type: object
-                  required:
-                  - apiBase
-                  - model
-                  properties:
-                    apiBase:
-                      description: Its base URL, which usually ends in `/v1`.
-                      type: string
-                      maxLength: 2048
-                    model:
-                      description: The model to ask for.
-                      type: string
-                      minLength: 1
-                      maxLength: 256
-                    secretRef:
-                      description: 'Names the file that holds the API key: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`.'
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
-                      maxLength: 253
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
-                  type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
-                  properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
-                      type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
-                  type: object
-                  required:
-                  - code
-                  - message
-                  properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: Where hosted agents find their model.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+            spec:
+              description: Where hosted agents find their model.
+              type: object
+              required: [providers]
+              properties:
+                providers:
+                  description: 'Tried in order: the next one on a 429, a 5xx or no answer.'
+                  type: array
+                  minItems: 1
+                  maxItems: 16
+                  items:
+                    description: One OpenAI-compatible chat API.
+                    type: object
+                    required: [apiBase, model]
+                    properties:
+                      apiBase:
+                        description: Its base URL, which usually ends in `/v1`.
+                        type: string
+                        maxLength: 2048
+                      model:
+                        description: The model to ask for.
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      secretRef:
+                        description: 'Names the file that holds the API key: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`.'
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                        maxLength: 253
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}

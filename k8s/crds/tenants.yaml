@@ -10,131 +10,111 @@ spec:
     kind: Tenant
     plural: tenants
     singular: tenant
-    shortNames:
-    - tn
-    categories:
-    - ctxmesh
+    shortNames: [tn]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: Namespaces that share a quota.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: Namespaces that share a quota.
-            type: object
-            required:
-            - namespaces
-            properties:
-              namespaces:
-                description: A namespace belongs to one tenant at most.
-                type: array
-                maxItems: 1000
-                items:
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: Namespaces that share a quota.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
                   type: string
                   pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                   maxLength: 63
-              quota:
-                description: Its ceilings.
-                type: object
-                properties:
-                  maxActiveRuns:
-                    description: The most unfinished runs in all of the tenant's namespaces.
-                    type: integer
-                    minimum: 0
-                    maximum: 1000000000
-                  maxSpawnsPerRun:
-                    description: The most sub-runs below one root run.
-                    type: integer
-                    minimum: 0
-                    maximum: 1000000000
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
+            spec:
+              description: Namespaces that share a quota.
+              type: object
+              required: [namespaces]
+              properties:
+                namespaces:
+                  description: A namespace belongs to one tenant at most.
+                  type: array
+                  maxItems: 1000
+                  items:
+                    type: string
+                    pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                    maxLength: 63
+                quota:
+                  description: Its ceilings.
                   type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
                   properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
+                    maxActiveRuns:
+                      description: The most unfinished runs in all of the tenant's namespaces.
                       type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
-                  type: object
-                  required:
-                  - code
-                  - message
-                  properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
+                      minimum: 0
+                      maximum: 1000000000
+                    maxSpawnsPerRun:
+                      description: The most sub-runs below one root run.
+                      type: integer
+                      minimum: 0
+                      maximum: 1000000000
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}

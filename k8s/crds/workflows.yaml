@@ -10,333 +10,298 @@ spec:
     kind: Workflow
     plural: workflows
     singular: workflow
-    shortNames:
-    - wf
-    categories:
-    - ctxmesh
+    shortNames: [wf]
+    categories: [ctxmesh]
   versions:
-  - name: v1beta1
-    served: true
-    storage: true
-    subresources:
-      status: {}
-    additionalPrinterColumns:
-    - name: Validated
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
-    - name: Synced
-      type: string
-      jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
-    - name: Registry
-      type: string
-      jsonPath: ".spec.registryRef"
-    - name: Age
-      type: date
-      jsonPath: ".metadata.creationTimestamp"
-    - name: Message
-      type: string
-      jsonPath: ".status.conditions[?(@.status==\"False\")].message"
-      priority: 1
-    schema:
-      openAPIV3Schema:
-        description: A graph of agent calls whose routing is computed from their outputs.
-        type: object
-        required:
-        - spec
-        properties:
-          apiVersion:
-            type: string
-          kind:
-            type: string
-          metadata:
-            type: object
-            properties:
-              name:
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-          spec:
-            description: A graph of agent calls whose routing is computed from their outputs.
-            type: object
-            required:
-            - registryRef
-            - steps
-            properties:
-              registryRef:
-                description: The AgentRegistry that every agent of the workflow must belong to.
-                type: string
-                pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                maxLength: 63
-              description:
-                description: What the workflow does, for people and for models that may delegate to it.
-                type: string
-                maxLength: 4096
-              inputSchema:
-                description: A JSON Schema that a run's input must fit. It types `input` in expressions.
-                type: object
-                x-kubernetes-preserve-unknown-fields: true
-              steps:
-                description: The nodes of the graph.
-                type: array
-                minItems: 1
-                maxItems: 128
-                items:
-                  description: One node of the graph. It sets at most one of `next`, `branches`, `map` and `loop`.
+    - name: v1beta1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Validated
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Validated\")].status"
+        - name: Synced
+          type: string
+          jsonPath: ".status.conditions[?(@.type==\"Synced\")].status"
+        - name: Registry
+          type: string
+          jsonPath: ".spec.registryRef"
+        - name: Age
+          type: date
+          jsonPath: ".metadata.creationTimestamp"
+        - name: Message
+          type: string
+          jsonPath: ".status.conditions[?(@.status==\"False\")].message"
+          priority: 1
+      schema:
+        openAPIV3Schema:
+          description: A graph of agent calls whose routing is computed from their outputs.
+          type: object
+          required: [spec]
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata:
+              type: object
+              properties:
+                name:
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+            spec:
+              description: A graph of agent calls whose routing is computed from their outputs.
+              type: object
+              required: [registryRef, steps]
+              properties:
+                registryRef:
+                  description: The AgentRegistry that every agent of the workflow must belong to.
+                  type: string
+                  pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                  maxLength: 63
+                description:
+                  description: What the workflow does, for people and for models that may delegate to it.
+                  type: string
+                  maxLength: 4096
+                inputSchema:
+                  description: A JSON Schema that a run's input must fit. It types `input` in expressions.
                   type: object
-                  required:
-                  - name
-                  properties:
-                    name:
-                      description: Unique in the workflow. Expressions read the step's output as `steps.<name>.output`.
-                      type: string
-                      pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
-                      maxLength: 63
-                    agentRef:
-                      description: "The agent to call: a member of the workflow's registry. Not used on a map or a loop."
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
-                    workflowRef:
-                      description: 'In place of `agentRef`: another workflow of the same registry.'
-                      type: string
-                      pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
-                      maxLength: 63
-                    input:
-                      description: "The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."
-                      type: object
-                      maxProperties: 256
-                      additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                steps:
+                  description: The nodes of the graph.
+                  type: array
+                  minItems: 1
+                  maxItems: 128
+                  items:
+                    description: One node of the graph. It sets at most one of `next`, `branches`, `map` and `loop`.
+                    type: object
+                    required: [name]
+                    properties:
+                      name:
+                        description: Unique in the workflow. Expressions read the step's output as `steps.<name>.output`.
+                        type: string
+                        pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
+                        maxLength: 63
+                      agentRef:
+                        description: "The agent to call: a member of the workflow's registry. Not used on a map or a loop."
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        maxLength: 63
+                      workflowRef:
+                        description: 'In place of `agentRef`: another workflow of the same registry.'
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+                        maxLength: 63
+                      input:
+                        description: "The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."
+                        type: object
+                        maxProperties: 256
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                      outputSchema:
+                        description: A JSON Schema that the output must fit. Required if an expression reads the output.
+                        type: object
                         x-kubernetes-preserve-unknown-fields: true
-                        nullable: true
-                    outputSchema:
-                      description: A JSON Schema that the output must fit. Required if an expression reads the output.
-                      type: object
-                      x-kubernetes-preserve-unknown-fields: true
-                    next:
-                      description: The step that follows. Without it the workflow ends.
-                      type: string
-                      maxLength: 63
-                    branches:
-                      description: Conditional edges, of which the first that holds is taken.
-                      type: array
-                      maxItems: 64
-                      items:
-                        description: A conditional edge.
-                        type: object
-                        required:
-                        - when
-                        - to
-                        properties:
-                          when:
-                            description: A CEL condition. It can read the output of its own step.
-                            type: string
-                            maxLength: 4096
-                          to:
-                            description: The step to run if the condition holds. An empty name ends the workflow.
-                            type: string
-                            maxLength: 63
-                    default:
-                      description: The step that follows when no branch holds. Without it the workflow ends.
-                      type: string
-                      maxLength: 63
-                    map:
-                      description: Fan out over a list.
-                      type: object
-                      required:
-                      - over
-                      - do
-                      properties:
-                        over:
-                          description: A CEL expression that gives the list.
-                          type: string
-                          maxLength: 4096
-                        as:
-                          description: "The name under which the body's `input` reads its item. Default: \"item\"."
-                          type: string
-                          pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
-                          maxLength: 63
-                        do:
-                          description: 'The body: a step with no edges or catchers of its own.'
-                          type: string
-                          maxLength: 63
-                        parallelism:
-                          description: 'How many items run at once, up to `budget.maxFanOut`. Default: 1.'
-                          type: integer
-                          minimum: 1
-                          maximum: 100000
-                        join:
-                          description: The step that runs once, afterwards. Without it the workflow ends.
-                          type: string
-                          maxLength: 63
-                        completion:
-                          description: "`all` fails at the first failure. `any` keeps the first success and cancels the rest. Default: \"all\"."
-                          type: string
-                          enum:
-                          - all
-                          - any
-                    loop:
-                      description: Repeat a step.
-                      type: object
-                      required:
-                      - until
-                      - maxIterations
-                      - do
-                      properties:
-                        until:
-                          description: A CEL condition, tested after each iteration.
-                          type: string
-                          maxLength: 4096
-                        maxIterations:
-                          description: After this many iterations the loop ends normally.
-                          type: integer
-                          minimum: 1
-                          maximum: 100000
-                        do:
-                          description: 'The body: a step with no edges or catchers of its own.'
-                          type: string
-                          maxLength: 63
-                        then:
-                          description: The step that runs afterwards. Without it the workflow ends.
-                          type: string
-                          maxLength: 63
-                    retries:
-                      description: 'How many more attempts follow a failure. Default: 0.'
-                      type: integer
-                      minimum: 0
-                      maximum: 1000
-                    retryDelaySeconds:
-                      description: 'The wait before the first retry. It doubles with each one. Default: 1.0.'
-                      type: number
-                      minimum: 0
-                      maximum: 31622400
-                    timeoutSeconds:
-                      description: The longest that one attempt may take, its descendants included.
-                      type: number
-                      maximum: 31622400
-                      minimum: 0
-                      exclusiveMinimum: true
-                    approval:
-                      description: 'Pause before this step until a person approves: `true`, or `{by: editor}`. Default: false.'
-                      x-kubernetes-preserve-unknown-fields: true
-                    catch:
-                      description: Where failures go once the retries are spent. The first match wins.
-                      type: array
-                      maxItems: 64
-                      items:
-                        description: Sends some kinds of failure to a handler, which can read them as `error`.
-                        type: object
-                        required:
-                        - errors
-                        - next
-                        properties:
-                          errors:
-                            description: Any of timeout, cancelled, budget_exceeded, guardrail_denied, tool_error, agent_error, platform_error, or `*`.
-                            type: array
-                            minItems: 1
-                            maxItems: 16
-                            items:
+                      next:
+                        description: The step that follows. Without it the workflow ends.
+                        type: string
+                        maxLength: 63
+                      branches:
+                        description: Conditional edges, of which the first that holds is taken.
+                        type: array
+                        maxItems: 64
+                        items:
+                          description: A conditional edge.
+                          type: object
+                          required: [when, to]
+                          properties:
+                            when:
+                              description: A CEL condition. It can read the output of its own step.
+                              type: string
+                              maxLength: 4096
+                            to:
+                              description: The step to run if the condition holds. An empty name ends the workflow.
                               type: string
                               maxLength: 63
-                          next:
-                            description: The step that handles the failure.
+                      default:
+                        description: The step that follows when no branch holds. Without it the workflow ends.
+                        type: string
+                        maxLength: 63
+                      map:
+                        description: Fan out over a list.
+                        type: object
+                        required: [over, do]
+                        properties:
+                          over:
+                            description: A CEL expression that gives the list.
+                            type: string
+                            maxLength: 4096
+                          as:
+                            description: "The name under which the body's `input` reads its item. Default: \"item\"."
+                            type: string
+                            pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
+                            maxLength: 63
+                          do:
+                            description: 'The body: a step with no edges or catchers of its own.'
                             type: string
                             maxLength: 63
-                    onError:
-                      description: The step that handles any failure which `catch` does not.
-                      type: string
-                      maxLength: 63
-              start:
-                description: 'The step that runs first. Default: the first in the list.'
-                type: string
-                maxLength: 63
-              budget:
-                description: Bounds on the sub-runs of one run.
-                type: object
-                properties:
-                  maxFanOut:
-                    description: 'The most children that one run may have at once. Default: 4.'
-                    type: integer
-                    minimum: 1
-                    maximum: 1024
-                  maxSpawnDepth:
-                    description: 'The most levels of sub-runs. Default: 3.'
-                    type: integer
-                    minimum: 1
-                    maximum: 32
-                  maxTotalSpawns:
-                    description: 'The most sub-runs in all, retries included. Default: 20.'
-                    type: integer
-                    minimum: 1
-                    maximum: 100000
-                  maxTokens:
-                    description: No new work starts once this many input and output tokens have been reported.
-                    type: integer
-                    minimum: 1
-                    maximum: 1000000000000000
-              timeoutSeconds:
-                description: The longest that a run may take.
-                type: number
-                maximum: 31622400
-                minimum: 0
-                exclusiveMinimum: true
-          status:
-            description: What the platform has found. It ignores what others write here.
-            type: object
-            properties:
-              observedGeneration:
-                description: The generation that the platform last looked at.
-                type: integer
-              conditions:
-                description: Whether it is sound, and whether it is in sync.
-                type: array
-                items:
-                  description: One thing that is or is not so.
+                          parallelism:
+                            description: 'How many items run at once, up to `budget.maxFanOut`. Default: 1.'
+                            type: integer
+                            minimum: 1
+                            maximum: 100000
+                          join:
+                            description: The step that runs once, afterwards. Without it the workflow ends.
+                            type: string
+                            maxLength: 63
+                          completion:
+                            description: "`all` fails at the first failure. `any` keeps the first success and cancels the rest. Default: \"all\"."
+                            type: string
+                            enum: [all, any]
+                      loop:
+                        description: Repeat a step.
+                        type: object
+                        required: [until, maxIterations, do]
+                        properties:
+                          until:
+                            description: A CEL condition, tested after each iteration.
+                            type: string
+                            maxLength: 4096
+                          maxIterations:
+                            description: After this many iterations the loop ends normally.
+                            type: integer
+                            minimum: 1
+                            maximum: 100000
+                          do:
+                            description: 'The body: a step with no edges or catchers of its own.'
+                            type: string
+                            maxLength: 63
+                          then:
+                            description: The step that runs afterwards. Without it the workflow ends.
+                            type: string
+                            maxLength: 63
+                      retries:
+                        description: 'How many more attempts follow a failure. Default: 0.'
+                        type: integer
+                        minimum: 0
+                        maximum: 1000
+                      retryDelaySeconds:
+                        description: 'The wait before the first retry. It doubles with each one. Default: 1.0.'
+                        type: number
+                        minimum: 0
+                        maximum: 31622400
+                      timeoutSeconds:
+                        description: The longest that one attempt may take, its descendants included.
+                        type: number
+                        maximum: 31622400
+                        minimum: 0
+                        exclusiveMinimum: true
+                      approval:
+                        description: 'Pause before this step until a person approves: `true`, or `{by: editor}`. Default: false.'
+                        x-kubernetes-preserve-unknown-fields: true
+                      catch:
+                        description: Where failures go once the retries are spent. The first match wins.
+                        type: array
+                        maxItems: 64
+                        items:
+                          description: Sends some kinds of failure to a handler, which can read them as `error`.
+                          type: object
+                          required: [errors, next]
+                          properties:
+                            errors:
+                              description: Any of timeout, cancelled, budget_exceeded, guardrail_denied, tool_error, agent_error, platform_error, or `*`.
+                              type: array
+                              minItems: 1
+                              maxItems: 16
+                              items: {type: string, maxLength: 63}
+                            next:
+                              description: The step that handles the failure.
+                              type: string
+                              maxLength: 63
+                      onError:
+                        description: The step that handles any failure which `catch` does not.
+                        type: string
+                        maxLength: 63
+                start:
+                  description: 'The step that runs first. Default: the first in the list.'
+                  type: string
+                  maxLength: 63
+                budget:
+                  description: Bounds on the sub-runs of one run.
                   type: object
-                  required:
-                  - type
-                  - status
-                  - reason
-                  - message
-                  - observedGeneration
-                  - lastTransitionTime
                   properties:
-                    type:
-                      description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
-                      type: string
-                    status:
-                      description: Whether it is so.
-                      type: string
-                      enum:
-                      - "True"
-                      - "False"
-                    reason:
-                      description: Why, in one word.
-                      type: string
-                    message:
-                      description: Why, with every fault.
-                      type: string
-                    observedGeneration:
-                      description: The generation that this speaks of.
+                    maxFanOut:
+                      description: 'The most children that one run may have at once. Default: 4.'
                       type: integer
-                    lastTransitionTime:
-                      description: When `status` last changed.
-                      type: string
-              warnings:
-                description: Advice that does not stop it from running.
-                type: array
-                items:
-                  description: Advice that does not stop the resource from running.
-                  type: object
-                  required:
-                  - code
-                  - message
-                  properties:
-                    code:
-                      description: Its kind.
-                      type: string
-                    message:
-                      description: What is doubtful, and where.
-                      type: string
-              specHash:
-                description: A digest of the spec, which each run pins when it starts.
-                type: string
+                      minimum: 1
+                      maximum: 1024
+                    maxSpawnDepth:
+                      description: 'The most levels of sub-runs. Default: 3.'
+                      type: integer
+                      minimum: 1
+                      maximum: 32
+                    maxTotalSpawns:
+                      description: 'The most sub-runs in all, retries included. Default: 20.'
+                      type: integer
+                      minimum: 1
+                      maximum: 100000
+                    maxTokens:
+                      description: No new work starts once this many input and output tokens have been reported.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000000000000
+                timeoutSeconds:
+                  description: The longest that a run may take.
+                  type: number
+                  maximum: 31622400
+                  minimum: 0
+                  exclusiveMinimum: true
+            status:
+              description: What the platform has found. It ignores what others write here.
+              type: object
+              properties:
+                observedGeneration:
+                  description: The generation that the platform last looked at.
+                  type: integer
+                conditions:
+                  description: Whether it is sound, and whether it is in sync.
+                  type: array
+                  items:
+                    description: One thing that is or is not so.
+                    type: object
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - observedGeneration
+                      - lastTransitionTime
+                    properties:
+                      type:
+                        description: "`Validated`: it is sound, and can run. `Synced`: the cluster and the platform agree about it."
+                        type: string
+                      status:
+                        description: Whether it is so.
+                        type: string
+                        enum: ["True", "False"]
+                      reason: {description: 'Why, in one word.', type: string}
+                      message: {description: 'Why, with every fault.', type: string}
+                      observedGeneration:
+                        description: The generation that this speaks of.
+                        type: integer
+                      lastTransitionTime: {description: When `status` last changed., type: string}
+                warnings:
+                  description: Advice that does not stop it from running.
+                  type: array
+                  items:
+                    description: Advice that does not stop the resource from running.
+                    type: object
+                    required: [code, message]
+                    properties:
+                      code: {description: Its kind., type: string}
+                      message: {description: 'What is doubtful, and where.', type: string}
+                specHash:
+                  description: A digest of the spec, which each run pins when it starts.
+                  type: string

@@ -14,8 +14,9 @@ from django.utils.safestring import SafeString, mark_safe
 from apps.registry import conditions, kinds
 from apps.registry.models import Resource
 from apps.runs.models import Run
+from ctxmesh import yamltext
 from ctxmesh.jsontext import Json
-from ctxmesh_project.console import drafts, sections
+from ctxmesh_project.console import sections
 from ctxmesh_project.terminal.text import one_line
 
 register = template.Library()
@@ -25,7 +26,7 @@ _JSON_TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*"(?=:))|(?P<text>"(?:[^"\\]|\
 _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _STATUS_WORDS = {"requires_action": "needs approval"}
 
-register.filter("yaml", drafts.as_yaml)
+register.filter("yaml", yamltext.dumps)
 
 
 @register.filter

@@ -13,6 +13,7 @@ from apps.registry.models import Resource
 from apps.registry.roles import Caller
 from apps.registry.specs.team import TeamSpec
 from apps.workflows.spec import WorkflowSpec
+from ctxmesh import yamltext
 from ctxmesh.errors import Refusal
 from ctxmesh_project.console import drafts, sections
 from ctxmesh_project.console.drawing import graphs
@@ -31,7 +32,7 @@ def create(request: HttpRequest, caller: Caller, section: Section) -> HttpRespon
     metadata |= {"namespace": namespace} if section.kind.namespaced else {}
     metadata |= {"labels": {"registry": "main"}} if section is sections.AGENTS else {}
     example = {"apiVersion": API_VERSION, "kind": section.kind.name, "metadata": metadata, "spec": section.example}
-    return _work_on(request, caller, section, drafts.as_yaml(example), None)
+    return _work_on(request, caller, section, yamltext.dumps(example), None)
 
 
 def edit(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
