@@ -9,6 +9,8 @@ from ctxmesh.shapes import Shape
 
 
 class Query(Shape):
+    """Some of a query string. The rest is left to other readers, and `ApiView` refuses what none of them takes."""
+
     model_config = ConfigDict(strict=False, extra="ignore")
 
 

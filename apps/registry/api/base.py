@@ -20,10 +20,12 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from apps.registry import ratelimit, tokens
+from apps.registry.api.openapi import query_parameters
 from apps.registry.roles import Caller
 from ctxmesh import jsontext, limits
-from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
+from ctxmesh.shapes import MOST_FAULTS
 
 logger = logging.getLogger(__name__)
 
@@ -58,6 +60,23 @@ class ApiView(APIView):
             raise not_found("The path")
         if "%00" in request.META.get("QUERY_STRING", ""):
             raise Refusal(422, "invalid", "The query holds a NUL character.")
+        if request.META.get("QUERY_STRING"):
+            self._refuse_unknown_parameters(request)
+
+    def _refuse_unknown_parameters(self, request: Request) -> None:
+        """A mistyped filter must not return everything, and a mistyped `dryRun` must not store anything."""
+        if request.method not in self.allowed_methods:
+            return  # the answer is 405
+        known = query_parameters(getattr(self, request.method.lower()))
+        if known is None and request.method not in ("GET", "HEAD"):
+            return  # a launcher's route, which must serve launchers of other versions
+        unknown = [name for name in request.query_params if name not in (known or ())][:MOST_FAULTS]
+        choices = f" (this route takes {', '.join(known) if known else 'none'})"
+        faults = [
+            Fault((name[:100],), f"unknown parameter{did_you_mean(name, known or ()) or choices}") for name in unknown
+        ]
+        if faults:
+            raise invalid("The query is malformed", faults)
 
     def handle_exception(self, exc: Exception) -> Any:
         return error_response(exc)

@@ -12,6 +12,7 @@ from ctxmesh.shapes import Shape
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
+_QUERY = "query_parameters"
 _PAGE_PARAMETERS = [
     OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
     OpenApiParameter("cursor", str, description="From the `next` of the page before."),
@@ -48,18 +49,32 @@ def documented(
     query: Mapping[str, type] | None = None,
     tag: str | None = None,
 ) -> Callable[[Handler], Handler]:
-    """Describe a handler: `@documented("startRun", body=Start, returns=Run, status=202)`."""
+    """Describe a handler: `@documented("startRun", body=Start, returns=Run, status=202)`.
+
+    A query parameter that is not described here is refused.
+    """
     parameters = [OpenApiParameter(name, kind) for name, kind in (query or {}).items()]
     if page_of:
         returns, parameters = _page(page_of), [*parameters, *_PAGE_PARAMETERS]
     answers = dict.fromkeys(status if isinstance(status, tuple) else (status,), returns)
-    return extend_schema(
+    describe = extend_schema(
         operation_id=operation,
         request=body,
         responses={**answers, "default": OpenApiResponse(Error, "A refusal.")},
         parameters=parameters,
         tags=[tag] if tag else None,
     )
+
+    def decorate(handler: Handler) -> Handler:
+        vars(handler)[_QUERY] = tuple(parameter.name for parameter in parameters)
+        return describe(handler)
+
+    return decorate
+
+
+def query_parameters(handler: Callable[..., Any]) -> tuple[str, ...] | None:
+    """Return the names that the handler's `documented` gave, or None if it is not documented."""
+    return getattr(handler, _QUERY, None)
 
 
 class Inspector(AutoSchema):

@@ -21,8 +21,6 @@ from ctxmesh.shapes import MOST_FAULTS, Name, Shape
 
 
 class WriteQuery(Shape):
-    """A mistyped parameter is refused, because one that was meant for `dryRun` must not store anything."""
-
     dry_run: Literal["true", "false"] = "false"
 
 
