@@ -13,6 +13,7 @@ from typing import Any, Literal
 import re2
 from pydantic import ConfigDict, Field
 
+from ctxmesh import patterns
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 
@@ -25,7 +26,7 @@ Span = tuple[int, int]
 class PatternRule(Shape):
     """Text to look for."""
 
-    name: str = Field(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_. ]*$", max_length=63)
+    name: str = Field(pattern=patterns.RULE_NAME, max_length=63)
     """What events and redaction marks call this rule."""
     pattern: str = Field(min_length=1, max_length=4096)
     """A regular expression in RE2's syntax."""

@@ -30,8 +30,10 @@ def check(schema: bytes, value: bytes) -> tuple[Finding | None, list[Finding]]:
     """What is wrong with the schema or, if nothing is, with the value."""
     try:
         validator = _validator(schema)
+    except jsonschema_rs.ValidationError as error:
+        return _finding(error), []
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        return (getattr(error, "instance_path", []), str(getattr(error, "message", error))[:300]), []
+        return ([], str(getattr(error, "message", error))[:300]), []
     instance = _parse(value)
     if validator.is_valid(instance):
         return None, []
@@ -41,7 +43,22 @@ def check(schema: bytes, value: bytes) -> tuple[Finding | None, list[Finding]]:
         errors = list(islice(validator.iter_errors(instance), MOST_FAULTS))
     except jsonschema_rs.ValidationError as first:
         errors = [first]
-    return None, [(error.instance_path, error.message[:300]) for error in errors]
+    return None, list(map(_finding, errors))
+
+
+def _finding(error: jsonschema_rs.ValidationError) -> Finding:
+    """The library's message quotes a `pattern`, and all of the schema under a `not`. This one names them instead."""
+    kinds = jsonschema_rs.ValidationErrorKind
+    match error.kind:
+        case kinds.Pattern():
+            message = "the value does not have the form that its schema's `pattern` asks for"
+        case kinds.Not():
+            message = "the value fits what its schema rules out with `not`"
+        case kinds.PropertyNames(error=cause):
+            message = f"the key {str(cause.instance)[:100]!r} is not allowed: {_finding(cause)[1]}"
+        case _:
+            message = error.message
+    return error.instance_path, message[:300]
 
 
 @lru_cache(maxsize=256)

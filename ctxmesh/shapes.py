@@ -7,10 +7,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
+from ctxmesh import patterns
 from ctxmesh.errors import Fault, Path, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 
-DNS_LABEL = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+DNS_LABEL = patterns.DNS_LABEL
 MOST_FAULTS = 200
 _MOST_EXAMINED = 10_000
 _LONGEST_KEY = 320
@@ -58,16 +59,19 @@ def without_unset(parsed: Any, data: Json) -> Json:
     return list(map(without_unset, parsed, data)) if isinstance(parsed, list) else data
 
 
+def message_of(error: ErrorDetails) -> str:
+    """Return pydantic's message, unless it would show a regular expression."""
+    return patterns.mismatch(error["ctx"]["pattern"]) if error["type"] == "string_pattern_mismatch" else error["msg"]
+
+
 def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
-    path, message = error["loc"], error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    path, message = error["loc"], message_of(error).removeprefix("Value error, ").removeprefix("Input ")
     if error["type"] == "extra_forbidden":
         message = "unknown field" + did_you_mean(str(path[-1]), _fields_at(shape, path[:-1]))
     elif error["type"] == "missing":
         message = "is required"
     elif error["type"] == "model_type":
         message = "should be an object"
-    elif error["type"] == "string_pattern_mismatch" and error["ctx"]["pattern"] == DNS_LABEL:
-        message = "should be a DNS label: lower-case letters, digits and '-', with a letter or digit at each end"
     return Fault((*at, *(part[:_LONGEST_KEY] if isinstance(part, str) else part for part in path)), message)
 
 

@@ -27,6 +27,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh.kit.calls import Call
 from ctxmesh.kit.identity import Verifier
 from ctxmesh.kit.replies import Busy, Failed, Later, Tools
+from ctxmesh.shapes import message_of
 from ctxmesh.wire import AgentReply, AgentRequest, ToolCall
 
 log = logging.getLogger(__name__)
@@ -163,7 +164,7 @@ def _checked(adapter: TypeAdapter[Any], value: object, what: str) -> Any:
     try:
         return adapter.validate_python(value)
     except ValidationError as error:
-        faults = [Fault((what, *each["loc"]), each["msg"]) for each in error.errors()[:20]]
+        faults = [Fault((what, *each["loc"]), message_of(each)) for each in error.errors()[:20]]
         raise invalid(f"The {what} does not fit", faults) from None
 
 

@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-_LABEL_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+from ctxmesh import patterns
 
 
 def _http_url(url: str) -> str:
@@ -28,9 +27,9 @@ def _label_key(key: str) -> str:
 
 HttpUrl = Annotated[str, Field(max_length=2048), AfterValidator(_http_url)]
 Description = Annotated[str, Field(max_length=4096)]
-LabelKey = Annotated[str, Field(pattern=f"^({SUBDOMAIN}/)?{_LABEL_WORD}$", max_length=317), AfterValidator(_label_key)]
-LabelValue = Annotated[str, Field(pattern=f"^({_LABEL_WORD})?$", max_length=63)]
-SecretName = Annotated[str, Field(pattern=f"^{SUBDOMAIN}$", max_length=253)]
+LabelKey = Annotated[str, Field(pattern=patterns.LABEL_KEY, max_length=317), AfterValidator(_label_key)]
+LabelValue = Annotated[str, Field(pattern=patterns.LABEL_VALUE, max_length=63)]
+SecretName = Annotated[str, Field(pattern=patterns.DNS_SUBDOMAIN, max_length=253)]
 """It admits neither "/" nor "..", which is what keeps a manifest inside its namespace's folder of secrets."""
-Scope = Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$", max_length=200)]
+Scope = Annotated[str, Field(pattern=patterns.SCOPE, max_length=200)]
 """As in RFC 6749: printable ASCII, less the space, the double quote and the backslash."""
