@@ -1,6 +1,7 @@
 """The routes under /a2a. The SDK speaks JSON-RPC; tokens, limits and refusals are the REST API's."""
 
 import asyncio
+import hashlib
 import json
 
 from a2a.server.jsonrpc_models import InvalidRequestError, JSONParseError, JSONRPCError
@@ -9,6 +10,7 @@ from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from django.db import DatabaseError, InterfaceError
 from django.http import HttpRequest
+from django.utils.http import parse_etags, quote_etag
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -24,11 +26,19 @@ from ctxmesh_project.a2a.handler import Handler
 from ctxmesh_project.a2a.targets import Target
 
 HUNG_UP = 499
+CARD_MAX_AGE_SECONDS = 60
 
 
 async def card(request: Request) -> Response:
     target, _ = await _admit(request)
-    return JSONResponse(agent_card_to_dict(await connections.off_loop(target.card)))
+    body = jsontext.dumps(agent_card_to_dict(await connections.off_loop(target.card)))
+    etag = quote_etag(hashlib.sha256(body).hexdigest()[:32])
+    # Private, because it takes a token: a shared cache must not hand it to anyone else.
+    headers = {"ETag": etag, "Cache-Control": f"private, max-age={CARD_MAX_AGE_SECONDS}", "Vary": "Authorization"}
+    held = parse_etags(",".join(request.headers.getlist("If-None-Match")))
+    if any(each.removeprefix("W/") in (etag, "*") for each in held):
+        return Response(status_code=304, headers=headers)
+    return Response(body, media_type="application/json", headers=headers)
 
 
 async def call(request: Request) -> Response:

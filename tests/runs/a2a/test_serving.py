@@ -132,6 +132,25 @@ def test_the_card_describes_the_workflow_and_its_input(flow):
     assert '"required":["n"]' in card["skills"][0]["description"]
 
 
+def test_a_card_is_sent_again_only_when_it_has_changed_and_only_to_a_token(flow, platform, namespace):
+    client = flow()
+    url = f"{client.url}/.well-known/agent-card.json"
+
+    def fetch(etag, headers=client.headers):
+        return httpx.get(url, headers={**headers, "If-None-Match": etag}, trust_env=False)
+
+    first = fetch('"other"')
+    etag = first.headers["ETag"]
+    assert (first.status_code, first.headers["Cache-Control"]) == (200, "private, max-age=60")
+    for held in (etag, f'"other", W/{etag}', "*"):
+        again = fetch(held)
+        assert (again.status_code, again.content, again.headers["ETag"]) == (304, b"", etag)
+    assert fetch(etag, headers={}).status_code == 401
+    stored = platform.api.get(f"/api/namespaces/{namespace}/workflows/flow").json()
+    platform.apply({**stored, "spec": {**stored["spec"], "description": "Counts again."}})
+    assert fetch(etag).json()["description"] == "Counts again."
+
+
 def test_a_stream_gives_the_task_then_its_output_then_its_end(flow):
     released = threading.Event()
 
