@@ -29,6 +29,9 @@ from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json
 
 ALGORITHM = "ES256"
+TOKEN_TYPE = "JWT"
+LEEWAY_SECONDS = 30
+"""How far `iat` is set back. Libraries refuse a token from the future, and a verifier's clock may be slow."""
 REFRESH_SECONDS = 5
 NOTICE_SECONDS = 600
 """How long a new key is published before it signs, so that those who cache the key set have it by then."""
@@ -58,12 +61,16 @@ class _Ring:
 _ring: _Ring | None = None
 
 
-def sign(claims: dict[str, Json], typ: str = "JWT") -> str:
+def sign(claims: dict[str, Json], typ: str = TOKEN_TYPE) -> str:
+    """A token also gets `iss`, `iat` and a `jti` of its own, as RFC 9068 has them."""
+    if typ == TOKEN_TYPE:
+        issued = int(time.time()) - LEEWAY_SECONDS
+        claims = {**claims, "iss": settings.PUBLIC_URL, "iat": issued, "jti": secrets.token_urlsafe(16)}
     key = _current().signer
     return jwt.encode(claims, key.private, ALGORITHM, {"kid": key.kid, "typ": typ})
 
 
-def verify(token: str, typ: str = "JWT") -> dict[str, Json]:
+def verify(token: str, typ: str = TOKEN_TYPE) -> dict[str, Json]:
     """The claims of an unexpired token of this type that a published key signed. The caller checks `aud`."""
     try:
         header = jwt.get_unverified_header(token.encode(errors="replace"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import jwt
+from jwt.types import Options
 
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
@@ -30,9 +31,9 @@ class Verifier:
     def verify(self, token: str) -> Identity:
         try:
             key = self._keys.get_signing_key_from_jwt(token)
-            claims = jwt.decode(
-                token, key, ["ES256"], {"require": ["exp", "sub"]}, audience=self._audience, leeway=CLOCK_SKEW_SECONDS
-            )
+            # `iat` is the platform's clock, and says nothing of whether the token still holds.
+            options: Options = {"require": ["exp", "sub"], "verify_iat": False}
+            claims = jwt.decode(token, key, ["ES256"], options, audience=self._audience, leeway=CLOCK_SKEW_SECONDS)
         except jwt.PyJWKClientConnectionError as error:
             raise Unavailable from error
         except jwt.PyJWTError as error:

@@ -133,6 +133,7 @@ def test_only_a_live_token_from_the_platform_for_this_agent_is_accepted(serve):
     assert invoke(url, 0, bearer()).json() == {"output": ["ada", ["a", "b"], ["shop/me", "shop/boss"]]}
     published.append("new")
     assert invoke(url, 0, bearer("new")).status_code == 200
+    assert invoke(url, 0, bearer(iss="https://public.example", iat=time.time() + 600, jti="1")).status_code == 200
     refused = [None, bearer(aud="shop/other"), bearer(exp=1), bearer(signer="stranger"), bearer("stranger")]
     assert {invoke(url, 0, headers).status_code for headers in refused} == {401}
 

@@ -40,8 +40,26 @@ def with_part(token, index, value):
 def test_anyone_can_verify_a_token_with_the_published_key_set():
     token = keys.sign(sent := claims())
     key = jwt.PyJWKSet.from_dict(keys.key_set())[kid_of(token)]
-    assert jwt.decode(token, key, ["ES256"], audience="ns/a") == keys.verify(token) == sent
+    assert jwt.decode(token, key, ["ES256"], audience="ns/a") == keys.verify(token)
+    assert keys.verify(token).items() >= sent.items()
     assert "d" not in keys.key_set()["keys"][0]
+
+
+def test_each_token_names_its_issuer_its_time_and_itself(settings):
+    first = keys.verify(keys.sign(claims()))
+    derived = keys.verify(keys.sign(first))
+    assert first["iss"] == settings.PUBLIC_URL
+    assert first["jti"] != derived["jti"]
+    assert first["exp"] - 61 - keys.LEEWAY_SECONDS <= first["iat"] <= time.time() - keys.LEEWAY_SECONDS
+
+
+def test_a_token_without_those_three_claims_still_verifies():
+    signer = keys._current().signer
+    assert keys.verify(jwt.encode(sent := claims(), signer.private, "ES256", {"kid": signer.kid})) == sent
+
+
+def test_an_envelope_has_no_time_of_issue_for_a_launchers_slow_clock_to_refuse():
+    assert "iat" not in keys.verify(keys.sign(claims(), "a2a-envelope+jwt"), "a2a-envelope+jwt")
 
 
 def test_signing_and_verifying_need_no_query_once_the_keys_are_read(django_assert_num_queries):
