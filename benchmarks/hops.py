@@ -1,6 +1,6 @@
 """What a synchronous hop adds to a direct call, and the memory of a launcher.
 
-The same client calls the same scripted agent in turn directly and through two launchers and the platform, on a
+The same client calls the same scripted agent in turn directly and through two launchers and the API, on a
 durable PostgreSQL. Run it with `python -m benchmarks.hops [CALLS]`.
 """
 

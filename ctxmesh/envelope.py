@@ -1,19 +1,24 @@
 """What the platform and the launchers tell each other. Fields that a later platform adds are kept."""
 
 import hashlib
-
-from pydantic import Field
+from collections.abc import Iterable, Mapping
 
 from ctxmesh import access
 from ctxmesh.access import Denial, Party
-from ctxmesh.guardrails import Action
 from ctxmesh.jsontext import Json
 from ctxmesh.wire import Wire
 
 HEADER = "X-A2A-Envelope"
 TYPE = "a2a-envelope+jwt"
-IN_BODY = "body"
-MOST_TOKENS = 10**12
+TRACE_HEADERS = ("traceparent", "tracestate", "baggage")
+KEEP_ALIVE_SECONDS = 10
+"""How often the platform shows a launcher that it is still waiting for a hop's answer."""
+
+
+def picked(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """The named headers that are there and are fit to be passed on."""
+    values = {name: headers.get(name, "") for name in names}
+    return {name: value for name, value in values.items() if value and value.isascii() and value.isprintable()}
 
 
 def digest(body: bytes) -> str:
@@ -49,9 +54,7 @@ class Envelope(Postmark):
     exp: int
     receiver: Party
     synchronous: bool = False
-    """A synchronous hop. The answer to any other call goes to the platform, which screens it."""
-    guardrails: Json = None
-    """For a synchronous hop's answer. `IN_BODY` if they are too large for a header, and so a field of the body."""
+    """Whether the call is a synchronous hop, and so no run."""
 
     def denial(self) -> Denial | None:
         if self.sender_agent_id is None:
@@ -60,34 +63,12 @@ class Envelope(Postmark):
         return access.check_call(sender, self.receiver)
 
 
-class Dispatch(Wire):
-    """A synchronous hop that the platform has allowed: the request for the caller's launcher to make."""
+class HopAnswer(Wire):
+    """What a launcher tells its agent of a synchronous hop.
 
-    message_id: str
-    url: str
-    headers: dict[str, str]
-    body: str
-    seconds: float
-    """How long the answer may take."""
-    guardrails: Json
-    """For the answer, should the receiver have no launcher."""
-    denied_networks: str
+    The platform's own status is 200, sent as soon as it has allowed the hop.
+    """
 
-
-class Match(Wire):
-    rule: str = Field(max_length=200)
-    action: Action
-
-
-class Findings(Wire):
-    """What a launcher saw of a hop's answer that belongs in the record of the run."""
-
-    failure: str | None = Field(None, pattern=r"^[a-z_]{1,40}$")
-    """A refusal's code, or a failure's type."""
-    matches: list[Match] = Field(default_factory=list, max_length=100)
-    input_tokens: int = Field(0, ge=0, le=MOST_TOKENS)
-    output_tokens: int = Field(0, ge=0, le=MOST_TOKENS)
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.failure or self.matches or self.input_tokens or self.output_tokens)
+    status: int
+    body: Json
+    retry_after: int | None = None

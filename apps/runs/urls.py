@@ -16,7 +16,6 @@ urlpatterns = [
     route("api/approvals", runs.Approvals),
     route("api/health", health.Health),
     route("api/mesh/hops", mesh.Hops),
-    route("api/mesh/reports", mesh.Reports),
     route(_LETTERS, mesh.DeadLetters),
     route(f"{_LETTERS}/<uuid:id>", mesh.OneDeadLetter),
     route(f"{_LETTERS}/<uuid:id>/redrive", mesh.Redrive),

@@ -1,19 +1,18 @@
 """Calls to the agent. Nothing reaches it without a valid envelope that is addressed to it and passes its rules."""
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ctxmesh import envelope, jsontext, limits
+from ctxmesh import envelope, invoking, limits
 from ctxmesh.envelope import Envelope
 from ctxmesh.errors import Refusal
 from ctxmesh.launcher import relay
 from ctxmesh.launcher.keyring import Keyring, invalid_envelope
 
-PASSED_ON = ("Authorization", "Idempotency-Key", envelope.HEADER, *relay.TRACE_HEADERS)
+PASSED_ON = ("Authorization", "Idempotency-Key", envelope.HEADER, *envelope.TRACE_HEADERS)
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,14 @@ class Inbound:
 
     async def invoke(self, request: web.Request) -> web.Response:
         sealed, body = await self._admit(request)
-        headers, guardrails = relay.picked(request, PASSED_ON), sealed.guardrails
+        headers = envelope.picked(request.headers, PASSED_ON)
         if sealed.conversation_id:
             headers["X-Conversation-Id"] = sealed.conversation_id
-        if guardrails == envelope.IN_BODY:
-            call = json.loads(body)
-            guardrails = call.pop("guardrails")
-            body = jsontext.dumps(call)
-        reply = replace(await relay.post(self.session, self.agent, self.upstream, headers, body), findings=None)
-        return relay.respond(await relay.judged(self.agent, reply, guardrails) if sealed.synchronous else reply)
+        try:
+            return relay.respond(await invoking.post(self.session, self.agent, self.upstream, headers, body))
+        except invoking.NoReply as error:
+            # The platform delivers a call again after a 502, and never after a 500.
+            raise Refusal(502 if error.may_pass else 500, "upstream_failure", error.message) from None
 
     async def ready(self, request: web.Request) -> web.Response:
         if not self.keyring.is_ready:

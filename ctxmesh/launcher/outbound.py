@@ -1,25 +1,36 @@
-"""The agent's calls to its peers: ask the platform, and make the request that it signs."""
+"""The agent's calls to its peers. They go to the platform, which decides each one and carries it."""
 
 import asyncio
 import json
-import logging
-from collections.abc import Callable, Mapping
+import math
+import random
+import secrets
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ctxmesh import jsontext
-from ctxmesh.envelope import Dispatch, Findings
+from ctxmesh import envelope, jsontext, outages
+from ctxmesh.envelope import HopAnswer
 from ctxmesh.errors import Refusal
-from ctxmesh.launcher import answers, relay
-from ctxmesh.launcher.answers import Answer
+from ctxmesh.invoking import HttpReply
+from ctxmesh.launcher import relay
 
-log = logging.getLogger(__name__)
+SILENCE_SECONDS = 3 * envelope.KEEP_ALIVE_SECONDS
+RESTART_SECONDS = 60
+"""How long the platform may be away once it has dropped a hop."""
+PASSED_ON = ("Authorization", "Idempotency-Key", *envelope.TRACE_HEADERS)
 
-PLATFORM_SECONDS = 30
-PASSED_ON = ("Authorization", "Idempotency-Key", "traceparent")
+_TIMEOUT = aiohttp.ClientTimeout(connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
+
+
+class _Unanswered(Exception):
+    def __init__(self, cause: str, was_accepted: bool = False) -> None:
+        super().__init__(cause)
+        self.was_accepted = was_accepted
 
 
 @dataclass(frozen=True)
@@ -27,61 +38,62 @@ class Outbound:
     agent: str
     platform: str
     session: aiohttp.ClientSession
-    session_denying: Callable[[str], aiohttp.ClientSession]
-    """For calls to peers, which are held to the platform's outbound policy."""
 
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/a2a/{target:.+}", self.hop)]
 
     async def hop(self, request: web.Request) -> web.Response:
-        headers, target = relay.picked(request, PASSED_ON), request.match_info["target"]
+        headers = envelope.picked(request.headers, PASSED_ON)
         if "Idempotency-Key" in request.headers and "Idempotency-Key" not in headers:
             raise Refusal(422, "invalid", "An Idempotency-Key should be printable ASCII, and not empty.")
-        address = {"target": target, "mode": request.query.get("mode", "sync"), "launcher": self.agent}
+        query = {
+            "target": request.match_info["target"],
+            "mode": request.query.get("mode", "sync"),
+            "launcher": self.agent,
+            "nonce": secrets.token_hex(16),
+        }
         try:
             payload = await relay.read_body(request)
         except Refusal as refusal:
-            await self._report(headers, address, Findings(failure=refusal.code))
-            raise
-        verdict = await self._ask(URL(f"{self.platform}/api/mesh/hops").with_query(address), headers, payload)
-        if verdict.status != 200:  # refused, or taken for delivery
-            return relay.respond(verdict)
-        dispatch = Dispatch.model_validate(json.loads(verdict.content))
-        answer = await self._carry(target, dispatch, relay.picked(request, relay.TRACE_HEADERS))
-        if answer.findings and not answer.findings.is_empty:
-            await self._report(headers, {**address, "messageId": dispatch.message_id}, answer.findings)
-        return relay.respond(answer)
+            if refusal.code != "too_large":
+                raise
+            payload, query["oversized"] = b"", "yes"  # the platform refuses it, so that the run has the event
+        url = URL(f"{self.platform}/api/mesh/hops").with_query(query)
+        return relay.respond(await self._ask(url, headers, payload))
 
-    async def _carry(self, target: str, dispatch: Dispatch, trace: dict[str, str]) -> Answer:
-        session, url = self.session_denying(dispatch.denied_networks), URL(dispatch.url, encoded=True)
-        try:
-            async with asyncio.timeout(dispatch.seconds):
-                reply = await relay.post(session, target, url, trace | dispatch.headers, dispatch.body.encode())
-        except TimeoutError:
-            return answers.refusing(answers.upstream_failure(f"{target} did not answer in {dispatch.seconds:.0f} s."))
-        except Refusal as refusal:
-            return answers.refusing(refusal)
-        return reply if reply.findings else await relay.judged(target, reply, dispatch.guardrails)
+    async def _ask(self, url: URL, headers: Mapping[str, str], body: bytes) -> HttpReply:
+        """If an API process stops in the middle of a hop, ask again. The nonce keeps the callee's Idempotency-Key."""
+        failures, gives_up = 0, -math.inf
+        while True:
+            try:
+                return await self._post(url, headers, body)
+            except _Unanswered as error:
+                if error.was_accepted:
+                    failures, gives_up = 0, time.monotonic() + RESTART_SECONDS
+                if time.monotonic() > gives_up:
+                    message = f"The platform does not answer at {self.platform} ({error})."
+                    raise Refusal(503, "unavailable", message, retry_after=1) from None
+            failures += 1
+            await asyncio.sleep(outages.backoff(failures, 0.1, 2, random.random()))
 
-    async def _report(self, headers: Mapping[str, str], hop: dict[str, str], findings: Findings) -> None:
-        """Before the agent is answered, while its call is still open. If this fails, the hop still stands."""
-        body = jsontext.dumps({**hop, "findings": findings.as_json()})
+    async def _post(self, url: URL, headers: Mapping[str, str], body: bytes) -> HttpReply:
+        status = None
         try:
-            status = (await self._ask(URL(f"{self.platform}/api/mesh/reports"), headers, body)).status
-        except Refusal as refusal:
-            status = refusal.status
-        if status != 204:
-            log.warning("The platform did not record the outcome of a hop to %.130r (%d)", hop["target"], status)
-
-    async def _ask(self, url: URL, headers: Mapping[str, str], body: bytes) -> Answer:
-        try:
-            async with (
-                asyncio.timeout(PLATFORM_SECONDS),
-                self.session.post(url, data=body, headers=headers, allow_redirects=False) as response,
-            ):
-                if response.status == 204 or response.content_type == "application/json":
-                    return Answer(response.status, await response.read(), response.headers.get("Retry-After"))
-                cause = f"HTTP status {response.status}"
+            async with self.session.post(
+                url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT
+            ) as response:
+                status = response.status
+                content = await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            cause = type(error).__name__
-        raise Refusal(503, "unavailable", f"The platform does not answer at {self.platform} ({cause}).", retry_after=1)
+            raise _Unanswered(type(error).__name__, was_accepted=status == 200) from None
+        if response.content_type != "application/json" or status == 503:
+            raise _Unanswered(f"HTTP status {status}")
+        if status != 200:  # refused, or taken for delivery
+            return HttpReply(status, content, response.headers.get("Retry-After"))
+        try:
+            answer = HopAnswer.model_validate(json.loads(content))
+        except ValueError:
+            # A proxy may end a response properly although its source broke off.
+            raise _Unanswered("its reply holds no answer", was_accepted=not content.strip()) from None
+        retry_after = None if answer.retry_after is None else str(answer.retry_after)
+        return HttpReply(answer.status, jsontext.dumps(answer.body), retry_after)

@@ -1,4 +1,4 @@
-"""Run beside an agent: check the calls that come in, and carry its calls to peers."""
+"""Run beside an agent: check the calls that come in, and pass on its calls to peers."""
 
 import logging
 import re
@@ -25,10 +25,11 @@ def url(text: str) -> str:
 
 
 def address(text: str) -> process.Address:
-    host, _, port = text.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 65536):
-        raise ValueError(f"{text!r} should be HOST:PORT, as in 127.0.0.1:8100.")
-    return host.strip("[]"), int(port)
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isdecimal() and 0 < int(port) < 65536):
+        raise ValueError(f"{text!r} should be HOST:PORT, as in 127.0.0.1:8100, or :8100 for every address.")
+    host = host.strip("[]")
+    return "" if host == "::" else host, int(port)  # `::` itself would serve only IPv6
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -44,7 +45,7 @@ def address(text: str) -> process.Address:
 @click.option(
     "--grace",
     type=click.FloatRange(0, min_open=True),
-    default=20,
+    show_default="until they end",
     metavar="SECONDS",
     help="How long calls in flight may go on after SIGTERM.",
 )

@@ -61,6 +61,13 @@ class Mesh:
     def hop(self, call, target, *arguments, by="a", **options):
         return self.launchers[by].hop(call, target, *arguments, **options)
 
+    def hop_directly(self, call, target, payload="hello", **query):
+        """As an agent does that goes around its launcher."""
+        headers = {"Authorization": call.headers["Authorization"]}
+        return self.platform.api.post(
+            "/api/mesh/hops", params={"target": target, **query}, json=payload, headers=headers
+        )
+
     def forward(self, name, target, **spec):
         """Make an agent ask `target`, and give the status and body of the answer as its output."""
 

@@ -2,6 +2,9 @@
 
 import asyncio
 import hashlib
+import secrets
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import aiohttp
@@ -13,6 +16,7 @@ from ctxmesh.client import Client
 from tests.support import manifests
 from tests.support.agents import hang
 from tests.support.mesh import claims, refusal
+from tests.support.teams import stored_anywhere
 from tests.support.waiting import eventually
 
 
@@ -58,6 +62,8 @@ def test_a_chain_deepens_and_each_callee_gets_a_narrower_token_that_cannot_compl
     assert (envelope["depth"], envelope["path"], envelope["budgetRemaining"]) == (2, [mesh.id("a"), mesh.id("b")], 30)
     assert (token["sub"], token["aud"], token["scope"]) == (mesh.namespace, mesh.id("c"), "read")
     assert token["act"] == {"sub": mesh.id("c"), "act": {"sub": mesh.id("b"), "act": {"sub": mesh.id("a")}}}
+    issued = [claims(each.headers["Authorization"]) for each in (call, *mesh.calls("b"), last)]
+    assert ({each["iss"] for each in issued}, len({each["jti"] for each in issued})) == ({mesh.platform.url}, 3)
     assert refusal(mesh.complete(last, {"output": "mine"})) == (403, "forbidden")
     assert not mesh.sdk.run(run.id).is_final
 
@@ -188,7 +194,7 @@ def test_a_token_opens_the_mesh_only_for_its_own_agent_while_its_call_is_open(me
     [
         (lambda: web.Response(status=202), "mode=async"),
         (lambda: {"toolCalls": [{"id": "1", "name": "x"}]}, "mode=async"),
-        (lambda: web.Response(status=429), "busy"),
+        (lambda: web.Response(text="plain", headers={"Content-Encoding": "gzip"}), "not encoded"),
         (lambda: web.Response(status=500, text="private"), "status 500"),
         (lambda: web.Response(status=307, headers={"Location": "/c/invoke"}), "status 307"),
         (lambda: web.Response(text="<html>"), "not valid JSON"),
@@ -196,7 +202,7 @@ def test_a_token_opens_the_mesh_only_for_its_own_agent_while_its_call_is_open(me
         (lambda: {"output": "x" * limits.PAYLOAD_BYTES}, "4 MiB"),
     ],
 )
-def test_a_reply_that_is_no_answer_is_an_upstream_failure(mesh, callee, reply, says):
+def test_a_reply_that_is_no_answer_is_an_upstream_failure_and_is_not_asked_for_again(mesh, callee, reply, says):
     mesh.agent(callee, lambda call: reply())
     run, call = mesh.open()
 
@@ -205,17 +211,83 @@ def test_a_reply_that_is_no_answer_is_an_upstream_failure(mesh, callee, reply, s
     assert says in response.json()["error"]["message"]
     [hop], [failure] = mesh.events(run, "hop"), mesh.events(run, "hop_failed")
     assert (failure["messageId"], failure["code"]) == (hop["messageId"], "upstream_failure")
+    assert len(mesh.calls(callee)) == 1
 
 
-def test_a_callees_typed_error_comes_back(mesh):
+@pytest.mark.parametrize("status", [500, 503])
+def test_a_callees_typed_error_comes_back(mesh, status):
     error = {"error": {"type": "tool_error", "message": "No tea."}}
-    mesh.agent("b", lambda call: web.json_response(error, status=500))
+    mesh.agent("b", lambda call: web.json_response(error, status=status))
     response = mesh.hop(mesh.open()[1], "b")
-    assert (response.status_code, response.json()) == (500, error)
+    assert (response.status_code, response.json()) == (status, error)
+    assert len(mesh.calls("b")) == 1
+
+
+def cut_off(call):
+    call.request.transport.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+    return {}
+
+
+@pytest.mark.parametrize("callee", ["b", "bare"])
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (cut_off, "agent_unavailable"),
+        (lambda call: web.Response(status=502, text="<html>"), "agent_unavailable"),
+        (lambda call: web.json_response({"error": {"type": "rate_limit_error"}}, status=429), "agent_busy"),
+    ],
+)
+def test_a_hop_is_delivered_again_under_its_key_after_a_passing_outage(mesh, callee, fault, reason):
+    mesh.agent(callee, lambda call: fault(call) if len(mesh.calls(callee)) == 1 else {"output": "back"})
+    run, call = mesh.open()
+
+    assert mesh.hop(call, callee).json() == {"output": "back"}
+    [hop], [redelivery] = mesh.events(run, "hop"), mesh.events(run, "redelivery")
+    assert [each.headers["Idempotency-Key"] for each in mesh.calls(callee)] == [hop["messageId"]] * 2
+    assert (redelivery["messageId"], redelivery["reason"]) == (hop["messageId"], reason)
+    assert mesh.events(run, "hop_failed") == []
+
+
+@pytest.mark.parametrize("limit", [{"unavailableSeconds": 1}, {"timeoutSeconds": 1}])
+def test_a_hop_waits_for_its_callee_no_longer_than_either_limit(mesh, dead_end, limit):
+    mesh.agent("away", endpoint=dead_end, **{"unavailableSeconds": 3600, "timeoutSeconds": 3600, **limit})
+    assert refusal(mesh.hop(mesh.open()[1], "away")) == (502, "upstream_failure")
+
+
+def test_a_callee_that_asks_for_more_time_than_the_hop_has_is_not_waited_for(mesh):
+    mesh.agent("b", lambda call: web.Response(status=429, headers={"Retry-After": "120"}))
+    response = mesh.hop(mesh.open()[1], "b")
+    assert (refusal(response), response.headers["Retry-After"]) == ((502, "upstream_failure"), "120")
+    assert ("busy" in response.text, len(mesh.calls("b"))) == (True, 1)
+
+
+def test_each_delivery_follows_todays_endpoint_and_rules(mesh, dead_end):
+    run, call = mesh.open()
+
+    def answer_after(**change):
+        mesh.agent("away", endpoint=dead_end)
+        earlier = len(mesh.events(run, "redelivery"))
+        with ThreadPoolExecutor() as pool:
+            waiting = pool.submit(mesh.hop, call, "away")
+            eventually(lambda: len(mesh.events(run, "redelivery")) > earlier)
+            mesh.agent("away", **change)
+        return waiting.result()
+
+    assert answer_after().json() == {"output": "hello"}
+    assert refusal(answer_after(allowedCallers=["c"])) == (403, "caller_not_allowed")
+
+
+def test_waiting_hops_hold_no_thread_connection_or_lock(mesh):
+    count, everyone = 30, threading.Barrier(30)  # several times the API's threads and connections
+    mesh.agent("bare", lambda call: {"output": everyone.wait(60)})
+    _, call = mesh.open()
+    with ThreadPoolExecutor(count) as pool:
+        outputs = pool.map(lambda _: mesh.hop(call, "bare").json()["output"], range(count))
+    assert sorted(outputs) == list(range(count))
 
 
 def test_a_callee_that_is_away_slow_or_hosted_is_an_upstream_failure(mesh, dead_end):
-    mesh.agent("away", endpoint=dead_end)
+    mesh.agent("away", endpoint=dead_end, unavailableSeconds=0)
     mesh.agent("b", hang, timeoutSeconds=2)
     mesh.sdk.apply([manifests.agent("hosted", model={"routeRef": "default"})])
     _, call = mesh.open()
@@ -249,14 +321,12 @@ def policy(*rules, **spec):
 
 # The second would match the first one's mark, if an answer were screened twice.
 RULES = [{"name": "pin", "pattern": r"\d{4}", "action": "redact"}, {"name": "shout", "pattern": "[A-Z]{8}"}]
-FILLER = [{"name": f"filler-{n}", "pattern": f"{n}-" + "z" * 4000} for n in range(60)]
 
 
 @pytest.mark.parametrize("callee", ["b", "bare"])
-@pytest.mark.parametrize("filler", [[], FILLER], ids=["small policy", "policy too large for a header"])
-def test_the_callees_guardrails_apply_both_ways(mesh, callee, filler):
+def test_the_callees_guardrails_apply_both_ways(mesh, callee):
     replies = {"shout": {"output": "AAAAAAAA"}, "fail": {"error": {"type": "tool_error", "message": "pin 5678"}}}
-    mesh.sdk.apply([policy(*RULES, *filler)])
+    mesh.sdk.apply([policy(*RULES)])
     mesh.agent(
         callee, lambda call: replies.get(call.input, {"output": "5678", "x": "5678"}), guardrailPolicyRef="screen"
     )
@@ -274,6 +344,75 @@ def test_the_callees_guardrails_apply_both_ways(mesh, callee, filler):
         (callee, "output", "shout"),
         (callee, "output", "pin"),
     ]
+
+
+@pytest.mark.parametrize("callee", ["b", "bare"])
+def test_a_caller_that_goes_around_its_launcher_gets_the_screened_answer_and_nothing_else(mesh, callee):
+    mesh.sdk.apply([policy({"name": "pin", "pattern": r"pin \d+", "action": "redact"})])
+    mesh.agent(
+        callee, lambda call: {"output": ["pin 5678", call.headers["Authorization"]]}, guardrailPolicyRef="screen"
+    )
+    run, call = mesh.open()
+
+    body = {"output": ["[REDACTED:pin]", "Bearer [REDACTED:token]"]}
+    assert mesh.hop_directly(call, callee).json() == {"status": 200, "body": body, "retryAfter": None}
+    assert [each["rule"] for each in mesh.events(run, "guardrail")] == ["pin"]
+
+
+def test_asking_again_spends_a_hop_and_shares_a_key_only_with_the_very_same_request(mesh):
+    mesh.registry(guards={"hopBudget": 4})
+    _, call = mesh.open()
+    for payload, nonce in [(1, "x"), (1, "x"), (2, "x"), (1, "y")]:
+        mesh.hop_directly(call, "b", payload, nonce=nonce)
+    assert refusal(mesh.hop_directly(call, "b", 1, nonce="x")) == (429, "budget_exceeded")
+    first, again, *others = [each.headers["Idempotency-Key"] for each in mesh.calls("b")]
+
+    _, call_of_another_run = mesh.open()
+    mesh.hop_directly(call_of_another_run, "b", 1, nonce="x")
+    assert first == again
+    assert len({first, *others, mesh.calls("b")[-1].headers["Idempotency-Key"]}) == 4
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_an_external_agent_answers_but_starts_nothing(mesh, mode):
+    run, call = mesh.open(external=True)
+    for target in ("b", "nobody"):
+        assert refusal(mesh.hop(call, target, mode=mode)) == (403, "caller_not_allowed")
+    assert mesh.complete(call, {"output": "done"}).json()["status"] == "succeeded"
+    assert ([each["allowed"] for each in mesh.events(run, "hop")], mesh.calls("b")) == ([False, False], [])
+
+
+def test_an_external_callee_cannot_hop_on(mesh):
+    mesh.forward("b", "c", external=True)
+    status, body = mesh.hop(mesh.open()[1], "b").json()["output"]
+    assert (status, body["error"]["code"], mesh.calls("c")) == (403, "caller_not_allowed", [])
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_the_senders_output_guardrail_screens_all_that_it_sends_before_anything_is_stored(mesh, mode):
+    mark = secrets.token_hex(8)
+    key, pin = f"key-{mark}", f"pin-{mark}"
+    rules = [{"name": "key", "pattern": r"key-\w+"}, {"name": "pin", "pattern": r"pin-\w+", "action": "redact"}]
+    mesh.sdk.apply([policy(*({**each, "appliesTo": "output"} for each in rules))])
+    run, call = mesh.open(guardrailPolicyRef="screen")
+
+    assert refusal(mesh.hop(call, "b", {"note": key}, mode=mode)) == (403, "guardrail_denied")
+    assert mesh.hop(call, "b", pin, mode=mode, headers={"baggage": f"note={pin}"}).is_success
+    assert [refusal(mesh.hop(call, each, mode=mode)) for each in (key, pin)] == [(404, "unknown_target")] * 2
+
+    [arrived] = eventually(lambda: mesh.calls("b"))
+    assert (arrived.input, arrived.headers.get("baggage")) == ("[REDACTED:pin]", None)
+    hits = [(each["agent"], each["stage"], each["rule"]) for each in mesh.events(run, "guardrail")]
+    assert hits == [("a", "output", "key"), ("a", "output", "pin")]
+    assert mesh.events(run, "hop")[1]["budgetRemaining"] == 31
+    assert stored_anywhere(mesh.platform, mark) == []
+
+
+def test_a_hops_callee_is_held_to_its_own_output_guardrail_when_it_hops_on(mesh):
+    mesh.sdk.apply([policy({"name": "greeting", "pattern": "hello", "appliesTo": "output"})])
+    mesh.forward("b", "c", guardrailPolicyRef="screen")
+    status, body = mesh.hop(mesh.open()[1], "b").json()["output"]
+    assert (status, body["error"]["code"], mesh.calls("c")) == (403, "guardrail_denied", [])
 
 
 def test_a_missing_guardrail_policy_fails_closed(mesh):

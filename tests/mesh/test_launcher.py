@@ -1,5 +1,6 @@
 """A real launcher, called directly. A stand-in publishes a key that the test holds, so it can sign any envelope."""
 
+import asyncio
 import hashlib
 import json
 import secrets
@@ -7,21 +8,25 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import jwt
 import psutil
 import pytest
-from aiohttp import web
+from aiohttp import test_utils, web
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from ctxmesh import limits
+from ctxmesh import dialing, limits
+from ctxmesh.launcher.outbound import Outbound
+from ctxmesh_project.commands.launcher import command
 from ctxmesh_project.devstack.asgi import served
-from tests.support.agents import Agents, hang
+from ctxmesh_project.devstack.ports import free_port
+from tests.support.agents import Agents, echo, hang
 from tests.support.mesh import HTTP, Launcher, refusal
 from tests.support.platform import cli
 from tests.support.waiting import eventually
@@ -76,11 +81,11 @@ class Rig:
 
 
 @contextmanager
-def rigged(directory, *options, is_up=True):
+def rigged(directory, *options, is_up=True, listen=None):
     signer = Signer()
     signer.is_up = is_up
     with Agents() as agents, served(Starlette(routes=[Route("/.well-known/jwks.json", signer.key_set)])) as url:
-        launcher = Launcher.start("shop/callee", agents.add("callee"), url, directory, *options)
+        launcher = Launcher.start("shop/callee", agents.add("callee"), url, directory, *options, listen=listen)
         try:
             yield Rig(signer, agents, launcher.wait("/readyz" if is_up else "/healthz"))
             assert "Traceback" not in launcher.process.output()
@@ -157,11 +162,40 @@ def test_the_callee_makes_the_three_checks_itself(rig, changes, code, synchronou
     assert rig.calls() == before
 
 
-def test_the_callee_screens_a_hops_answer_itself_whatever_its_agent_claims(rig):
-    rig.agents.add("callee", lambda call: web.json_response({"output": "hello"}, headers={"X-A2A-Findings": "{}"}))
-    guardrails = {"patternDenylist": [{"name": "greeting", "pattern": "hello"}]}
-    assert refusal(rig.invoke(rig.signer.sign(synchronous=True, guardrails=guardrails))) == (403, "guardrail_denied")
-    rig.agents.add("callee")
+def sends(raw):
+    """An agent that writes these bytes in place of a reply, and hangs up."""
+
+    async def handler(call):
+        call.request.transport.write(raw)
+        call.request.transport.close()
+        await hang(call)
+
+    return handler
+
+
+@pytest.mark.parametrize(
+    ("handler", "status"),
+    [
+        pytest.param(sends(b""), 502, id="closed at once"),
+        pytest.param(sends(b"HTTP/1.1 200 OK\r\nContent-Le"), 502, id="closed in the head"),
+        pytest.param(sends(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n{"), 502, id="closed in the body"),
+        pytest.param(sends(b"Hello\r\n\r\n"), 500, id="not HTTP"),
+        pytest.param(lambda call: web.Response(text="plain", headers={"Content-Encoding": "gzip"}), 500, id="not gzip"),
+        pytest.param(lambda call: {"output": "x" * limits.PAYLOAD_BYTES}, 500, id="too large"),
+    ],
+)
+def test_only_a_fault_of_its_agent_that_may_pass_is_a_502(rig, request, handler, status):
+    request.addfinalizer(lambda: rig.agents.add("callee", echo))
+    rig.agents.add("callee", handler)
+    assert refusal(rig.invoke(rig.signer.sign())) == (status, "upstream_failure")
+
+
+@pytest.mark.parametrize("status", [200, 429, 500, 503, 504])
+def test_a_whole_reply_is_passed_on_as_it_is(rig, request, status):
+    request.addfinalizer(lambda: rig.agents.add("callee", echo))
+    rig.agents.add("callee", lambda call: web.Response(status=status, text="<html>", headers={"Retry-After": "7"}))
+    response = rig.invoke(rig.signer.sign(synchronous=True))
+    assert (response.status_code, response.text, response.headers["Retry-After"]) == (status, "<html>", "7")
 
 
 def test_a_body_is_capped_unless_the_platform_signed_one_that_large(rig):
@@ -178,6 +212,34 @@ def test_neither_port_does_the_others_job(rig):
 
 def test_a_hop_fails_closed_when_the_platform_does_not_answer(rig):
     assert refusal(HTTP.post(f"{rig.launcher.outbound}/a2a/peer", json=1)) == (503, "unavailable")
+
+
+def test_a_hop_that_the_platform_drops_is_asked_for_again_as_the_same_hop():
+    replies = [b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n\n", b"", b"HTTP/1.1 502 Bad Gateway\r\n\r\n"]
+    asked = []
+
+    async def platform(request):
+        asked.append((request.query["nonce"], await request.read()))
+        if not replies:
+            return web.json_response({"status": 502, "body": {"error": {}}, "retryAfter": 7})
+        request.transport.write(replies.pop(0))
+        request.transport.close()
+        return web.Response()
+
+    def application(routes):
+        app = web.Application()
+        app.add_routes(routes)
+        return test_utils.TestServer(app)
+
+    async def hop():
+        async with application([web.post("/api/mesh/hops", platform)]) as api, dialing.session([]) as session:
+            outbound = Outbound("shop/a", str(api.make_url("")), session)
+            async with test_utils.TestClient(application(outbound.routes())) as agent:
+                response = await agent.post("/a2a/peer", json=1)
+                return response.status, await response.json(), response.headers["Retry-After"]
+
+    assert asyncio.run(hop()) == (502, {"error": {}}, "7")
+    assert asked == [(asked[0][0], b"1")] * 4
 
 
 def test_a_new_key_is_picked_up_and_a_withdrawn_one_dropped(rig):
@@ -209,6 +271,43 @@ def test_it_fails_closed_until_it_has_the_keys_and_gives_up_on_calls_that_outlas
         pool.submit(rig.invoke, rig.signer.sign())
         eventually(lambda: len(rig.calls()) == 2)
         assert rig.launcher.process.stop() == 0
+
+
+def test_it_listens_on_every_family_and_drains_a_call_whose_body_is_still_arriving(tmp_path):
+    hosts = ["127.0.0.1", "::1"] if has_ipv6_loopback() else ["127.0.0.1"]
+    port = free_port()
+    with rigged(tmp_path, listen=f":{port}") as rig:
+        with closing(HTTPConnection(hosts[-1], port)) as slow, closing(HTTPConnection(hosts[0], port)) as kept:
+
+            def readiness():
+                kept.request("GET", "/readyz")
+                with kept.getresponse() as response:
+                    response.read()
+                    return response.status
+
+            headers = {"X-A2A-Envelope": rig.signer.sign(), "Content-Length": str(len(BODY)), "Expect": "100-continue"}
+            slow.request("POST", "/invoke", headers=headers)
+            assert slow.sock.recv(100).startswith(b"HTTP/1.1 100")
+            assert readiness() == 200
+
+            rig.launcher.process.send_signal(signal.SIGTERM)
+            eventually(lambda: readiness() == 503)
+            slow.send(BODY)
+            assert json.load(slow.getresponse()) == {"output": "hello"}
+        assert rig.launcher.process.wait(60) == 0
+
+
+def has_ipv6_loopback():
+    return any(each.address == "::1" for addresses in psutil.net_if_addrs().values() for each in addresses)
+
+
+@pytest.mark.parametrize(
+    ("listen", "host"), [(":80", ""), ("[::]:80", ""), ("[::1]:80", "::1"), ("0.0.0.0:80", "0.0.0.0")]
+)
+def test_by_default_the_drain_has_no_limit_and_a_wildcard_is_every_family(listen, host):
+    arguments = ["--agent", "shop/a", "--upstream", "http://127.0.0.1:1", "--listen", listen]
+    options = command.make_context("launcher", arguments).params
+    assert (options["listen"], options["grace"]) == ((host, 80), None)
 
 
 def test_on_sigterm_a_call_in_flight_finishes_and_can_still_hop(platform, new_mesh):

@@ -22,13 +22,13 @@ class Launcher:
     outbound: str
 
     @classmethod
-    def start(cls, agent_id, upstream, platform_url, directory, *options):
-        listen, outbound = f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"
+    def start(cls, agent_id, upstream, platform_url, directory, *options, listen=None):
+        listen, outbound = listen or f"{HOST}:{free_port()}", f"{HOST}:{free_port()}"
         arguments = ["--agent", agent_id, "--upstream", upstream, "--listen", listen, "--outbound", outbound]
         command = [*services.CTXMESH, "launcher", *arguments, "--platform", platform_url, *options]
         log = directory / f"launcher-{agent_id.replace('/', '-')}.log"
         process = Process(f"The launcher of {agent_id}", command, log, env=unconfigured_environment())
-        return cls(process, f"http://{listen}", f"http://{outbound}")
+        return cls(process, f"http://{HOST}:{listen.rpartition(':')[2]}", f"http://{outbound}")
 
     def status(self, path):
         try:

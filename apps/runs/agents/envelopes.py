@@ -11,7 +11,6 @@ from apps.runs.models import Run
 from ctxmesh import envelope
 from ctxmesh.access import Party
 from ctxmesh.envelope import Envelope, Postmark
-from ctxmesh.jsontext import Json
 
 LIFETIME_SECONDS = 60
 """An envelope is needed only on arrival, however long the answer may take."""
@@ -41,7 +40,7 @@ def stamp(
     )
 
 
-def sign(catalog: Catalog, postmark: Postmark, body: bytes, until: float, **terms: Json) -> str:
+def sign(catalog: Catalog, postmark: Postmark, body: bytes, until: float, synchronous: bool = False) -> str:
     sender = party(catalog, postmark.sender_agent_id or postmark.receiver_agent_id)
     sealed = Envelope(
         **dict(postmark),
@@ -49,7 +48,7 @@ def sign(catalog: Catalog, postmark: Postmark, body: bytes, until: float, **term
         length=len(body),
         exp=math.ceil(min(until, time.time() + LIFETIME_SECONDS)),
         receiver=party(catalog, postmark.receiver_agent_id).facing(sender),
-        **terms,
+        synchronous=synchronous,
     )
     return keys.sign(sealed.model_dump(by_alias=True), envelope.TYPE)
 

@@ -1,8 +1,9 @@
-"""The routes that launchers call, and those of the dead letters."""
+"""The route that launchers call, and those of the dead letters."""
 
 from typing import Literal
 from uuid import UUID
 
+from django.http import StreamingHttpResponse
 from pydantic import ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -11,52 +12,43 @@ from apps.registry.api.base import ApiView, bearer, paginate
 from apps.registry.api.openapi import documented
 from apps.runs.api.rendering import timestamp
 from apps.runs.api.starts import StartingView
-from apps.runs.mesh import deadletters, deliveries, hops
+from apps.runs.mesh import deadletters, deliveries, hops, relay, senders
 from apps.runs.mesh.models import DeadLetter
 from apps.runs.mesh.senders import Attempt
-from ctxmesh import wire
-from ctxmesh.envelope import Findings
+from ctxmesh import envelope, wire
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 
 
-class Address(Shape):
+class HopQuery(Shape):
     model_config = ConfigDict(extra="ignore")
 
     target: str
     mode: Literal["sync", "async"] = "sync"
     launcher: str | None = None
-
-    def attempt(self, request: Request) -> Attempt:
-        return Attempt(bearer(request), self.target, self.mode, self.launcher)
-
-
-class Report(Address):
-    message_id: str | None = Field(None, max_length=36)
-    findings: Findings
+    nonce: str | None = Field(None, max_length=64)
+    """The same each time that a launcher asks for one synchronous hop."""
+    oversized: Literal["yes"] | None = None
+    """The payload was too large for the launcher to pass on."""
 
 
-class LauncherView(ApiView):
-    """Takes a run token. Agents call their launchers, so these routes are no part of the API's document."""
+class Hops(ApiView):
+    """Takes a run token. Agents call their launchers, so this route is no part of the API's document."""
 
     public = True
     schema = None
 
-
-class Hops(LauncherView):
     def post(self, request: Request) -> Json:
-        attempt = Address.parse(request.query_params.dict(), "The query").attempt(request)
+        query = HopQuery.parse(request.query_params.dict(), "The query")
+        attempt = Attempt(bearer(request), query.target, query.mode, query.launcher)
+        if query.oversized:
+            senders.refuse_oversized(attempt)
         if attempt.mode == "async":
             message_id = deliveries.send(attempt, request.body, request.META.get("HTTP_IDEMPOTENCY_KEY"))
             return Response({"messageId": message_id}, 202)
-        return hops.allow(attempt, request.body, request.META.get("HTTP_TRACEPARENT", "")).model_dump(by_alias=True)
-
-
-class Reports(LauncherView):
-    def post(self, request: Request) -> Response:
-        body = Report.parse(request.data)
-        hops.report(body.attempt(request), body.message_id, body.findings)
-        return Response(status=204)
+        hop = hops.allow(attempt, request.body, envelope.picked(request.headers, envelope.TRACE_HEADERS), query.nonce)
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingHttpResponse(relay.stream(hop), "application/json", headers=headers)
 
 
 class DeadLetters(ApiView):

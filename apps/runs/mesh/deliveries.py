@@ -76,6 +76,7 @@ def pause(failures: int) -> float:
 
 def _accept(sender: Sender, payload: Json) -> Run:
     tree, receiver = sender.tree, sender.receiver()
+    payload = sender.screen(sender.name, "output", payload)
     require_room(tree)
     postmark = sender.spend_hop(receiver)
     carried = Brief(path=sender.path, scopes=sender.scopes, registry=tree.catalog.registry_of(receiver) or "", retry=0)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from apps.registry.catalog import Catalog
+from apps.registry.specs.agent import AgentSpec
 from apps.registry.specs.registry import Guards, RegistrySpec
 from apps.runs.agents.envelopes import party
 from apps.runs.engine import store
@@ -19,6 +20,9 @@ def of(catalog: Catalog, registry: str | None) -> Guards:
 
 def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth: int) -> None:
     """`path` ends with the sender, which acts for the user of `run`."""
+    # First, so that an outsider cannot learn which agents there are.
+    if (spec := catalog.get(AgentSpec, path[-1])) and spec.external:
+        raise Refusal(403, "caller_not_allowed", f"{path[-1]!r} is external, so it may answer calls but make none.")
     _require_target(catalog, path[-1], receiver)
     sender = party(catalog, path[-1])
     if denial := access.check_call(sender, party(catalog, receiver)) or access.check_path(path, receiver):

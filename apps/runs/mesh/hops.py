@@ -1,54 +1,101 @@
-"""A synchronous hop. The platform allows it and signs the request; the launchers carry it, so no worker is involved."""
+"""A synchronous hop's dealings with the database: allowing it, signing its request, and recording what came of it.
 
+The signed request holds the callee's token, so it goes to the callee alone. `relay` carries it there.
+"""
+
+import json
 import math
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from uuid import UUID, uuid5
 
-from django.conf import settings
+from yarl import URL
 
-from apps.registry import keys, ratelimit
+from apps.registry import keys
 from apps.registry.catalog import Catalog
 from apps.registry.specs.agent import AgentSpec
-from apps.runs.agents import envelopes, identity, screening
+from apps.runs.agents import envelopes, identity
 from apps.runs.agents.invocation import lineage
-from apps.runs.engine import budgets
+from apps.runs.engine import budgets, locking
 from apps.runs.mesh import senders
+from apps.runs.mesh.answers import Answer, Outage
 from apps.runs.mesh.senders import Attempt, Sender
 from apps.runs.models import Run
 from ctxmesh import dialing, envelope, jsontext
-from ctxmesh.envelope import Dispatch, Findings, Match, Postmark
+from ctxmesh.envelope import Postmark
 from ctxmesh.errors import Refusal
-from ctxmesh.guardrails import Hit, Stage
+from ctxmesh.guardrails import Guardrails
 from ctxmesh.jsontext import Json
 
-GUARDRAIL_BYTES_IN_HEADER = 2048
-"""Many servers refuse a header past 8 KB, and an agent with no launcher gets the envelope too."""
+
+@dataclass(frozen=True, repr=False)
+class Hop:
+    """A hop that has been allowed, with its request to the callee."""
+
+    attempt: Attempt
+    claims: dict[str, Json]
+    """The caller's."""
+    receiver: str
+    postmark: Postmark
+    until: float
+    """Its deadline, as a Unix time."""
+    unavailable_seconds: int
+    guardrails: Guardrails
+    """The callee's, for its answer."""
+    body: bytes
+    token: str
+    """The callee's."""
+    url: URL = field(default_factory=URL)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
-def allow(attempt: Attempt, body: bytes, traceparent: str = "") -> Dispatch:
+def allow(attempt: Attempt, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
     with senders.sending(attempt) as sender:
-        payload, receiver = senders.parse_payload(body), sender.receiver()
-        _require_synchronous(sender.tree.catalog, receiver)
-        input = sender.tree.catalog.guardrails(receiver).screen(payload, "input")
-        _note_matches(sender, "input", input.hits)
-        if input.blocked:
-            raise Refusal(403, "guardrail_denied", screening.why_blocked(input, "input"))
-        postmark = sender.spend_hop(receiver)
+        payload, receiver, catalog = senders.parse_payload(body), sender.receiver(), sender.tree.catalog
+        _require_synchronous(catalog, receiver)
+        payload = sender.screen(receiver, "input", sender.screen(sender.name, "output", payload))
+        postmark = sender.spend_hop(receiver, _message_id(sender, nonce, body) if nonce else None)
         sender.note_allowed(postmark)
-    return _dispatch(sender, receiver, postmark, input.value, traceparent)
+    spec = catalog.all(AgentSpec)[receiver]
+    until = min(sender.claims["exp"], time.time() + spec.timeout_seconds)
+    hop = Hop(
+        attempt,
+        sender.claims,
+        receiver,
+        postmark,
+        until,
+        spec.unavailable_seconds,
+        catalog.guardrails(receiver),
+        body=jsontext.dumps({"input": payload, "run": lineage(sender.run)}),
+        token=_callee_token(sender, receiver, postmark, until),
+        headers=_context_headers(sender, trace),
+    )
+    return _addressed(hop, catalog)
 
 
-def report(attempt: Attempt, message_id: str | None, findings: Findings) -> None:
-    """What a launcher saw of a hop's answer or, with no `message_id`, why it refused a hop itself."""
-    ratelimit.spend(attempt.token)
-    with senders.sending(attempt) as sender:
-        _note_matches(sender, "output", findings.matches)
-        budgets.add_usage(sender.tree, sender.run, findings.input_tokens, findings.output_tokens)
-        if findings.failure and message_id:
-            sender.note("hop_failed", messageId=message_id, code=findings.failure)
-        elif findings.failure:
-            sender.note("hop", allowed=False, code=findings.failure)
+def renew(hop: Hop, outage: Outage) -> Hop:
+    """The same hop with a fresh envelope, if the caller's call is still open and today's rules still allow it."""
+    with senders.locked(hop.attempt) as sender:
+        _require_synchronous(sender.tree.catalog, sender.receiver())
+        sender.note("redelivery", messageId=hop.postmark.message_id, reason=outage.reason, message=outage.cause)
+    return _addressed(hop, sender.tree.catalog)
+
+
+def record(hop: Hop, answer: Answer) -> None:
+    """The callee's tokens are counted even if the caller's call is over by now."""
+    if not (answer.failure or answer.hits or answer.usage):
+        return
+    run_id = UUID(hop.claims["run"])
+    with locking.tree_of(run_id) as tree:
+        sender = Sender(tree, tree.get(run_id), hop.claims, hop.attempt)
+        budgets.add_usage(tree, sender.run, answer.usage.get("inputTokens", 0), answer.usage.get("outputTokens", 0))
+        if sender.run.is_final:
+            return
+        sender.note_hits(hop.receiver, "output", answer.hits)
+        if answer.failure:
+            sender.note("hop_failed", messageId=hop.postmark.message_id, code=answer.failure)
 
 
 def _require_synchronous(catalog: Catalog, agent: str) -> None:
@@ -63,37 +110,19 @@ def _require_synchronous(catalog: Catalog, agent: str) -> None:
         raise Refusal(502, "upstream_failure", f"The agent {agent!r} is unsound: {fault}")
 
 
-def _note_matches(sender: Sender, stage: Stage, matches: Sequence[Hit | Match]) -> None:
-    for each in matches:
-        data = {"agent": sender.target, "stage": stage, "rule": each.rule, "action": each.action}
-        sender.tree.emit(sender.run, "guardrail", data)
+def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
+    """The same when a launcher asks again. It is derived, so no caller can choose the key of someone else's call."""
+    return str(uuid5(sender.run.id, json.dumps([sender.claims["call"], sender.target, nonce, envelope.digest(body)])))
 
 
-def _dispatch(sender: Sender, receiver: str, postmark: Postmark, input: Json, traceparent: str) -> Dispatch:
-    catalog, run = sender.tree.catalog, sender.run
-    until = min(sender.claims["exp"], time.time() + catalog.all(AgentSpec)[receiver].timeout_seconds)
-    request = {"input": input, "run": lineage(run)}
-    policy = catalog.guardrails(receiver)
-    guardrails = in_header = policy.written() if policy.applies_to("output") else None
-    if len(ascii(guardrails)) > GUARDRAIL_BYTES_IN_HEADER:
-        request["guardrails"], in_header = guardrails, envelope.IN_BODY
-    body = jsontext.dumps(request)
-    headers = {
-        "Authorization": f"Bearer {_callee_token(sender, receiver, postmark, until)}",
-        "Idempotency-Key": postmark.message_id,
-        "traceparent": _within_trace(run, traceparent),
-        envelope.HEADER: envelopes.sign(catalog, postmark, body, until, synchronous=True, guardrails=in_header),
-        **({"X-Conversation-Id": run.conversation_id} if run.conversation_id else {}),
+def _addressed(hop: Hop, catalog: Catalog) -> Hop:
+    credentials = {
+        "Authorization": f"Bearer {hop.token}",
+        "Idempotency-Key": hop.postmark.message_id,
+        envelope.HEADER: envelopes.sign(catalog, hop.postmark, hop.body, hop.until, synchronous=True),
     }
-    return Dispatch(
-        message_id=postmark.message_id,
-        url=str(dialing.invoke_url(catalog.endpoint(receiver) or "")),
-        headers=headers,
-        body=body.decode(),
-        seconds=until - time.time(),
-        guardrails=guardrails,
-        denied_networks=settings.DENIED_NETWORKS,
-    )
+    url = dialing.invoke_url(catalog.endpoint(hop.receiver) or "")
+    return replace(hop, url=url, headers={**hop.headers, **credentials})
 
 
 def _callee_token(sender: Sender, receiver: str, postmark: Postmark, until: float) -> str:
@@ -108,6 +137,14 @@ def _callee_token(sender: Sender, receiver: str, postmark: Postmark, until: floa
         "exp": math.ceil(until),
     }
     return keys.sign(sender.claims | own)
+
+
+def _context_headers(sender: Sender, trace: Mapping[str, str]) -> dict[str, str]:
+    """The sender writes its trace headers, so one that its guardrails would change is left out."""
+    run, guardrails = sender.run, sender.tree.catalog.guardrails(sender.name)
+    headers = {name: value for name, value in trace.items() if guardrails.screen(value, "output").value == value}
+    headers["traceparent"] = _within_trace(run, trace.get("traceparent", ""))
+    return headers | ({"X-Conversation-Id": run.conversation_id} if run.conversation_id else {})
 
 
 def _within_trace(run: Run, traceparent: str) -> str:

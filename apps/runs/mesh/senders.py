@@ -1,22 +1,24 @@
 """The agent behind a run token, and what it may send. All that is known of it comes from the token and the run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from uuid import UUID
 
 from apps.registry import ratelimit
 from apps.registry.specs.agent import AgentSpec
 from apps.runs import ids
-from apps.runs.agents import envelopes, identity
+from apps.runs.agents import envelopes, identity, screening
 from apps.runs.agents.executor import open_call
 from apps.runs.engine import budgets, locking
 from apps.runs.engine.tree import Tree
 from apps.runs.mesh import guards
 from apps.runs.models import Run
-from ctxmesh import jsontext
+from ctxmesh import jsontext, limits
 from ctxmesh.envelope import Postmark
 from ctxmesh.errors import Refusal
+from ctxmesh.guardrails import Hit, Stage
 from ctxmesh.jsontext import Json
 
 
@@ -48,10 +50,14 @@ class Sender:
     def name(self) -> str:
         return self.path[-1]
 
-    @property
+    @cached_property
     def target(self) -> str:
-        """As the agent wrote it, so not always a name, less the sender's own namespace."""
-        return self.attempt.target.removeprefix(f"{self.run.namespace}/")[:130]
+        """The target without the sender's own namespace. One that names no agent is the sender's text, so screened."""
+        catalog, target = self.tree.catalog, self.attempt.target.removeprefix(f"{self.run.namespace}/")
+        if catalog.party(target):
+            return target
+        screened = catalog.guardrails(self.name).screen(target, "output")
+        return "[REDACTED]" if screened.blocked else str(screened.value)[:130]
 
     @property
     def scopes(self) -> list[str]:
@@ -76,9 +82,17 @@ class Sender:
             raise Refusal(429, spent.code, spent.message)
         return self.target
 
-    def spend_hop(self, receiver: str) -> Postmark:
+    def screen(self, agent: str, stage: Stage, payload: Json) -> Json:
+        """The payload as the guardrails of `agent` leave it. A payload is the output of whoever sends it."""
+        screened = self.tree.catalog.guardrails(agent).screen(payload, stage)
+        self.note_hits(agent, stage, screened.hits)
+        if screened.blocked:
+            raise Refusal(403, "guardrail_denied", screening.why_blocked(screened, stage))
+        return screened.value
+
+    def spend_hop(self, receiver: str, message_id: str | None = None) -> Postmark:
         left = guards.spend_hop(self.tree, receiver)
-        message_id = str(ids.new_id())
+        message_id = message_id or str(ids.new_id())
         return envelopes.stamp(self.tree.catalog, self.run, self.path, receiver, message_id, self.next_depth, left)
 
     def note(self, type: str, **data: Json) -> None:
@@ -88,11 +102,16 @@ class Sender:
     def note_allowed(self, postmark: Postmark, **data: Json) -> None:
         self.note("hop", allowed=True, messageId=postmark.message_id, budgetRemaining=postmark.budget_remaining, **data)
 
+    def note_hits(self, agent: str, stage: Stage, hits: Sequence[Hit]) -> None:
+        for hit in hits:
+            data = {"agent": agent, "stage": stage, "rule": hit.rule, "action": hit.action}
+            self.tree.emit(self.run, "guardrail", data)
+
 
 @contextmanager
-def sending(attempt: Attempt) -> Iterator[Sender]:
-    """The sender, under its tree's lock. A refusal inside the block is committed as an event, and then raised."""
-    claims, refused = identity.verify(attempt.token), None
+def locked(attempt: Attempt) -> Iterator[Sender]:
+    """The sender, under its tree's lock, if the call that its token came with is still open."""
+    claims = identity.verify(attempt.token)
     if attempt.launcher not in (None, claims["aud"]):
         message = f"The run token is for {claims['aud']}, but this is the launcher of {attempt.launcher}."
         raise Refusal(401, "unauthenticated", message)
@@ -102,16 +121,30 @@ def sending(attempt: Attempt) -> Iterator[Sender]:
             sender = Sender(tree, tree.get(UUID(claims["run"])), claims, attempt)
             if sender.call != open_call(sender.run):
                 raise closed
-            try:
-                yield sender
-            except Refusal as refusal:
-                ratelimit.spend(attempt.token)  # a refusal spends no hop, so only this bounds their events
-                sender.note("hop", allowed=False, code=refusal.code, message=refusal.message)
-                refused = refusal
+            yield sender
     except locking.Unavailable:
         raise closed from None
+
+
+@contextmanager
+def sending(attempt: Attempt) -> Iterator[Sender]:
+    """Like `locked`, but a refusal inside the block is committed as an event, and then raised."""
+    refused = None
+    with locked(attempt) as sender:
+        try:
+            yield sender
+        except Refusal as refusal:
+            ratelimit.spend(attempt.token)  # a refusal spends no hop, so only this bounds their events
+            sender.note("hop", allowed=False, code=refusal.code, message=refusal.message)
+            refused = refusal
     if refused:
         raise refused
+
+
+def refuse_oversized(attempt: Attempt) -> None:
+    limit = limits.in_words(limits.PAYLOAD_BYTES)
+    with sending(attempt):
+        raise Refusal(413, "too_large", f"The payload is larger than the limit of {limit}.")
 
 
 def parse_payload(body: bytes) -> Json:

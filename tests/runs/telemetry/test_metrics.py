@@ -107,13 +107,12 @@ def test_the_figures_are_the_fleets_whichever_processes_come_and_go(new_platform
     eventually(lambda: value(api, "ctxmesh_runs_finished_total", status="cancelled") == 1)
 
 
-def test_counts_hops_and_dead_letters_and_takes_no_label_from_an_agent(platform, agents, namespace):
+def test_counts_hops_and_dead_letters(platform, agents, namespace):
     def send(call):
         headers = {"Authorization": call.headers["Authorization"]}
         for target in ("broken", "nobody"):
             platform.api.post("/api/mesh/hops", params={"target": target, "mode": "async"}, json=1, headers=headers)
-        report = {"target": "broken", "findings": {"failure": "made_up"}}
-        return {"output": platform.api.post("/api/mesh/reports", json=report, headers=headers).status_code}
+        return {"output": "sent"}
 
     broken = agent("broken", agents.add("broken", lambda call: {}))
     sender = agent("sender", agents.add("sender", send))
@@ -125,7 +124,6 @@ def test_counts_hops_and_dead_letters_and_takes_no_label_from_an_agent(platform,
         ("ctxmesh_dead_letters", {"registry": "main"}),
         ("ctxmesh_routed_total", {"route": "hop"}),
         ("ctxmesh_refusals_total", {"route": "hop", "code": "unknown_target"}),
-        ("ctxmesh_refusals_total", {"route": "hop", "code": "other"}),
     ]
     for metric, labels in expected:
         eventually(lambda metric=metric, labels=labels: value(platform.api, metric, namespace=namespace, **labels) == 1)
