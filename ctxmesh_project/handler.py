@@ -6,7 +6,9 @@ request makes one hop, to a shared thread. A response that waits or streams then
 
 import asyncio
 import io
+import re
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from django.core.handlers.asgi import ASGIHandler
@@ -18,6 +20,11 @@ from ctxmesh.errors import Refusal
 
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+
+# Hashing a password takes a core for a good part of a second, and anyone may ask for it. Such requests queue for a
+# thread of their own, and leave the shared ones to the API.
+_password_thread = ThreadPoolExecutor(1, thread_name_prefix="passwords")
+_PASSWORD_FORMS = re.compile("/admin/(login|password|users/[0-9]+/password)/")
 
 
 class Handler(ASGIHandler):
@@ -35,6 +42,9 @@ class Handler(ASGIHandler):
                 break
         if body.tell() > limits.PAYLOAD_BYTES:
             response: HttpResponseBase = _too_large()
+        elif _hashes_a_password(scope):
+            respond = connections.borrowed()(self._respond)
+            response = await asyncio.get_running_loop().run_in_executor(_password_thread, respond, scope, body)
         else:
             response = await connections.off_loop(lambda: self._respond(scope, body))
         if response.streaming:
@@ -65,6 +75,10 @@ class Handler(ASGIHandler):
             hung_up.cancel()
             if not sending.cancel():
                 sending.result()
+
+
+def _hashes_a_password(scope: dict[str, Any]) -> bool:
+    return bool(scope["method"] == "POST" and _PASSWORD_FORMS.fullmatch(scope["path"]))
 
 
 def _too_large() -> HttpResponse:

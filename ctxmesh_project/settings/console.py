@@ -60,6 +60,26 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 
+# Attempts that django-allauth's limiter allows in a window. ctxmesh_project.console.logins chooses which ones apply.
+LOGIN_WINDOW_SECONDS = 300
+ACCOUNT_RATE_LIMITS = {
+    "login_address": f"100/{LOGIN_WINDOW_SECONDS}s/key",
+    "login_user_at_address": f"5/{LOGIN_WINDOW_SECONDS}s/key",
+    "login_user": f"20/{LOGIN_WINDOW_SECONDS}s/key",
+    "login_device": f"5/{LOGIN_WINDOW_SECONDS}s/key",
+    "login_user_known_devices": f"20/{LOGIN_WINDOW_SECONDS}s/key",
+    "change_password": f"5/{LOGIN_WINDOW_SECONDS}s/user",
+}
+# The counts are in PostgreSQL, so that losing Redis neither lifts the limits nor keeps anyone out. Past MAX_ENTRIES
+# the cache drops what has expired, and live counts only if it is still full.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "console_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+
 _INDIGO = "#eef2ff #e0e7ff #c7d2fe #a5b4fc #818cf8 #6366f1 #4f46e5 #4338ca #3730a3 #312e81 #1e1b4b"
 _ICON = f"{STATIC_URL}console/icon.svg"
 UNFOLD = {
