@@ -3,16 +3,24 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import manifests
+from tests.support.platform import ROOT
 
 EXAMPLES = os.environ.get("CTXMESH_TEST_EXAMPLES", "4")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
+# Nothing is learnt from the server's answers, which hold random ids and whatever other tests have stored.
 CONFIG = """
+hooks = "tests.support.seeding"
+[phases.fuzzing.extra-data-sources]
+responses = false
+[phases.fuzzing.error-feedback]
+enabled = false
+[phases.coverage.extra-data-sources]
+responses = false
 [dictionaries.ids]
 values = {ids}
 [dictionaries.names]
@@ -48,9 +56,10 @@ def test_no_generated_request_gets_a_500_or_an_undocumented_answer(sealed, tmp_p
         "--suppress-health-check": "all",
         "--generation-database": "none",
     }
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{sealed.url}/api/schema"]
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{sealed.url}/api/schema"]
     command += [f"{name}={value}" for name, value in options.items()]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_COLOR": "1"})
+    env = {"NO_COLOR": "1", "PYTHONHASHSEED": "0", "PYTHONPATH": str(ROOT)}
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=env)
     print(result.stdout, result.stderr)
     assert result.returncode == 0
     assert "Traceback" not in sealed.server.output()
