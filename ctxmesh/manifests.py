@@ -22,7 +22,7 @@ from ruamel.yaml.reader import ReaderError
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal
 from ctxmesh.jsontext import Json
-from ctxmesh.yamlscanner import Scanner
+from ctxmesh.yamlscanner import NestedTooDeeply, Scanner
 
 MAX_MANIFESTS = 5000
 MAX_YAML_VALUES = 100_000
@@ -214,6 +214,8 @@ class _Builder:
                 if isinstance(event, events.DocumentStartEvent):
                     self._anchors.clear()
                     yield self._node(next(self._events), depth=0)
+        except NestedTooDeeply as error:
+            raise _too_deep(self._source, error.problem_mark.line + 1) from None
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except ReaderError as error:

@@ -10,10 +10,16 @@ from typing import Any
 
 from ruamel.yaml import scanner
 
+from ctxmesh import limits
+
 _LINE_END = "\n\0"  # the reader ends the text with a NUL
 _BLANKS = re.compile(r"[ \t]*")
 _BLANKS_AND_BREAKS = re.compile(r"[ \t\n]*")
 _SPACES_AND_BREAKS = re.compile(r"[ \n]*")
+
+
+class NestedTooDeeply(scanner.ScannerError):
+    """More brackets are open than any manifest may have."""
 
 
 def _reading_tabs_as_spaces(scan: Callable[..., Any]) -> Callable[..., Any]:
@@ -37,6 +43,12 @@ class Scanner(scanner.Scanner):
     scan_directive = _reading_tabs_as_spaces(scanner.Scanner.scan_directive)
     scan_block_scalar_indicators = _reading_tabs_as_spaces(scanner.Scanner.scan_block_scalar_indicators)
     scan_block_scalar_ignored_line = _reading_tabs_as_spaces(scanner.Scanner.scan_block_scalar_ignored_line)
+
+    def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
+        """Stop here, since the scanner reads a thousand brackets ahead of its events, in quadratic time."""
+        if self.flow_level > 2 * limits.JSON_DEPTH:
+            raise NestedTooDeeply(problem_mark=self.reader.get_mark())
+        super().fetch_flow_collection_start(*arguments, **options)
 
     def check_key(self) -> bool:
         return self.reader.peek(1) in (" \t\n\0,[]{}" if self.flow_level else " \t\n\0")
