@@ -17,4 +17,4 @@ ENV PATH=/opt/ctxmesh/bin:$PATH PYTHONUNBUFFERED=1
 USER 65532
 EXPOSE 8000
 ENTRYPOINT ["ctxmesh"]
-CMD ["serve", "--host", "0.0.0.0"]
+CMD ["serve", "--host", ""]

@@ -22,7 +22,8 @@ x-ctxmesh: &ctxmesh
 services:
   api:
     <<: *ctxmesh
-    command: [serve, --host, 0.0.0.0]
+    command: [serve, --host, ""]
+    stop_grace_period: 330s  # a hop that it relays may take its callee's timeoutSeconds (300)
     ports: ["127.0.0.1:8000:8000"]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/api/health')"]

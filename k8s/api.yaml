@@ -20,6 +20,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: ctxmesh, app.kubernetes.io/component: api}
+      terminationGracePeriodSeconds: 330  # a hop that it relays may take its callee's timeoutSeconds (300)
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -47,7 +48,7 @@ spec:
             limits: {memory: 512Mi}
       containers:
         - name: api
-          args: [serve, --host, 0.0.0.0, --port, "8000"]
+          args: [serve, --host, "", --port, "8000"]  # every address, of both IP families
           image: ctxmesh:0.1.0
           envFrom:
             - configMapRef: {name: ctxmesh}

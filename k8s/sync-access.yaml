@@ -35,6 +35,9 @@ rules:
   - apiGroups: [projectcalico.org]
     resources: [networkpolicies, tier.networkpolicies]  # Calico's own API server asks for the second
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [namespaces]  # to tell that one was deleted, or created anew
+    verbs: [get]
 ---
 # To confine the job to some namespaces, replace this binding with a RoleBinding in each.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -57,7 +60,25 @@ rules:
     verbs: [patch]
   - apiGroups: [projectcalico.org]
     resources: [tiers]
-    resourceNames: [default]
+    resourceNames: [default, ctxmesh-agents]
+    verbs: [get]
+  - apiGroups: [projectcalico.org]
+    resources: [tiers]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]  # its uid identifies the cluster
+    verbs: [get]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]  # to tell that one was installed anew
+    resourceNames:
+      - agentdeployments.agents.ctxmesh.ai
+      - agentregistries.agents.ctxmesh.ai
+      - agentteams.agents.ctxmesh.ai
+      - guardrailpolicies.agents.ctxmesh.ai
+      - modelroutes.agents.ctxmesh.ai
+      - tenants.agents.ctxmesh.ai
+      - workflows.agents.ctxmesh.ai
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

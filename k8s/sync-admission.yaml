@@ -30,16 +30,16 @@ spec:
         variables.pods.all(pod,
           pod.?automountServiceAccountToken.orValue(true) == false &&
           pod.?serviceAccountName.orValue('') == '' &&
-          !has(pod.imagePullSecrets) && !has(pod.initContainers) &&
+          !has(pod.imagePullSecrets) &&
           pod.?volumes.orValue([]).all(volume, has(volume.emptyDir)) &&
-          pod.containers.all(container,
+          (pod.containers + pod.?initContainers.orValue([])).all(container,
             container.?env.orValue([]).all(each, !has(each.valueFrom)) &&
             container.?envFrom.orValue([]).all(each, each.?secretRef.name.orValue('').startsWith('ctxmesh-env-'))))
     - message: An agent's pod gets no privileges and nothing of its node.
       expression: >-
         variables.pods.all(pod,
           !has(pod.hostNetwork) && !has(pod.hostPID) && !has(pod.hostIPC) &&
-          pod.containers.all(container,
+          (pod.containers + pod.?initContainers.orValue([])).all(container,
             container.?securityContext.allowPrivilegeEscalation.orValue(true) == false &&
             !has(container.securityContext.privileged) && !container.?securityContext.capabilities.add.hasValue() &&
             container.?ports.orValue([]).all(port, !has(port.hostPort))))
@@ -47,6 +47,8 @@ spec:
       expression: >-
         object == null || request.kind.kind != 'Service' ||
         object.spec.type == 'ClusterIP' && !has(object.spec.externalIPs)
+    - message: The sync job may create no tier but its own.
+      expression: request.kind.kind != 'Tier' || request.name == 'ctxmesh-agents'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -14,6 +14,7 @@ spec:
   template:
     metadata:
       labels: {app.kubernetes.io/name: ctxmesh, app.kubernetes.io/component: sync}
+      annotations: {agents.ctxmesh.ai/launcher-image: "ctxmesh:0.1.0"}
     spec:
       serviceAccountName: ctxmesh-sync
       enableServiceLinks: false
@@ -57,7 +58,10 @@ spec:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 1Gi}
           env:
-            - {name: CTXMESH_KUBE_LAUNCHER_IMAGE, value: "ctxmesh:0.1.0"}
+            - name: PLATFORM_IMAGE
+              valueFrom:
+                fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['agents.ctxmesh.ai/launcher-image']"}
+            - {name: CTXMESH_KUBE_LAUNCHER_IMAGE, value: $(PLATFORM_IMAGE)}  # a plain value, which a patch can replace
             - name: CTXMESH_KUBE_PLATFORM_NAMESPACE
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}

@@ -1,4 +1,4 @@
-# Agents' network policies admit the pods that have these two labels in this namespace, and no others.
+# Agents' network policies admit the workers and the API by these two labels, in this namespace only.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -40,7 +40,7 @@ def find(status: Json, name: str) -> Json:
 
 def with_sync(status: Json, sync: Json) -> Json:
     """The status, with the condition that the Kubernetes mirror keeps beside it."""
-    synced = {key: value for key, value in sync.items() if key != "uid"}
+    synced = {key: value for key, value in sync.items() if key not in ("uid", "home")}
     return {**status, "conditions": [*status["conditions"], synced]} if synced else status
 
 

@@ -83,13 +83,27 @@ class Namespace(models.Model):
 
 
 class MirrorLedger(models.Model):
-    """The receipts for what the mirror has written to a namespace of the cluster. Losing them costs one write each."""
+    """What the mirror has written to a namespace of the cluster. Losing a receipt costs one write."""
 
     namespace = models.CharField(max_length=63, primary_key=True)
     receipts = JSONText(default=list)
+    uids = ArrayField(models.TextField(), default=list, db_default=[], help_text="What it may prune unasked.")
 
     def __str__(self) -> str:
         return self.namespace
+
+
+class MirrorCluster(models.Model):
+    """The one cluster that this database is mirrored to."""
+
+    id = models.BooleanField(primary_key=True, default=True)
+    uid = models.TextField(help_text="That of its namespace kube-system.")
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=True), name="registry_one_cluster")]
+
+    def __str__(self) -> str:
+        return self.uid
 
 
 class Role(models.TextChoices):

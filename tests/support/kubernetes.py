@@ -19,27 +19,23 @@ from tests.support.programs import program
 from tests.support.waiting import eventually
 
 SYNC_JOB = "system:serviceaccount:ctxmesh:ctxmesh-sync"
-CALICO = "networkpolicies.projectcalico.org"
 
-# For where CTXMESH_TEST_CALICO_SCHEMA names no copy of Calico's own. It takes any policy.
-_CALICO_STAND_IN = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": CALICO},
-    "spec": {
-        "group": "projectcalico.org",
-        "scope": "Namespaced",
-        "names": {"kind": "NetworkPolicy", "plural": "networkpolicies"},
-        "versions": [
-            {
-                "name": "v3",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-            }
-        ],
-    },
-}
+
+def _calico_stand_in(kind, plural, scope):
+    """A definition that takes any object. CTXMESH_TEST_CALICO_SCHEMA may name Calico's own for policies."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.projectcalico.org"},
+        "spec": {
+            "group": "projectcalico.org",
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": "v3", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+    return json.dumps(definition)
 
 
 class Kubernetes:
@@ -177,8 +173,12 @@ class Kubernetes:
 
     def install_calico(self):
         schema = os.environ.get("CTXMESH_TEST_CALICO_SCHEMA")
-        self.kubectl("apply", "-f", "-", input=Path(schema).read_text() if schema else json.dumps(_CALICO_STAND_IN))
+        policies = (
+            Path(schema).read_text() if schema else _calico_stand_in("NetworkPolicy", "networkpolicies", "Namespaced")
+        )
+        self.kubectl("apply", "-f", "-", input=f"{policies}\n---\n{_calico_stand_in('Tier', 'tiers', 'Cluster')}")
         eventually(lambda: self.api.get("/apis/projectcalico.org/v3/networkpolicies").is_success)
+        eventually(lambda: '"tiers"' in self.api.get("/apis/projectcalico.org/v3").text)
 
 
 def _body(response):

@@ -3,10 +3,14 @@
 It knows only what the mirror's policies use, and fails on anything else, a malformed selector included.
 """
 
+import math
 import re
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
+from apps.registry.mirror.policies import TIER_NAME, tier
+
+_TIER_ORDERS = {"default": 1_000_000, TIER_NAME: tier()["spec"]["order"]}
 _KEY = r"[a-zA-Z0-9_./-]+"
 _TEXT = r"'[^']*'"
 
@@ -21,30 +25,45 @@ class Peer:
 
 
 def connects(policies, source, target, port, protocol="TCP"):
-    decide = _calico if policies[0]["apiVersion"] == "projectcalico.org/v3" else _plain
+    packet = {"source": source, "destination": target, "port": port, "protocol": protocol}
     return all(
-        decide([each for each in policies if each["metadata"]["namespace"] == pod.namespace], pod, direction, packet)
-        for packet in [{"source": source, "destination": target, "port": port, "protocol": protocol}]
-        for pod, direction in ((source, "Egress"), (target, "Ingress"))
+        _lets_through([each for each in policies if each["metadata"]["namespace"] == pod.namespace], pod, way, packet)
+        for pod, way in ((source, "Egress"), (target, "Ingress"))
     )
 
 
-def _calico(policies, pod, direction, packet):
-    specs = [each["spec"] for each in policies if direction in each["spec"]["types"]]
-    specs = [each for each in specs if _calico_selects(each["selector"], pod.labels)]
-    for spec in sorted(specs, key=lambda each: each["order"]):
-        for rule in spec[direction.lower()]:
-            if _calico_matches(rule, pod.namespace, packet):
-                return {"Allow": True, "Deny": False}[rule["action"]]
-    return not specs
+def _lets_through(policies, pod, direction, packet):
+    """A tier that governs a pod drops what it neither allows nor passes. Plain policies are in the default tier."""
+    tiers = {}
+    for each in policies:
+        spec = each["spec"]
+        if each["apiVersion"] == "projectcalico.org/v3":
+            if direction in spec["types"] and _calico_selects(spec["selector"], pod.labels):
+                rules = [
+                    rule for rule in spec.get(direction.lower(), []) if _calico_matches(rule, pod.namespace, packet)
+                ]
+                verdict = spec.get("order", math.inf), rules[0]["action"] if rules else None
+                tiers.setdefault(spec.get("tier", "default"), []).append(verdict)
+        elif direction in spec["policyTypes"] and _plain_selects(spec["podSelector"], pod.labels):
+            action = "Allow" if _plain_allows(spec, pod, direction, packet) else None
+            tiers.setdefault("default", []).append((1000, action))
+    for name in sorted(tiers, key=_TIER_ORDERS.__getitem__):
+        action = next((action for _, action in sorted(tiers[name], key=lambda each: each[0]) if action), "Deny")
+        if action != "Pass":
+            return {"Allow": True, "Deny": False}[action]
+    return True
 
 
 def _calico_matches(rule, namespace, packet):
-    assert rule.keys() <= {"action", "protocol", "source", "destination"}
+    assert rule.keys() <= {"action", "protocol", "ipVersion", "source", "destination"}
     tests = [rule.get("protocol", packet["protocol"]) == packet["protocol"]]
     for side in ("source", "destination"):
         entity, peer = rule.get(side, {}), packet[side]
-        assert entity.keys() <= {"selector", "namespaceSelector", "ports"}
+        assert entity.keys() <= {"selector", "namespaceSelector", "ports", "nets"}
+        if "nets" in entity:
+            nets = [ip_network(each) for each in entity["nets"]]
+            assert {each.version for each in nets} == {rule["ipVersion"]}, "Calico refuses a mix of IP versions"
+            tests.append(any(ip_address(peer.address) in each for each in nets))
         if "ports" in entity:
             assert (side, "protocol" in rule) == ("destination", True), "Calico refuses a port with no protocol"
             tests.append(packet["port"] in entity["ports"])
@@ -70,16 +89,13 @@ def _calico_selects(selector, labels):
     return False not in [holds(term) for term in selector.split(" && ")]
 
 
-def _plain(policies, pod, direction, packet):
-    specs = [each["spec"] for each in policies if direction in each["spec"]["policyTypes"]]
-    specs = [each for each in specs if _plain_selects(each["podSelector"], pod.labels)]
+def _plain_allows(spec, pod, direction, packet):
     side, other = ("to", packet["destination"]) if direction == "Egress" else ("from", packet["source"])
     port = {"protocol": packet["protocol"], "port": packet["port"]}
-    return not specs or any(
+    return any(
         (not rule.get("ports") or port in rule["ports"])
         and (not rule.get(side) or any(_plain_matches(each, pod.namespace, other) for each in rule[side]))
-        for spec in specs
-        for rule in spec[direction.lower()]
+        for rule in spec.get(direction.lower(), [])
     )
 
 

@@ -12,7 +12,9 @@ from ctxmesh_project.devstack.ports import HOST
 
 @contextmanager
 def meddling(kubernetes, meddle):
-    """Yields a kubeconfig for the sync job. `meddle(method, url)` returns a status to fail with, or None to pass."""
+    """Yields a kubeconfig for the sync job. `meddle(method, url)` returns a status to fail with, another URL to ask
+    instead, or None to pass.
+    """
     upstream = kubernetes.client(kubernetes.sync_token)
 
     class Handler(BaseHTTPRequestHandler):
@@ -21,11 +23,12 @@ def meddling(kubernetes, meddle):
         def handle_any(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             with suppress(OSError, httpx.HTTPError):
-                if status := meddle(self.command, self.path):
-                    self.fail(status)
+                outcome = meddle(self.command, self.path)
+                if isinstance(outcome, int):
+                    self.fail(outcome)
                     return
                 headers = {"Content-Type": self.headers["Content-Type"]}
-                with upstream.stream(self.command, self.path, content=body, headers=headers) as response:
+                with upstream.stream(self.command, outcome or self.path, content=body, headers=headers) as response:
                     self.answer(response.status_code, response.iter_bytes())
 
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_any

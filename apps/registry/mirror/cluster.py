@@ -61,22 +61,44 @@ class Cluster:
         )
         self._client = client.ApiClient(settings)
         self._client.user_agent = "ctxmesh"
+        self.address = settings.host
 
     def close(self) -> None:
         self._client.close()  # type: ignore[no-untyped-call]
 
     def list(self, type_: Type, namespace: str) -> dict[str, Json]:
         """By name: all of them or an error, never a part."""
-        return {each["metadata"]["name"]: each for each in self._items(type_, namespace)}
+        return {each["metadata"]["name"]: each for each in self.items(type_, namespace)}
+
+    def items(self, type_: Type, namespace: str) -> Iterator[Json]:
+        query = {"limit": PAGE, **_filter(type_)}
+        while True:
+            page = self._call("GET", type_.path(namespace), **query)
+            # Only custom resources state their own version in a list.
+            yield from ({"apiVersion": type_.api_version, **each} for each in page["items"] or [])
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
 
     def namespaces_with(self, type_: Type) -> set[str]:
-        return {each["metadata"]["namespace"] for each in self._items(type_, "")}
+        return {each["metadata"]["namespace"] for each in self.items(type_, "")}
+
+    def serves(self, type_: Type) -> bool:
+        discovery = self._unless_gone("GET", f"/apis/{type_.api_version}") or {}
+        return any(each["name"] == type_.plural for each in discovery.get("resources", []))
 
     def get(self, type_: Type, namespace: str, name: str) -> Json | None:
         return self._unless_gone("GET", type_.path(namespace, name))
 
     def create(self, type_: Type, namespace: str, body: Json) -> Json:
         return self._call("POST", type_.path(namespace), body)
+
+    def create_if_absent(self, type_: Type, namespace: str, body: Json) -> None:
+        try:
+            self.create(type_, namespace, body)
+        except Refused as refusal:
+            if refusal.status != 409:
+                raise
 
     def replace(self, type_: Type, namespace: str, body: Json) -> Json:
         return self._call("PUT", type_.path(namespace, body["metadata"]["name"]), body)
@@ -110,15 +132,6 @@ class Cluster:
                     raise Refused(event["object"]["code"], event["object"])
                 yield event["type"], event["object"]
 
-    def _items(self, type_: Type, namespace: str) -> Iterator[Json]:
-        query = {"limit": PAGE, **_filter(type_)}
-        while True:
-            page = self._call("GET", type_.path(namespace), **query)
-            yield from page["items"] or []
-            if not page["metadata"].get("continue"):
-                return
-            query["continue"] = page["metadata"]["continue"]
-
     def _unless_gone(self, method: str, path: str, body: Json = None) -> Json | None:
         try:
             return self._call(method, path, body)
@@ -146,7 +159,7 @@ class Cluster:
                 yield response
         except (urllib3.exceptions.HTTPError, client.ApiException, json.JSONDecodeError) as error:
             cause = getattr(error, "reason", error)
-            raise Unreachable(f"No answer from the cluster at {self._client.configuration.host}: {cause}") from None
+            raise Unreachable(f"No answer from the cluster at {self.address}: {cause}") from None
 
 
 def _filter(type_: Type) -> dict[str, Json]:

@@ -21,12 +21,16 @@ def of(row: Resource) -> Json:
     return Type.of(kind).new(row.namespace, row.name, spec, row.labels, row.annotations)
 
 
-def sync_note(row: Resource, live: Json | None, problem: Problem | None, now: datetime) -> Json:
-    """For `Resource.sync`. By the uid, a later pass can tell that the object was deleted and created again."""
+def sync_note(row: Resource, live: Json | None, home: str | None, problem: Problem | None, now: datetime) -> Json:
+    """For `Resource.sync`. The object's uid and home let a later pass tell whether it was replaced, deleted or lost."""
     reason, message = (problem.reason, problem.message) if problem else (SYNCED, _WHO_OWNS_IT[row.origin])
     note = conditions.condition(SYNCED, reason, message, row.generation, row.sync, now)
-    uid = live["metadata"]["uid"] if live else row.sync.get("uid")
-    return note | {"uid": uid} if uid and row.origin == Origin.KUBERNETES else note
+    if row.origin != Origin.KUBERNETES:
+        return note
+    source = {key: row.sync.get(key) for key in ("uid", "home")}
+    if live and (live["metadata"]["uid"] != source["uid"] or not source["home"]):
+        source = {"uid": live["metadata"]["uid"], "home": home}
+    return note | {key: value for key, value in source.items() if value}
 
 
 def stands_for(live: Json, row: Resource) -> bool:

@@ -1,6 +1,6 @@
 """From the cluster to the database: what was created with kubectl becomes a resource, and goes when it goes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from django.db import transaction
@@ -17,6 +17,11 @@ _CLAIMED_TWICE = Problem(
     "NameConflict",
     "This name was created both through the API and with kubectl. The API's is in force; delete one of the two.",
 )
+_LOST = Problem(
+    "Orphaned",
+    "Its object is gone, but may have been lost with a namespace, a definition or a cluster, so it stays in force. "
+    "Apply it again with kubectl, or delete it with sync_policies --prune.",
+)
 
 
 @dataclass
@@ -25,16 +30,21 @@ class Changes:
     manifests: list[Manifest] = field(default_factory=list)
     """Oldest first, since the older of two resources wins a conflict."""
     problems: dict[Key, Problem] = field(default_factory=dict)
+    orphans: dict[Key, Problem] = field(default_factory=dict)
+    """The resources that stay although they have no object."""
 
 
-def changes(rows: Mapping[Key, Resource], live: Mapping[Key, Json]) -> Changes:
+def changes(rows: Mapping[Key, Resource], live: Mapping[Key, Json], may_remove: Callable[[Resource], bool]) -> Changes:
     """`rows` must be only of the kinds that `live` lists in full: one with no object is taken to be deleted."""
     found = Changes()
     kept = dict(rows)
     for key, row in rows.items():
         uid = live[key]["metadata"]["uid"] if key in live else None
         if row.origin == Origin.KUBERNETES and (uid is None or row.sync.get("uid", uid) != uid):
-            found.gone.append(kept.pop(key))
+            if may_remove(row):
+                found.gone.append(kept.pop(key))
+            elif uid is None:
+                found.orphans[key] = _LOST
 
     for key, each in sorted(live.items(), key=lambda pair: _age(pair[1])):
         stored = kept.get(key)

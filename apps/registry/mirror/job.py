@@ -6,8 +6,9 @@ from contextlib import closing
 from apps.registry import catalogs, kinds
 from apps.registry.mirror import copies, passes
 from apps.registry.mirror.cluster import Cluster, Refused
-from apps.registry.mirror.objects import Type
+from apps.registry.mirror.objects import CALICO_POLICY, Type
 from apps.registry.mirror.passes import Report
+from apps.registry.mirror.policies import tier
 from apps.registry.mirror.scope import Scope
 from apps.registry.models import Origin
 from apps.registry.specs.agent import AgentSpec
@@ -15,11 +16,11 @@ from apps.registry.specs.registry import RegistrySpec
 from ctxmesh.jsontext import Json
 
 
-def sync(scope: Scope) -> list[Report]:
+def sync(scope: Scope, prune_orphans: bool = False) -> list[Report]:
     if scope.is_empty:
         return []
     with closing(Cluster()) as cluster:
-        return [passes.run(cluster, scope, namespace) for namespace in sorted(namespaces(cluster, scope))]
+        return [passes.run(cluster, scope, each, prune_orphans) for each in sorted(namespaces(cluster, scope))]
 
 
 def namespaces(cluster: Cluster, scope: Scope) -> set[str]:
@@ -37,6 +38,9 @@ def namespaces(cluster: Cluster, scope: Scope) -> set[str]:
 
 def preview(scope: Scope) -> Iterator[Json]:
     """In an order that is safe to apply them in. It asks no cluster."""
+    has_calico = scope.policy_type == CALICO_POLICY
+    if has_calico and not scope.is_empty:
+        yield tier()
     for namespace in [] if scope.is_empty else sorted(scope.known_namespaces()):
         yield from (copies.of(row) for row in scope.rows(namespace).values() if row.origin == Origin.API)
         if not namespace:
@@ -49,6 +53,8 @@ def preview(scope: Scope) -> Iterator[Json]:
         registries, agents = catalog.all(RegistrySpec), catalog.all(AgentSpec)
         if registries or agents:
             yield policies.baseline()
+            if has_calico:
+                yield policies.egress()
         yield from (policies.of_registry(name, catalog.members(name)) for name in sorted(registries))
         for name in sorted(agents):
             if agents[name].image:

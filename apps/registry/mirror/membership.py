@@ -5,7 +5,7 @@ between the two.
 from collections.abc import Mapping
 
 from apps.registry.kinds import AGENT, REGISTRY
-from apps.registry.mirror.policies import BASELINE, Policies, name_for
+from apps.registry.mirror.policies import BASELINE, EGRESS, Policies, name_for
 from apps.registry.mirror.problems import Key, Problem
 from apps.registry.mirror.writer import Writer
 
@@ -17,15 +17,14 @@ def update(writer: Writer, policies: Policies, members: Mapping[str, set[str]]) 
     registries = {name_for(registry): registry for registry in members}
 
     def named() -> dict[str, set[str]]:
-        return {
-            name: policies.members_in(live) for name, live in writer.ours(policies.type).items() if name != BASELINE
-        }
+        ours = writer.ours(policies.type)
+        return {name: policies.members_in(live) for name, live in ours.items() if name not in (BASELINE, EGRESS)}
 
     def write(wanted: Mapping[str, set[str]]) -> dict[str, Problem]:
         return writer.put(policies.type, [policies.of_registry(registries[name], wanted[name]) for name in wanted])
 
     wanted = {name: members[registry] for name, registry in registries.items()}
-    unpruned = writer.prune(policies.type, keep=[BASELINE, *wanted])
+    unpruned = writer.prune(policies.type, keep=[BASELINE, EGRESS, *wanted])
     write({name: agents & wanted[name] for name, agents in named().items() if name in wanted and agents - wanted[name]})
     held = {agent for name, agents in named().items() for agent in agents - wanted.get(name, set())}
     unwritten = write({name: agents - held for name, agents in wanted.items()})

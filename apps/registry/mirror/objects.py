@@ -59,6 +59,9 @@ SERVICE = Type("v1", "Service", "services")
 AUTOSCALER = Type("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 CALICO_POLICY = Type("projectcalico.org/v3", "NetworkPolicy", "networkpolicies")
 PLAIN_POLICY = Type("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+TIER = Type("projectcalico.org/v3", "Tier", "tiers")
+NAMESPACE = Type("v1", "Namespace", "namespaces")
+DEFINITION = Type("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 
 WORKLOADS = (DEPLOYMENT, SERVICE, AUTOSCALER)
 POLICIES = (CALICO_POLICY, PLAIN_POLICY)
@@ -67,8 +70,14 @@ POLICIES = (CALICO_POLICY, PLAIN_POLICY)
 def is_ours(live: Json) -> bool:
     """The note names the object itself, so one that was exported, renamed and applied belongs to whoever did that."""
     metadata = live["metadata"]
-    identity = f"{metadata.get('namespace', '')}/{metadata['name']}"
+    identity = f"{metadata.get('namespace', '')}/{written_name(live)}"
     return OWNER_LABEL in metadata.get("labels", {}) and metadata.get("annotations", {}).get(IDENTITY_NOTE) == identity
+
+
+def written_name(live: Json) -> str:
+    """The name that an object was created with. Calico 3.29.0 to 3.29.3 puts the default tier's before a policy's."""
+    name: str = live["metadata"]["name"]
+    return name.removeprefix("default.") if live.get("apiVersion") == CALICO_POLICY.api_version else name
 
 
 def contents(live: Json) -> Json:

@@ -1,6 +1,6 @@
 """One pass over one namespace. It reads both sides afresh, so it owes nothing to the events that led to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -10,10 +10,21 @@ from django.utils import timezone
 from apps.registry import catalogs, kinds, resources
 from apps.registry.catalog import Catalog
 from apps.registry.kinds import AGENT, REGISTRY, Kind
-from apps.registry.mirror import copies, imports, membership, workloads
+from apps.registry.mirror import copies, identity, imports, membership, workloads
 from apps.registry.mirror.cluster import Cluster, Refused
-from apps.registry.mirror.objects import CALICO_POLICY, DEPLOYMENT, POLICIES, SERVICE, WORKLOADS, Type
-from apps.registry.mirror.policies import BASELINE
+from apps.registry.mirror.objects import (
+    CALICO_POLICY,
+    DEFINITION,
+    DEPLOYMENT,
+    NAMESPACE,
+    POLICIES,
+    SERVICE,
+    TIER,
+    WORKLOADS,
+    Type,
+    is_ours,
+)
+from apps.registry.mirror.policies import BASELINE, EGRESS, TIER_NAME, Policies, tier
 from apps.registry.mirror.problems import Key, Problem
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.writer import Writer
@@ -29,7 +40,7 @@ class Report:
     """What was written, on either side."""
     problems: dict[Key, Problem] = field(default_factory=dict)
     unread: dict[Type, Problem] = field(default_factory=dict)
-    """The types that could not be listed. Nothing of them was changed."""
+    """The types that could not be read. Nothing of them was changed."""
     should_retry: bool = False
 
     def complaints(self) -> list[str]:
@@ -42,9 +53,10 @@ class Report:
         ]
 
 
-def run(cluster: Cluster, scope: Scope, namespace: str) -> Report:
+def run(cluster: Cluster, scope: Scope, namespace: str, prune_orphans: bool = False) -> Report:
     with _turn(namespace):
-        return _Pass(cluster, scope, namespace).run()
+        identity.require(cluster, scope)  # each time, since a cluster can be built anew at the same address
+        return _Pass(cluster, scope, namespace, prune_orphans).run()
 
 
 @contextmanager
@@ -62,12 +74,16 @@ def _turn(namespace: str) -> Iterator[None]:
 
 
 class _Pass:
-    def __init__(self, cluster: Cluster, scope: Scope, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, scope: Scope, namespace: str, prune_orphans: bool) -> None:
+        self._cluster = cluster
+        self._prune_orphans = prune_orphans
         self._scope = scope
         self._namespace = namespace
-        self._writer = Writer(cluster, namespace)
+        self._writer = Writer(cluster, namespace, prune_orphans)
         self._report = Report(namespace, self._writer.writes)
         self._now = timezone.now()
+        self._namespace_uid: str | None = None
+        self._homes: dict[str, str | None] = {}
 
     def run(self) -> Report:
         report, complete = self._report, False
@@ -81,7 +97,7 @@ class _Pass:
                 self._export(kind, [row for key, row in rows.items() if key[0] == kind.name], rejected)
             complete = not report.unread
         finally:
-            self._writer.save_receipts(complete)
+            self._writer.save_ledger(complete)
         report.should_retry = self._writer.has_failed or not complete
         return report
 
@@ -96,14 +112,29 @@ class _Pass:
             }
         live = {(kind, name): each for kind, type_ in listed.items() for name, each in self._writer.live[type_].items()}
         rows = {key: row for key, row in self._scope.rows(self._namespace).items() if key[0] in listed}
-        found = imports.changes(rows, live)
+        from_kubectl = {key[0] for key, row in rows.items() if row.origin == Origin.KUBERNETES}
+        self._read_homes(from_kubectl | {key[0] for key, each in live.items() if not is_ours(each)})
+        found = imports.changes(rows, live, self._may_remove)
         rejected = imports.store(self._namespace, found)
         self._report.changes += [f"removed {kinds.of(row).name} {row.name!r}" for row in found.gone]
         self._report.changes += [
             f"stored {each.kind.name} {each.name!r}" for each in found.manifests if each.key[1:] not in rejected
         ]
-        self._report.problems |= rejected
+        self._report.problems |= rejected | found.orphans
         return rejected
+
+    def _read_homes(self, kind_names: Collection[str]) -> None:
+        """This follows the lists: a home that is whole now was whole when its objects were listed."""
+        with self._reading(NAMESPACE):
+            self._namespace_uid = identity.of_namespace(self._cluster, self._namespace)
+        with self._reading(DEFINITION):
+            for kind in kinds.within(self._namespace):
+                if kind.name in kind_names:
+                    self._homes[kind.name] = identity.home(self._cluster, kind, self._namespace_uid)
+
+    def _may_remove(self, row: Resource) -> bool:
+        home = self._homes.get(kinds.of(row).name)
+        return self._prune_orphans or (home is not None and home == row.sync.get("home"))
 
     def _isolate(self, catalog: Catalog) -> Problem | None:
         """Write the network policies. Returns why the agents are not known to be closed, if they are not."""
@@ -114,7 +145,7 @@ class _Pass:
         # The baseline is never pruned: pods outlive their Deployment, and once they are gone it selects nothing.
         if not (registries or agents or any(writer.ours(type_) for type_ in POLICIES)):
             return None
-        if problem := unread[wanted.type] or writer.put(wanted.type, [wanted.baseline()]).get(BASELINE):
+        if problem := unread[wanted.type] or self._close(wanted):
             self._blame(REGISTRY, dict.fromkeys(registries, problem))
         if not unread[wanted.type]:
             members = {name: set(catalog.members(name)) for name in registries}
@@ -123,6 +154,19 @@ class _Pass:
             [other] = set(POLICIES) - {wanted.type}
             self._note_leftovers(other, writer.prune(other, keep=()))
         return problem
+
+    def _close(self, policies: Policies) -> Problem | None:
+        """Write the policies that are over every agent."""
+        problem = self._writer.put(policies.type, [policies.baseline()]).get(BASELINE)
+        if problem or policies.type != CALICO_POLICY:
+            return problem
+        with self._reading(TIER):
+            if not self._cluster.serves(TIER):
+                return None
+            if not self._cluster.get(TIER, "", TIER_NAME):  # one that exists keeps the order that its operator gave it
+                self._cluster.create_if_absent(TIER, "", tier())
+                self._report.changes.append(f"wrote {TIER.kind} {TIER_NAME!r}")
+        return self._report.unread.get(TIER) or self._writer.put(policies.type, [policies.egress()]).get(EGRESS)
 
     def _run_agents(self, catalog: Catalog, left_open: Problem | None) -> None:
         writer, rendered = self._writer, self._scope.workloads(self._namespace)
@@ -139,7 +183,7 @@ class _Pass:
                 self._blame(AGENT, {agents[name]: problem for name, problem in problems.items()})
             self._note_leftovers(type_, writer.prune(type_, keep=[each["metadata"]["name"] for each in objects]))
 
-        if DEPLOYMENT in writer.live and SERVICE in writer.live:
+        if DEPLOYMENT in writer.live and SERVICE in writer.live and (self._namespace_uid or self._prune_orphans):
             served = writer.ours(DEPLOYMENT).keys() & writer.ours(SERVICE).keys()
             self._publish({agent: rendered.url(agent) for name, agent in agents.items() if name in served})
 
@@ -172,9 +216,8 @@ class _Pass:
     def _note_sync(self, kind: Kind, rows: list[Resource]) -> None:
         live, changed = self._writer.live.get(Type.of(kind), {}), []
         for row in rows:
-            note = copies.sync_note(
-                row, live.get(row.name), self._report.problems.get((kind.name, row.name)), self._now
-            )
+            problem = self._report.problems.get((kind.name, row.name))
+            note = copies.sync_note(row, live.get(row.name), self._homes.get(kind.name), problem, self._now)
             if note != row.sync:
                 row.sync = note
                 changed.append(row)
@@ -192,6 +235,14 @@ class _Pass:
                 "Refused", f"Cannot list {type_.plural} of {type_.api_version}: {cause}"
             )
         return self._report.unread.get(type_)
+
+    @contextmanager
+    def _reading(self, type_: Type) -> Iterator[None]:
+        """Report a refusal, and let the pass go on without the answer."""
+        try:
+            yield
+        except Refused as refusal:
+            self._report.unread[type_] = Problem("Refused", f"The cluster refused access to {type_.plural}: {refusal}")
 
     def _blame(self, kind: Kind, problems: Mapping[str, Problem]) -> None:
         """A resource shows the first problem that it had, since later ones tend to follow from it."""

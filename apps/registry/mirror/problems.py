@@ -9,5 +9,5 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Problem:
-    reason: Literal["Malformed", "NameConflict", "NamespaceMissing", "Refused"]
+    reason: Literal["Malformed", "NameConflict", "NamespaceMissing", "Orphaned", "Refused"]
     message: str

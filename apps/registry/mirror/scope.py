@@ -13,6 +13,7 @@ from apps.registry.mirror.problems import Key
 from apps.registry.mirror.workloads import Workloads
 from apps.registry.models import Namespace, Resource
 from ctxmesh.jsontext import Json
+from ctxmesh.outbound import Network, parse_networks
 from ctxmesh.shapes import DNS_LABEL
 
 _POLICY_TYPES = {"calico": CALICO_POLICY, "plain": PLAIN_POLICY}
@@ -26,6 +27,7 @@ class Scope:
     platform_namespace: str
     platform_url: str
     launcher_image: str
+    denied_networks: tuple[Network, ...]
 
     @classmethod
     def from_settings(cls) -> "Scope":
@@ -41,6 +43,7 @@ class Scope:
             settings.KUBE_PLATFORM_NAMESPACE,
             settings.KUBE_PLATFORM_URL,
             settings.KUBE_LAUNCHER_IMAGE,
+            tuple(parse_networks(settings.DENIED_NETWORKS)),
         )
 
     @property
@@ -64,7 +67,8 @@ class Scope:
         }
 
     def policies(self, namespace: str, has_calico: bool = True) -> Policies:
-        return Policies(self.policy_type if has_calico else PLAIN_POLICY, namespace, self.platform_namespace)
+        type_ = self.policy_type if has_calico else PLAIN_POLICY
+        return Policies(type_, namespace, self.platform_namespace, self.denied_networks)
 
     def workloads(self, namespace: str) -> Workloads:
         return Workloads(namespace, self.launcher_image, self.platform_url)

@@ -12,6 +12,7 @@ from django.db.models import Count, Max
 from apps.registry import kinds
 from apps.registry.mirror import job, passes
 from apps.registry.mirror.cluster import Cluster, Refused, Unreachable
+from apps.registry.mirror.identity import WrongCluster
 from apps.registry.mirror.objects import POLICIES, WORKLOADS, Type, contents, digest
 from apps.registry.mirror.passes import Report
 from apps.registry.mirror.scope import Scope
@@ -44,7 +45,7 @@ class Watcher:
         return time.monotonic() - self._moved_at < 2 * RESYNC_SECONDS
 
     def run(self) -> None:
-        """Until `stop` is set. The pass that is under way then still ends."""
+        """Until `stop` is set. The pass that is under way then still ends. A wrong cluster ends it too."""
         for place in self._scope.names or [_EVERYWHERE]:
             for type_ in (*(Type.of(kind) for kind in kinds.within(place)), *POLICIES, *WORKLOADS):
                 self._start_watch(type_, place)
@@ -70,6 +71,8 @@ class Watcher:
             return action()
         except (Unreachable, Refused, DatabaseError, InterfaceError) as error:
             logger.warning("%s: %s", what or "tenants", error)
+        except WrongCluster:
+            raise
         except Exception:
             logger.exception("The pass over %s failed", what or "tenants")
         finally:

@@ -13,14 +13,18 @@ SECRET_PREFIX = "ctxmesh-env-"
 
 _USER = 65532
 _DEFAULT_REQUESTS = {"cpu": "100m", "memory": "128Mi"}
-_EVERY_CONTAINER = {
-    "securityContext": {
-        "allowPrivilegeEscalation": False,
-        "readOnlyRootFilesystem": True,
-        "capabilities": {"drop": ["ALL"]},
-    },
-    "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},  # calls still arrive until the Service has dropped the pod
-}
+_NO_PRIVILEGES = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+_UNLISTING_SECONDS = 5  # calls still arrive until the Service has dropped the pod
+_STOPPING_SECONDS = 30  # what Kubernetes gives a container by default
+
+# The kubelet's own probes go to the pod's address, which may be of an IP family that the agent does not listen on.
+# This runs every few seconds, on processor time that the autoscaler counts, so it imports no HTTP client.
+_READINESS_CHECK = r"""
+import socket, sys
+agent, launcher = (socket.create_connection(("127.0.0.1", port), 2) for port in sys.argv[1:])
+launcher.sendall(b"GET /readyz HTTP/1.0\r\n\r\n")
+sys.exit(launcher.makefile().readline().split()[1] != "200")
+"""
 
 
 def name_for(agent: str) -> str:
@@ -44,17 +48,21 @@ class Workloads:
         specs: dict[Type, Json] = {
             DEPLOYMENT: {
                 "selector": {"matchLabels": labels},
-                "template": {"metadata": {"labels": labels}, "spec": self._pod(agent, spec)},
+                "template": {
+                    "metadata": {"labels": labels, "annotations": {"kubectl.kubernetes.io/default-container": "agent"}},
+                    "spec": self._pod(agent, spec),
+                },
             },
             SERVICE: {
                 "selector": labels,
                 "ports": [{"name": "http", "port": LAUNCHER_PORT, "targetPort": LAUNCHER_PORT}],
             },
         }
-        if scaling.max and scaling.max > scaling.min:
-            specs[AUTOSCALER] = _autoscaler(name, max(scaling.min, 1), scaling.max)
+        min_replicas = max(scaling.min, 1)  # nothing would start a pod for a call that found none
+        if scaling.max and scaling.max > min_replicas:
+            specs[AUTOSCALER] = _autoscaler(name, min_replicas, scaling.max)
         else:
-            specs[DEPLOYMENT]["replicas"] = scaling.min
+            specs[DEPLOYMENT]["replicas"] = min_replicas
         return {type_: type_.new(self.namespace, name, each, labels) for type_, each in specs.items()}
 
     def _pod(self, agent: str, spec: AgentSpec) -> Json:
@@ -67,7 +75,10 @@ class Workloads:
                 "runAsGroup": _USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [_agent(spec), self._launcher(agent, spec)],
+            "terminationGracePeriodSeconds": _UNLISTING_SECONDS + spec.timeout_seconds + _STOPPING_SECONDS,
+            # The agent is the sidecar, because the kubelet stops a sidecar only when the other containers have ended.
+            "initContainers": [_agent(spec) | {"restartPolicy": "Always"}],
+            "containers": [self._launcher(agent, spec)],
             "volumes": [{"name": "tmp", "emptyDir": {}}],
         }
 
@@ -79,19 +90,26 @@ class Workloads:
             "args": [
                 *("--agent", f"{self.namespace}/{agent}"),
                 *("--upstream", f"http://127.0.0.1:{spec.port}"),
-                *("--listen", f"0.0.0.0:{LAUNCHER_PORT}"),
+                *("--listen", f":{LAUNCHER_PORT}"),
                 *("--outbound", f"127.0.0.1:{OUTBOUND_PORT}"),
                 *("--platform", self.platform_url),
+                *("--grace", str(spec.timeout_seconds)),
             ],
             "ports": [{"name": "launcher", "containerPort": LAUNCHER_PORT}],
-            "readinessProbe": {"httpGet": {"path": "/readyz", "port": LAUNCHER_PORT}, "periodSeconds": 5},
+            "readinessProbe": {
+                "exec": {"command": ["python", "-IS", "-c", _READINESS_CHECK, str(spec.port), str(LAUNCHER_PORT)]},
+                "periodSeconds": 5,
+                "timeoutSeconds": 5,
+            },
             "livenessProbe": {
                 "httpGet": {"path": "/healthz", "port": LAUNCHER_PORT},
                 "initialDelaySeconds": 30,
                 "timeoutSeconds": 5,
+                "terminationGracePeriodSeconds": _STOPPING_SECONDS,  # a launcher that is stuck will not drain
             },
             "resources": {"requests": {"cpu": "50m", "memory": "96Mi"}, "limits": {"memory": "512Mi"}},
-            **_EVERY_CONTAINER,
+            "securityContext": _NO_PRIVILEGES,
+            "lifecycle": {"preStop": {"sleep": {"seconds": _UNLISTING_SECONDS}}},
         }
 
 
@@ -106,10 +124,9 @@ def _agent(spec: AgentSpec) -> Json:
         "image": spec.image,
         "env": [{"name": name, "value": value} for name, value in env.items()],
         **secret,
-        "readinessProbe": {"tcpSocket": {"port": spec.port}, "periodSeconds": 5},
         "resources": {"requests": requests, "limits": limits},
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
-        **_EVERY_CONTAINER,
+        "securityContext": _NO_PRIVILEGES,
     }
 
 
@@ -118,11 +135,11 @@ def _literal(value: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", value)
 
 
-def _autoscaler(name: str, fewest: int, most: int) -> Json:
+def _autoscaler(name: str, min_replicas: int, max_replicas: int) -> Json:
     return {
         "scaleTargetRef": {"apiVersion": DEPLOYMENT.api_version, "kind": DEPLOYMENT.kind, "name": name},
-        "minReplicas": fewest,
-        "maxReplicas": most,
+        "minReplicas": min_replicas,
+        "maxReplicas": max_replicas,
         "metrics": [
             {
                 "type": "Resource",

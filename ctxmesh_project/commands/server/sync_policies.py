@@ -1,13 +1,15 @@
 """Mirror resources to and from Kubernetes, with their network policies and workloads."""
 
 import signal
+import socket
 import threading
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import click
 from django.core.exceptions import ImproperlyConfigured
 
-from apps.registry.mirror import job, yamltext
+from apps.registry.mirror import identity, job, yamltext
 from apps.registry.mirror.cluster import Cluster, Refused, Unreachable
 from apps.registry.mirror.passes import Report
 from apps.registry.mirror.scope import Scope
@@ -19,11 +21,20 @@ from ctxmesh_project.terminal.printing import note, say
 @click.option("--watch", is_flag=True, help="Keep going until SIGINT or SIGTERM.")
 @click.option("--dry-run", is_flag=True, help="Print what the cluster should hold, as YAML. It needs no cluster.")
 @click.option("--health-port", type=click.IntRange(1, 65535), help="With --watch, answer 200 here unless stuck.")
-def command(watch: bool, dry_run: bool, health_port: int | None) -> None:
+@click.option("--adopt", metavar="CLUSTER_ID", help="Mirror to this cluster from now on. A refusal gives its id.")
+@click.option("--prune", is_flag=True, help="Also delete what is reported as orphaned, on either side.")
+def command(watch: bool, dry_run: bool, health_port: int | None, adopt: str | None, prune: bool) -> None:
     if watch and dry_run:
         raise click.UsageError("Give --watch or --dry-run, not both.")
+    if prune and (watch or dry_run):
+        raise click.UsageError("--prune is for one pass. Give it without --watch and --dry-run.")
+    if adopt and dry_run:
+        raise click.UsageError("Give --adopt or --dry-run, not both.")
     try:
         scope = Scope.from_settings()
+        if adopt:
+            with closing(Cluster()) as cluster:
+                identity.adopt(cluster, adopt)
         if scope.is_empty:
             note("Nothing is mirrored. Set CTXMESH_KUBE_NAMESPACES to a list of namespaces, with commas, or to *.")
         elif dry_run:
@@ -31,13 +42,13 @@ def command(watch: bool, dry_run: bool, health_port: int | None) -> None:
         elif watch:
             _watch(scope, health_port)
         else:
-            _once(scope)
-    except (ImproperlyConfigured, Unreachable, Refused) as error:
+            _once(scope, prune)
+    except (ImproperlyConfigured, Unreachable, Refused, identity.WrongCluster) as error:
         raise click.ClickException(str(error)) from None
 
 
-def _once(scope: Scope) -> None:
-    reports, printer = job.sync(scope), _Printer()
+def _once(scope: Scope, prune: bool) -> None:
+    reports, printer = job.sync(scope, prune), _Printer()
     for report in reports:
         printer.show(report)
     if any(report.unread for report in reports):
@@ -62,7 +73,12 @@ def _serve_health(watcher: Watcher, port: int) -> None:
             self.send_response_only(200 if watcher.is_healthy else 503)
             self.end_headers()
 
-    threading.Thread(target=ThreadingHTTPServer(("", port), Health).serve_forever, daemon=True).start()
+    server = ThreadingHTTPServer(("", port), Health, bind_and_activate=False)
+    server.socket.close()  # its own is for IPv4 alone, and probes come over IPv6 where pods have only that
+    has_ipv6 = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if has_ipv6 else socket.AF_INET
+    server.socket = socket.create_server(("", port), family=family, dualstack_ipv6=has_ipv6)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 class _Printer:

@@ -1,18 +1,24 @@
 """The manifests in k8s/, the Compose file, and what docs/deploying.md says of them."""
 
+import json
 import re
 import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import click
 import pytest
 from ruamel.yaml import YAML
 
 from apps.registry import kinds
-from apps.registry.mirror.objects import DEPLOYMENT, SERVICE, Type
+from apps.registry.mirror.objects import DEPLOYMENT, SERVICE, TIER, Type
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.workloads import Workloads
 from apps.registry.specs.agent import AgentSpec
 from ctxmesh_project.cli import main
+from ctxmesh_project.devstack.ports import HOST, free_port
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.waiting import eventually
@@ -48,6 +54,55 @@ def test_the_overlay_of_the_manual_gives_launchers_the_platforms_image(kubernete
     assert {each["mountPath"] for each in worker["volumeMounts"]} == {"/tmp", "/run/secrets/ctxmesh/shop"}
 
 
+def test_kustomize_renames_nothing_that_the_sync_jobs_roles_name(base):
+    def rules(documents):
+        return {each["metadata"]["name"]: each["rules"] for each in documents if each["kind"] == "ClusterRole"}
+
+    assert rules(base) == rules(YAML(typ="safe").load_all(ROOT / "k8s/sync-access.yaml"))
+
+
+def test_an_overlays_image_changes_no_other_value(kubernetes, tmp_path):
+    shutil.copytree(ROOT / "k8s", tmp_path / "k8s")
+    env = [{"name": "OTEL_SERVICE_NAME", "value": "ctxmesh"}, {"name": "PEER", "value": "ctxmesh:8000"}]
+    patch = [{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": each} for each in env]
+    overlay = {
+        "resources": ["k8s"],
+        "images": [{"name": "ctxmesh", "newName": "registry.example/ctxmesh", "newTag": "2"}],
+        "patches": [{"target": {"kind": "Deployment", "name": "ctxmesh-sync"}, "patch": json.dumps(patch)}],
+    }
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
+    built = YAML(typ="safe").load_all(kubernetes.kubectl("kustomize", tmp_path).stdout)
+    [pod] = [
+        each["spec"]["template"]
+        for each in built
+        if (each["kind"], each["metadata"]["name"]) == ("Deployment", "ctxmesh-sync")
+    ]
+    source, launcher, _, *added = pod["spec"]["containers"][0]["env"]
+    assert added == env
+    assert launcher == {"name": "CTXMESH_KUBE_LAUNCHER_IMAGE", "value": f"$({source['name']})"}
+    annotation = source["valueFrom"]["fieldRef"]["fieldPath"].split("'")[1]
+    assert pod["metadata"]["annotations"][annotation] == "registry.example/ctxmesh:2"
+
+
+@pytest.mark.parametrize(
+    ("agent_listens", "status", "is_ready"), [(True, 200, True), (True, 503, False), (False, 200, False)]
+)
+def test_a_pod_is_ready_when_its_launcher_is_and_its_agent_listens_on_loopback(agent_listens, status, is_ready):
+    class Launcher(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(status if self.path == "/readyz" else 404)
+            self.end_headers()
+
+    with ThreadingHTTPServer((HOST, 0), Launcher) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        spec = AgentSpec(image="a", port=server.server_port if agent_listens else free_port())
+        _, launcher = containers([Workloads("shop", "launcher", "http://api").of_agent("a", spec)[DEPLOYMENT]])
+        _, *arguments, _ = launcher["readinessProbe"]["exec"]["command"]
+        done = subprocess.run([sys.executable, *arguments, str(server.server_port)], capture_output=True)
+        server.shutdown()
+    assert (done.returncode == 0) == is_ready
+
+
 def test_every_container_is_given_a_command_line_that_ctxmesh_takes(base):
     pod = Scope.from_settings().workloads("shop").of_agent("a", AgentSpec(image="a"))[DEPLOYMENT]
     launcher = containers([pod])[1]
@@ -58,12 +113,13 @@ def test_every_container_is_given_a_command_line_that_ctxmesh_takes(base):
         [*launcher["command"][1:], *launcher["args"]],
     ]
     assert {name for name, *_ in lines} == {"serve", "worker", "migrate", "sync_policies", "launcher"}
+    assert not any("0.0.0.0" in each for line in lines for each in line)  # it serves IPv4 only
     for name, *arguments in lines:
         with click.Context(main) as context:
             main.get_command(context, name).make_context(name, arguments)
 
 
-def test_launchers_find_the_api_and_workers_have_time_to_drain(base, settings):
+def test_launchers_find_the_api_and_the_platform_has_time_to_drain(base, settings):
     named = {(each["kind"], each["metadata"]["name"]): each["spec"] for each in base if "spec" in each}
     assert (
         f"http://ctxmesh-api.ctxmesh.svc:{named['Service', 'ctxmesh-api']['ports'][0]['port']}"
@@ -71,6 +127,8 @@ def test_launchers_find_the_api_and_workers_have_time_to_drain(base, settings):
     )
     worker = named["Deployment", "ctxmesh-worker"]["template"]["spec"]
     assert worker["terminationGracePeriodSeconds"] >= settings.GRACE_SECONDS + 10
+    api = named["Deployment", "ctxmesh-api"]["template"]["spec"]
+    assert api["terminationGracePeriodSeconds"] >= AgentSpec(image="a").timeout_seconds + 10
 
 
 def test_the_sync_job_can_read_no_secret_and_write_only_its_own_harmless_objects(kube, namespace):
@@ -99,8 +157,10 @@ def test_the_sync_job_can_read_no_secret_and_write_only_its_own_harmless_objects
         {"env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "other", "key": "a"}}}]},
         {"securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"add": ["NET_ADMIN"]}}},
     ):
-        said = refusal(DEPLOYMENT, lambda pod, change=change: pod["containers"][0].update(change))
-        assert "An agent's pod gets no" in said
+        for key in ("containers", "initContainers"):
+            said = refusal(DEPLOYMENT, lambda pod, key=key, change=change: pod[key][0].update(change))
+            assert "An agent's pod gets no" in said
+    assert "no tier but its own" in job.post(TIER.path(""), json=TIER.new("", "other", {})).text
     assert "stays inside the cluster" in refusal(SERVICE, lambda spec: spec.update(type="NodePort"))
 
 

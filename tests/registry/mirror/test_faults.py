@@ -70,7 +70,7 @@ def test_a_write_that_meets_someone_elses_is_made_again(apply, sync, meddle, kub
     meddle(race)
     assert sync().problems == {}
     live = kube.get(DEPLOYMENT, namespace, "a")
-    assert live["spec"]["template"]["spec"]["containers"][0]["image"] == "agent:2"
+    assert live["spec"]["template"]["spec"]["initContainers"][0]["image"] == "agent:2"
     assert live["metadata"]["annotations"]["theirs"] == "kept"
 
 

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import socket
 import threading
 
 import httpx
@@ -18,7 +19,15 @@ from tests.support.proxy import meddling
 from tests.support.waiting import eventually
 
 AGENTS = Type.of(kinds.AGENT)
-WORKFLOW, IMAGE_AGENT = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/kubernetes.md").read_text())
+WORKFLOW, IMAGE_AGENT, _ = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/kubernetes.md").read_text())
+
+
+def has_ipv6_loopback():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
 
 
 def is_synced(kube, namespace, name):
@@ -50,7 +59,8 @@ def test_a_workflow_from_kubectl_validates_and_runs_and_a_broken_one_names_its_f
     assert re.search(r"steps\[1\]\.input\.wish.*wsh", validated("message"))
     assert re.search(r"returns +False +True +helpdesk .*wsh", kubectl("get", "ctxmesh", "-o", "wide"))
 
-    assert httpx.get(f"http://127.0.0.1:{port}/", trust_env=False).status_code == 200
+    for host in ("127.0.0.1", *(["[::1]"] if has_ipv6_loopback() else [])):
+        assert httpx.get(f"http://{host}:{port}/", trust_env=False).status_code == 200
     assert job.stop() == 0
 
 
@@ -62,7 +72,7 @@ def test_two_copies_write_each_object_once_and_either_outlives_the_other(kube, w
         kube.create(AGENTS, namespace, agent(f"kubectl-{number}"))
     eventually(lambda: all(is_synced(kube, namespace, f"{side}-9") for side in ("api", "kubectl")))
     created = [each for each in kube.writes() if each.get("namespace") == namespace and each["verb"] == "create"]
-    assert len(created) == 11 + 2
+    assert len(created) == 11 + 3
 
     first.send_signal(signal.SIGKILL)
     kube.patch(AGENTS, namespace, "kubectl-0", {"metadata": {"labels": None}})
@@ -129,10 +139,10 @@ def test_a_dry_run_needs_no_cluster_and_prints_what_kubectl_reads_the_same(kube,
     printed = platform.cli("sync_policies", "--dry-run", env={"CTXMESH_KUBE_NAMESPACES": namespace}).stdout
     assert "\x1b" not in printed
     assert [each["kind"] for each in YAML(typ="safe").load_all(printed)] == [
-        *("AgentRegistry", "AgentDeployment", "AgentDeployment", "NetworkPolicy", "NetworkPolicy"),
+        *("Tier", "AgentRegistry", "AgentDeployment", "AgentDeployment", *["NetworkPolicy"] * 3),
         *("Deployment", "Service", "Deployment", "Service", "HorizontalPodAutoscaler"),
     ]
-    kube.kubectl("create", "-f-", input=printed)
+    kube.kubectl("apply", "-f-", input=printed)
     assert kube.get(AGENTS, namespace, "n")["spec"]["env"] == env
 
     done = platform.cli("sync_policies", env={"CTXMESH_KUBE_NAMESPACES": namespace, "KUBECONFIG": kube.sync_config})

@@ -12,14 +12,16 @@ from apps.registry.mirror.objects import (
     OWNER_LABEL,
     PLAIN_POLICY,
     SERVICE,
+    TIER,
     Type,
 )
-from apps.registry.mirror.policies import BASELINE, Policies
+from apps.registry.mirror.policies import BASELINE, EGRESS, Policies
 from apps.registry.mirror.scope import Scope
 from apps.registry.models import MirrorLedger
 from apps.workflows.kind import WORKFLOW
 from ctxmesh.errors import Refusal
 from tests.support.manifests import agent, manifest, registry, workflow
+from tests.support.waiting import eventually
 
 AGENTS, REGISTRIES, WORKFLOWS, TENANTS = map(Type.of, (kinds.AGENT, kinds.REGISTRY, WORKFLOW, kinds.TENANT))
 IMAGE = "registry.example/agent:1"
@@ -55,7 +57,7 @@ def test_a_resource_of_the_api_is_copied_with_its_status_and_pruned_when_it_goes
     resources.delete(None, kinds.REGISTRY, namespace, "main")
     sync()
     assert kube.list(AGENTS, namespace) == kube.list(REGISTRIES, namespace) == {}
-    assert kube.list(CALICO_POLICY, namespace).keys() == {BASELINE}
+    assert kube.list(CALICO_POLICY, namespace).keys() == {BASELINE, EGRESS}
 
 
 def test_an_object_of_kubectl_becomes_a_read_only_resource_and_goes_with_it(apply, sync, kube, namespace):
@@ -133,6 +135,7 @@ def test_losing_the_receipts_changes_no_object(apply, sync, kube, namespace):
         (CALICO_POLICY, "ctxmesh-registry-main", {"spec": {"ingress": [{"action": "Allow"}], "order": 1}}),
         (CALICO_POLICY, BASELINE, {"spec": {"serviceAccountSelector": "has(nothing)"}}),
         (CALICO_POLICY, BASELINE, None),
+        (CALICO_POLICY, EGRESS, {"spec": {"egress": [{"action": "Allow"}]}}),
         (AGENTS, "a", None),
     ],
 )
@@ -238,7 +241,7 @@ def test_an_image_agent_gets_pods_that_pass_the_restricted_standard_and_a_url(ap
     assert sync().problems == {}
 
     pod = kube.get(DEPLOYMENT, namespace, "a")["spec"]["template"]
-    container, launcher = pod["spec"]["containers"]
+    [container], [launcher] = pod["spec"]["initContainers"], pod["spec"]["containers"]
     assert pod["metadata"]["labels"] == {AGENT_LABEL: "a"}
     assert container["env"] == [{"name": "A", "value": "$5 $$(HOME) $$$"}]
     assert container["envFrom"] == [{"secretRef": {"name": "ctxmesh-env-keys"}}]
@@ -297,6 +300,27 @@ def test_an_autoscaler_exists_only_for_a_range_and_its_choice_is_kept(apply, syn
     assert kube.list(AUTOSCALER, namespace) == {}
 
 
+@pytest.mark.parametrize("scaling", [{"min": 0}, {"min": 0, "max": 1}, {"min": 0, "max": 3}])
+def test_a_minimum_of_zero_keeps_one_pod(apply, sync, kube, namespace, scaling):
+    apply(agent("a", image=IMAGE, scaling=scaling))
+    sync()
+    assert kube.get(DEPLOYMENT, namespace, "a")["spec"]["replicas"] == 1
+    kube.patch(DEPLOYMENT, namespace, "a", {"spec": {"replicas": 0}})
+    assert sync().problems == {}
+    assert kube.get(DEPLOYMENT, namespace, "a")["spec"]["replicas"] == 1
+
+
+@pytest.mark.parametrize("timeout", [1, 300, 30 * 24 * 3600])
+def test_a_pod_has_time_for_its_longest_call_and_stops_its_agent_last(apply, sync, kube, namespace, timeout):
+    apply(agent("a", image=IMAGE, timeoutSeconds=timeout))
+    assert sync().problems == {}
+    pod = kube.get(DEPLOYMENT, namespace, "a")["spec"]["template"]["spec"]
+    [sidecar], [launcher] = pod["initContainers"], pod["containers"]
+    assert (sidecar["image"], sidecar["restartPolicy"]) == (IMAGE, "Always")
+    assert launcher["args"][-2:] == ["--grace", str(timeout)]
+    assert pod["terminationGracePeriodSeconds"] > launcher["lifecycle"]["preStop"]["sleep"]["seconds"] + timeout
+
+
 def test_an_agent_takes_over_nothing_that_already_has_its_name(apply, sync, kube, namespace):
     kube.kubectl("create", "service", "clusterip", "database", "--tcp=5432", "-n", namespace)
     kube.kubectl("create", "deployment", "shop", "--image=shop", "-n", namespace)
@@ -324,7 +348,7 @@ def test_policies_are_written_before_pods_and_an_agent_leaves_before_it_joins(ap
     apply(registry("x"), registry("y"), agent("a", image=IMAGE, registry="x"), agent("b", registry="y"))
     sync()
     order = [each["resource"] for each in kube.writes() if each.get("namespace") == namespace]
-    assert order[:4] == ["networkpolicies"] * 3 + ["deployments"]
+    assert order[:5] == ["networkpolicies"] * 4 + ["deployments"]
 
     since = kube.api.get(CALICO_POLICY.path(namespace)).json()["metadata"]["resourceVersion"]
     apply(agent("a", image=IMAGE, registry="y"), agent("b", registry="x"))
@@ -358,6 +382,43 @@ def test_plain_policies_serve_until_calico_is_installed(apply, sync, kube, names
     sync()
     assert members(kube, namespace, "main") == {"a"}
     assert kube.list(PLAIN_POLICY, namespace) == {}
+
+
+def test_a_calico_with_no_tiers_gets_no_egress_policy_until_it_has_them(apply, sync, kube, namespace):
+    apply(agent("a", image=IMAGE))
+    kube.kubectl("delete", "crd", "tiers.projectcalico.org")
+    try:
+        eventually(lambda: not cluster.Cluster().serves(TIER))
+        report = sync()
+    finally:
+        kube.install_calico()
+    assert (report.problems, report.unread) == ({}, {})
+    assert kube.list(CALICO_POLICY, namespace).keys() == {BASELINE}
+
+    sync()
+    egress = kube.get(CALICO_POLICY, namespace, EGRESS)["spec"]
+    assert kube.get(TIER, "", egress["tier"])
+    assert any("169.254.0.0/16" in rule.get("destination", {}).get("nets", []) for rule in egress["egress"])
+
+
+def test_policies_that_calico_renamed_are_still_kept_up_to_date_and_pruned(apply, sync, kube, namespace):
+    apply(registry(), agent("a"))
+    sync()
+    for name in (BASELINE, "ctxmesh-registry-main"):
+        live = kube.get(CALICO_POLICY, namespace, name)
+        kube.delete(CALICO_POLICY, namespace, name)
+        live["metadata"] |= {"name": f"default.{name}", "resourceVersion": "", "uid": ""}
+        kube.create(CALICO_POLICY, namespace, live)
+
+    apply(agent("b", image=IMAGE))
+    assert sync().problems == {}
+    assert kube.get(CALICO_POLICY, namespace, "default.ctxmesh-registry-main")["spec"]["selector"].endswith("'b'}")
+    assert kube.get(DEPLOYMENT, namespace, "b")
+    assert sync().changes == []
+
+    resources.delete(None, kinds.REGISTRY, namespace, "main")
+    sync()
+    assert kube.list(CALICO_POLICY, namespace).keys() == {f"default.{BASELINE}", EGRESS}
 
 
 def test_a_star_covers_the_namespaces_that_either_side_knows(apply, kube, namespace, settings, monkeypatch):
