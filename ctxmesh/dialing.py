@@ -1,13 +1,22 @@
 """Posting to an agent, as the workers and the launchers both do."""
 
+import asyncio
 import socket
+import time
 from collections.abc import Sequence
+from contextvars import ContextVar
+from functools import lru_cache
 
 import aiohttp
 from yarl import URL
 
 from ctxmesh import outbound
-from ctxmesh.outbound import Network
+from ctxmesh.outbound import Network, Proxy
+
+LOOKUP_SECONDS = 2
+LOOKUP_CACHE_SECONDS = 10
+
+_dialling_proxy = ContextVar("dialling_proxy", default=False)
 
 
 class TooLarge(Exception):
@@ -19,22 +28,86 @@ def connector(denied: Sequence[Network]) -> aiohttp.TCPConnector:
 
     def open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = address
-        outbound.check_address(str(host), denied)
+        if not _dialling_proxy.get():  # the operator chose it, and it may well stand in a denied network
+            outbound.check_address(str(host), denied)
         return socket.socket(family, kind, protocol)
 
     # Idle connections are dropped sooner than servers drop them, or a call could meet one that is closing.
     return aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket)
 
 
-def session(denied: Sequence[Network]) -> aiohttp.ClientSession:
-    """It has no timeout, since each call has a deadline of its own."""
+def session(denied: Sequence[Network], *, direct: bool = False) -> aiohttp.ClientSession:
+    """It goes through CTXMESH_OUTBOUND_PROXY, unless `direct`. It has no timeout, since each call has its own."""
+    proxy = None if direct else Proxy.from_environment()
     return aiohttp.ClientSession(
         connector=connector(denied),
+        middlewares=[_Proxying(proxy, denied)] if proxy else [],
         cookie_jar=aiohttp.DummyCookieJar(),
         headers={"Content-Type": "application/json", "Accept-Encoding": "identity", "User-Agent": "ctxmesh"},
         timeout=aiohttp.ClientTimeout(),
         max_field_size=32 * 1024,
     )
+
+
+class _Proxying:
+    """Sends a request through the proxy. The proxy is then the one to dial, so the policy is applied beforehand."""
+
+    def __init__(self, proxy: Proxy, denied: Sequence[Network]) -> None:
+        self._proxy, self._denied = proxy, denied
+        self._lookup = lru_cache(1024)(lambda host, _period: asyncio.ensure_future(_addresses(host)))
+
+    async def __call__(self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        proxy = self._proxy
+        if proxy.skips_name(request.host):
+            return await send(request)
+        addresses = await asyncio.shield(self._lookup(request.host, time.monotonic() // LOOKUP_CACHE_SECONDS))
+        if addresses and all(map(proxy.skips_address, addresses)):
+            return await send(request)
+        try:
+            for address in addresses:
+                outbound.check_address(address, self._denied)
+        except outbound.DeniedAddress as denial:
+            raise aiohttp.ClientConnectorError(request.connection_key, denial) from denial
+        return await self._through_proxy(request, send)
+
+    async def _through_proxy(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Its errors are made anew, because aiohttp's carry the request's headers, and so the password."""
+        proxy = self._proxy
+        request.update_proxy(URL(proxy.url), None, dict(proxy.headers))
+        if not request.is_ssl():  # with TLS they go with the CONNECT, and the target must not see them
+            request.headers.update(proxy.headers)
+        token = _dialling_proxy.set(True)
+        try:
+            response = await send(request)
+            if response.status != 407:
+                return response
+            response.close()
+            problem = "answered 407"
+        except aiohttp.ClientHttpProxyError as error:
+            problem = f"answered {error.status}"
+        except aiohttp.ClientProxyConnectionError as error:
+            problem = f"cannot be reached: {error.os_error}"
+        except aiohttp.ClientResponseError:
+            raise aiohttp.ServerDisconnectedError(f"No HTTP reply came through the proxy {proxy.url}") from None
+        finally:
+            _dialling_proxy.reset(token)
+        raise aiohttp.ClientProxyConnectionError(request.connection_key, OSError(f"the proxy {proxy.url} {problem}"))
+
+
+async def _addresses(host: str) -> list[str]:
+    """Empty for a name that only the proxy can resolve. An address in any spelling needs no name server."""
+    host = host.rstrip(".")
+    try:
+        found = socket.getaddrinfo(host.partition("%")[0], None, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except (OSError, UnicodeError):
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS):
+                found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            return []
+    return [str(address[0]) for *_, address in found]
 
 
 def invoke_url(endpoint: str) -> URL:

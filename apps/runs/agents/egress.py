@@ -24,7 +24,7 @@ class Undelivered(httpx2.TransportError):
 
 
 def client(headers: Mapping[str, str] | None = None, most_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
-    """Cheap, so make one for each call. It follows no redirect, uses no proxy, and has no deadline of its own."""
+    """Cheap, so make one for each call. It follows no redirect, and has no deadline of its own."""
     return httpx2.AsyncClient(transport=_Transport(most_bytes), headers=headers, timeout=None, trust_env=False)
 
 

@@ -1,0 +1,164 @@
+"""PostgreSQL and Redis as companies run them: behind PgBouncer, with a standby, with TLS, and over a poor network."""
+
+import os
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from ctxmesh_project.devstack import programs
+from ctxmesh_project.devstack.ports import HOST, free_port
+from ctxmesh_project.devstack.processes import Process
+from ctxmesh_project.devstack.servers import Postgres
+from tests.support.platform import create_template, sql
+from tests.support.programs import program
+from tests.support.waiting import eventually
+
+
+def by_port(port):
+    """A `route` for a platform: the same URL, but to this port."""
+    return lambda url: f"{url.rpartition(':')[0]}:{port}/{url.rpartition('/')[2]}"
+
+
+@contextmanager
+def pgbouncer(postgres, directory, mode):
+    """Yields its port. All is as stock, but for where it listens, whom it lets in, and its mode."""
+    port, users, config = free_port(), directory / "users.txt", directory / "pgbouncer.ini"
+    users.write_text(f'"ctxmesh" "{postgres.password}"\n')
+    config.write_text(
+        f"[databases]\n* = host={HOST} port={postgres.port}\n[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {port}\n"
+        f"unix_socket_dir =\nauth_file = {users}\npool_mode = {mode}\n"
+    )
+    unprivileged = ["--user=nobody"] if os.geteuid() == 0 else []
+    process = Process("PgBouncer", [program("pgbouncer"), *unprivileged, config], directory / "pgbouncer.log")
+    try:
+        process.wait_until(lambda: "process up" in process.output())
+        yield port
+    finally:
+        process.kill()
+
+
+class Pair:
+    """A migrated primary, and a standby that confirms each of its commits."""
+
+    def __init__(self, directory):
+        self.primary = Postgres()
+        self.standby = Postgres(password=self.primary.password)
+        self._directory = directory
+
+    def __enter__(self):
+        first, second = self._directory / "primary", self._directory / "standby"
+        first.mkdir(), second.mkdir()
+        with ExitStack() as stack:
+            self.primary_process = self.primary.start(first, durable=False)
+            stack.callback(self.primary_process.stop)
+            create_template(self.primary, first)
+            backup = programs.locate(programs.POSTGRES).resolve().with_name("pg_basebackup")
+            options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+            subprocess.run([backup, "-d", self.primary.url(), "-D", second / "postgres", *options], check=True)
+            owner = (first / "postgres").stat()
+            for path in (second / "postgres").rglob("*"):
+                os.chown(path, owner.st_uid, owner.st_gid)
+            stack.callback(self.standby.start(second, durable=False).stop)
+            sql(self.primary.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
+            sql(self.primary.url(), "SELECT pg_reload_conf()")
+            eventually(lambda: sql(self.primary.url(), "SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def url(self, database="postgres"):
+        """That of whichever takes writes."""
+        hosts = f"{HOST}:{self.standby.port},{HOST}:{self.primary.port}"
+        return f"postgresql://ctxmesh:{self.primary.password}@{hosts}/{database}?target_session_attrs=read-write"
+
+    def promote(self):
+        assert sql(self.standby.url(), "SELECT pg_promote()") == [(True,)]
+
+
+@contextmanager
+def redis_server(directory, *options):
+    """One with no password, which listens where `options` say."""
+    arguments = [programs.locate(programs.REDIS), "--bind", HOST, "--save", "", *map(str, options)]
+    process = Process("Redis", arguments, directory / "other-redis.log", cwd=directory)
+    try:
+        process.wait_until(lambda: "Ready to accept connections" in process.output())
+        yield
+    finally:
+        process.kill()
+
+
+def certificate(directory, host):
+    """The paths of a self-signed certificate for `host`, and of its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
+    signed = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), False).sign(key, hashes.SHA256())
+    pem, paths = serialization.Encoding.PEM, (directory / "certificate.pem", directory / "key.pem")
+    paths[0].write_bytes(signed.public_bytes(pem))
+    paths[1].write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    return paths
+
+
+class Relay:
+    """A TCP link to the loopback port `target`, which can be changed as a name in DNS can.
+
+    A connection that has been cut stays open and carries nothing, for good. `cut_at` cuts the next to send those bytes.
+    """
+
+    def __init__(self, target):
+        self.target, self.cut_at = target, None
+        self._is_down, self._cuts, self._sockets = False, [], []
+        self._listener = socket.create_server((HOST, 0))
+        self.port = self._listener.getsockname()[1]
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        for each in (self._listener, *self._sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+    @contextmanager
+    def silence(self):
+        """Cut every connection, and those that are made during the block."""
+        self._is_down = True
+        for cut in self._cuts:
+            cut.set()
+        try:
+            yield
+        finally:
+            self._is_down = False
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                self._sockets.append(near := self._listener.accept()[0])
+                self._cuts.append(cut := threading.Event())
+                if not self._is_down:
+                    self._sockets.append(far := socket.create_connection((HOST, self.target)))
+                    for source, sink in ((near, far), (far, near)):
+                        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                        threading.Thread(target=self._pump, args=(source, sink, cut), daemon=True).start()
+
+    def _pump(self, source, sink, cut):
+        with suppress(OSError):
+            while (data := source.recv(65536)) and not cut.is_set():
+                if self.cut_at and self.cut_at in data:
+                    self.cut_at = None
+                    cut.set()
+                else:
+                    sink.sendall(data)
+        with suppress(OSError):
+            if not cut.is_set():
+                sink.shutdown(socket.SHUT_RDWR)
