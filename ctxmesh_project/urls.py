@@ -1,4 +1,9 @@
+import sys
+
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse
 from django.urls import include, path
+from django.views.defaults import server_error
 from django.views.generic import RedirectView
 
 urlpatterns = [
@@ -9,3 +14,11 @@ urlpatterns = [
     path("admin/", include("ctxmesh_project.console.urls")),
     path("", RedirectView.as_view(url="/admin/")),
 ]
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    """The admin's pages, like the API, answer 503 while the database is away."""
+    if isinstance(sys.exception(), OperationalError):
+        text = "The database cannot be reached. Try again shortly."
+        return HttpResponse(text, status=503, content_type="text/plain", headers={"Retry-After": "1"})
+    return server_error(request)

@@ -4,6 +4,7 @@ import secrets
 from contextlib import ExitStack
 
 import pytest
+from django.conf import settings
 
 from ctxmesh.client import Client
 from tests.support import environment
@@ -31,6 +32,7 @@ def redis_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres, redis_server):
     """pytest-django asks for this before it makes the test database."""
+    settings.DATABASE_IDLE_TRANSACTION_SECONDS = 600  # a whole test runs in one transaction
 
 
 @pytest.fixture(scope="session")
@@ -51,8 +53,8 @@ def new_platform(migrated_postgres, tmp_path_factory, request):
     """Starts a private platform, for a test that breaks things or needs other settings."""
     with ExitStack() as stack:
 
-        def start(workers=1, concurrency=None, env=None):
-            platform = Platform(migrated_postgres, tmp_path_factory.mktemp("platform"), workers, concurrency, env)
+        def start(workers=1, concurrency=None, env=None, postgres=migrated_postgres, route=str):
+            platform = Platform(postgres, tmp_path_factory.mktemp("platform"), workers, concurrency, env, route)
             request.node.stash.setdefault(PLATFORMS, []).append(platform)
             return stack.enter_context(platform)
 

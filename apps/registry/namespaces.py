@@ -12,6 +12,8 @@ def lock(names: Iterable[str]) -> None:
     """Wait until no one else is changing these namespaces. The empty string stands for all, present and future."""
     ordered = sorted(set(names))  # one order for everyone, so no deadlock
     with connection.cursor() as cursor:
+        # Thousands of resources may be judged between two statements. No run waits for these locks.
+        cursor.execute("SET LOCAL idle_in_transaction_session_timeout = '2min'")
         if "" in ordered:
             cursor.execute("SELECT pg_advisory_xact_lock(hashtext('ctxmesh namespaces'))")
         else:

@@ -65,9 +65,10 @@ class Platform:
     """A context manager. `api` is an httpx client with a superuser's token, and `env` joins a process to it all.
 
     `server`, `workers` and `start_worker()` give `Process`es: `kill()`, `stop()`, `send_signal()`, `output()`, `pid`.
+    `route` turns the database's URL into the one that those processes get, for a test that puts something in between.
     """
 
-    def __init__(self, postgres, directory, workers=1, concurrency=None, env=None):
+    def __init__(self, postgres, directory, workers=1, concurrency=None, env=None, route=str):
         self.directory = directory
         self.workers = []
         self._postgres, self._redis = postgres, Redis()
@@ -81,7 +82,7 @@ class Platform:
         self.secrets_dir = directory / "secrets"
         self.env = {
             **unconfigured_environment(),
-            "CTXMESH_DATABASE_URL": self.database_url,
+            "CTXMESH_DATABASE_URL": route(self.database_url),
             "CTXMESH_REDIS_URL": self._redis.url,
             "CTXMESH_SECRET_KEY": secrets.token_hex(),
             "CTXMESH_SECRETS_DIR": str(self.secrets_dir),

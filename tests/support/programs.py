@@ -1,4 +1,4 @@
-"""Large programs that only a few tests need: Chromium, and Kubernetes' own."""
+"""Large programs that only a few tests need: Chromium, PgBouncer, and Kubernetes' own."""
 
 import os
 import shutil

@@ -1,12 +1,12 @@
 from typing import Literal
 
 from django.db import connection
-from redis import RedisError
 from rest_framework.request import Request
 
 from apps.registry import redis
 from apps.registry.api.base import ApiView
 from apps.registry.api.openapi import documented
+from apps.registry.postgres import base as postgres
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 
@@ -15,6 +15,7 @@ class Report(Shape):
     status: Literal["ok", "degraded"]
     """`degraded`: runs are accepted, and start once Redis and a worker are there."""
     redis: bool
+    """Whether Redis takes writes."""
     workers: int
     """How many are taking work."""
 
@@ -24,12 +25,10 @@ class Health(ApiView):
 
     @documented("getHealth", returns=Report, tag="platform")
     def get(self, request: Request) -> Json:
-        """200 while the API can accept runs, which takes only PostgreSQL. Otherwise 503."""
+        """200 while the API can accept runs, which takes only a writable PostgreSQL. Otherwise 503."""
+        postgres.current().require_writable()
         with connection.cursor() as cursor:
             cursor.execute("SELECT count(*) FROM runs_worker WHERE lease_ends_at > now() AND slots > 0")
             [(workers,)] = cursor.fetchall()
-        try:
-            has_redis = bool(redis.client().ping())
-        except RedisError:
-            has_redis = False
+        has_redis = redis.takes_writes()
         return {"status": "ok" if has_redis and workers else "degraded", "redis": has_redis, "workers": workers}

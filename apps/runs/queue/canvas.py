@@ -7,7 +7,9 @@ from uuid import UUID
 
 from celery import Signature, chord, signature
 from celery.backends.redis import RedisBackend
+from kombu.transport import redis as kombu_redis
 
+from apps.registry import redis
 from apps.runs.queue.tickets import Ticket
 
 EXECUTE = "ctxmesh.execute"
@@ -36,8 +38,22 @@ def _resume(run_id: str) -> "Signature[Any]":
     return signature(RESUME, args=(run_id,), immutable=True)
 
 
+class Transport(kombu_redis.Transport):
+    """kombu's Redis broker, on connections that leave a server which has been demoted."""
+
+    class Channel(kombu_redis.Channel):
+        connection_class = redis.PrimaryConnection
+        connection_class_ssl = redis.PrimarySSLConnection
+
+
 class ChordCounters(RedisBackend):
     """Redis counts a chord's members. Nothing waits for a result, so nothing subscribes to one."""
+
+    connparams: dict[str, Any]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.connparams["connection_class"] = redis.connection_class()
 
     def on_task_call(self, producer: Any, task_id: str) -> None:
         pass

@@ -49,11 +49,17 @@ class Mail:
 
 _outbox: queue.Queue[Mail] = queue.Queue()
 _urgent = threading.Event()
+_failing = threading.Event()
 _started = threading.Lock()
 
 
 def wait_until_delivered() -> None:
     _outbox.join()
+
+
+def is_failing() -> bool:
+    """Whether the last delivery failed."""
+    return _failing.is_set()
 
 
 def _start() -> None:
@@ -62,7 +68,6 @@ def _start() -> None:
 
 
 def _deliver_forever() -> None:
-    failing = False
     while True:
         batch = [_outbox.get()]
         _urgent.wait(GATHERING_SECONDS)
@@ -71,11 +76,11 @@ def _deliver_forever() -> None:
         try:
             with connections.borrowed():
                 _deliver(batch)
-            failing = False
+            _failing.clear()
         except Exception as error:
-            if not failing:
+            if not is_failing():
                 logger.warning("Cannot send to the broker; runs will start when it is back: %r", error)
-            failing = True
+            _failing.set()
             time.sleep(0.1)
         for _ in batch:
             _outbox.task_done()

@@ -14,6 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
+from django.conf import settings
+
 from apps.runs import connections
 from apps.runs.engine import concurrency, locking, transitions
 from apps.runs.engine.tree import Shift, Tree
@@ -50,6 +52,7 @@ class Clerk:
         self._has_company = has_company
         self._waiting: dict[str, deque[Job]] = {}
         self._unshared: set[str] = set()
+        self._shares: dict[str, threading.Semaphore] = {}
         self._arrival = threading.Condition(threading.Lock())
         threading.Thread(target=self._serve_forever, name="clerk", daemon=True).start()
 
@@ -59,13 +62,20 @@ class Clerk:
             self._add(job)
             if shift := job.shared.result():
                 return shift
-        with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(job.run_id) as tree:
+        share = self._share_of_pool(job.namespace)
+        with share, connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(job.run_id) as tree:
             if concurrency.has_fleet_limits(tree.catalog):
                 self._unshared.add(job.namespace)
             else:
                 self._unshared.discard(job.namespace)
             return job.do(tree)
         return job.shift
+
+    def _share_of_pool(self, namespace: str) -> threading.Semaphore:
+        """Steps that wait for a lock hold connections. One namespace's may hold only half of them."""
+        if namespace not in self._shares:
+            self._shares.setdefault(namespace, threading.Semaphore(max(1, settings.DATABASE_POOL_SIZE // 2)))
+        return self._shares[namespace]
 
     def _add(self, job: Job) -> None:
         with self._arrival:

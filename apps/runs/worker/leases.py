@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from uuid import UUID
 
-import psycopg
 from django.conf import settings
-from django.db import connection
+from django.db import OperationalError
 
+from apps.registry.postgres import base as postgres
+from apps.registry.postgres.connection import Connection
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import fail
 from apps.runs.engine.tree import Tree
@@ -40,9 +41,10 @@ class Heartbeat:
         self.dropped: set[Lease] = set()
         """Leased to this worker but held by none of its threads, as when the answer to a commit was lost."""
         self._worker_id, self._slots, self._calls = worker_id, slots, calls
-        self._connection: psycopg.Connection | None = None
+        self._connection: Connection | None = None
         self._unheld: set[Lease] = set()
-        self._first = self._last = -float("inf")
+        self._last, self._steady_at = -float("inf"), float("inf")
+        self._failed = False
 
     @property
     def is_fresh(self) -> bool:
@@ -51,22 +53,35 @@ class Heartbeat:
     @property
     def is_steady(self) -> bool:
         """After an outage of the database every worker looks dead. By now, each has had time to say otherwise."""
-        return self.is_fresh and self._last - self._first >= 2 * self.interval
+        return self.is_fresh and self._last >= self._steady_at
 
     def beat(self) -> None:
         held = self._calls.held()
-        if self._connection is None or self._connection.closed:
-            self._connection = psycopg.connect(**connection.get_connection_params(), autocommit=True)
-        worker = {"id": self._worker_id, "name": socket.gethostname(), "slots": self._slots.on_offer}
-        leased = set(self._connection.execute(_BEAT, {**worker, "lease": settings.LEASE_SECONDS}))
+        try:
+            leased = self._renew()
+        except OperationalError:
+            self._failed = True
+            raise
+        now = time.monotonic()
         if not self.is_fresh:
-            self._first = time.monotonic()
-        self._last = time.monotonic()
+            # After an outage the others may still be waiting on dead connections, with answers in hand.
+            self._steady_at = now + (settings.LEASE_SECONDS if self._failed else 2 * self.interval)
+        self._last, self._failed = now, False
 
         self._calls.abort(held - leased)
         unheld = leased - held - self._calls.held()
         # Seen twice, because a claim is committed a moment before its thread holds it.
         self.dropped, self._unheld = unheld & self._unheld, unheld
+
+    def _renew(self) -> set[Lease]:
+        database = postgres.current()
+        if self._connection and not self._connection.is_reusable:
+            self._connection.close()
+        if self._connection is None or self._connection.closed:
+            self._connection = database.connect_outside_pool()
+        worker = {"id": self._worker_id, "name": socket.gethostname(), "slots": self._slots.on_offer}
+        with database.wrap_database_errors:
+            return set(self._connection.execute(_BEAT, {**worker, "lease": settings.LEASE_SECONDS}))
 
 
 def give_up(lost: Sequence[Lease]) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from aiohttp import web
 from celery import Celery, signals
-from django.conf import settings
 
 from apps.runs.queue import shares
 from apps.runs.queue.courier import Mail
@@ -13,9 +12,8 @@ from apps.runs.worker import tasks  # noqa: F401
 from apps.runs.worker.station import Station
 
 
-def work(app: Celery, slots: int, health_port: int | None, on_ready: Callable[[], None]) -> None:
-    """Consume until SIGTERM or SIGINT, then let the calls in flight finish."""
-    _bound_idle_transactions()
+def work(app: Celery, slots: int, health_port: int | None, on_ready: Callable[[], None]) -> bool:
+    """Consume until SIGTERM or SIGINT, then let the calls in flight finish. False if anything else ended it."""
     station = app.conf.station = Station(slots)
     station.start()
     if health_port:
@@ -43,12 +41,7 @@ def work(app: Celery, slots: int, health_port: int | None, on_ready: Callable[[]
         worker.start()
     finally:
         station.stop()
-
-
-def _bound_idle_transactions() -> None:
-    """A worker that is frozen inside a transaction loses its locks along with its lease."""
-    milliseconds = round(max(settings.LEASE_SECONDS, 4) * 1000)
-    settings.DATABASES["default"]["OPTIONS"]["options"] += f" -c idle_in_transaction_session_timeout={milliseconds}"
+    return station.slots.draining
 
 
 async def _serve_health(station: Station, port: int) -> None:

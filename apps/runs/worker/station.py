@@ -10,7 +10,7 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from django.conf import settings
-from django.db import InterfaceError, InternalError, OperationalError, connection
+from django.db import InterfaceError, OperationalError
 
 from apps.runs import connections
 from apps.runs.engine import locking, transitions
@@ -44,8 +44,7 @@ class Station:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        with connection.wrap_database_errors:
-            self.heartbeat.beat()  # before any claim, or another worker's sweeper would take it for lost
+        self.heartbeat.beat()  # before any claim, or another worker's sweeper would take it for lost
         own = [Chore(self.heartbeat.beat, self.heartbeat.interval), Chore(self._tend, self.heartbeat.interval)]
         for chore in (*own, *chores.registered):
             chore.start(self._stopped)
@@ -67,7 +66,7 @@ class Station:
 
     @property
     def is_healthy(self) -> bool:
-        return self.heartbeat.is_fresh and self.slots.on_offer > 0
+        return self.heartbeat.is_fresh and self.slots.on_offer > 0 and not courier.is_failing()
 
     def execute(self, ticket: Ticket, callback: UUID | None) -> bool:
         """Run the ticket's run, then what follows it within the time slice. True if `callback` should be resumed."""
@@ -82,6 +81,8 @@ class Station:
             try:
                 if granted:
                     shift = self._clerk.commit(Job(namespace, UUID(ticket.run_id), shift, take))
+            except OperationalError as error:
+                logger.warning("Cannot start run %s yet; the sweeper will send it again: %s", ticket.run_id, error)
             finally:
                 self.slots.report(Mail(taken=[ticket], backlogged=set() if granted else {namespace}))
             while claim := shift.claim:
@@ -91,10 +92,13 @@ class Station:
 
     def resume(self, run_id: UUID) -> None:
         shift = Shift(self._moves)
-        with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(run_id, shift) as tree:
-            run = tree.get(run_id)
-            if run.status == Status.WAITING and run.due_at:
-                transitions.advance(tree, run)
+        try:
+            with connections.borrowed(), suppress(locking.Unavailable), locking.tree_of(run_id, shift) as tree:
+                run = tree.get(run_id)
+                if run.status == Status.WAITING and run.due_at:
+                    transitions.advance(tree, run)
+        except OperationalError as error:
+            logger.warning("Cannot resume run %s yet; the sweeper will send it again: %s", run_id, error)
 
     def _call(self, namespace: str, claim: Claim, began: float, callback: UUID | None) -> Shift:
         called = time.monotonic()
@@ -110,7 +114,7 @@ class Station:
         while True:  # an answer has been paid for, so it outlasts a restart of the database
             try:
                 return self._clerk.commit(job())
-            except (OperationalError, InterfaceError, InternalError) as error:  # Internal: it idled too long
+            except (OperationalError, InterfaceError) as error:
                 if self._out_of_grace:
                     raise
                 logger.warning("Cannot record the answer of run %s yet: %s", claim.run_id, error)

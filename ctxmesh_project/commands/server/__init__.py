@@ -8,12 +8,16 @@ from contextlib import contextmanager
 import click
 import django
 from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import execute_from_command_line, get_commands
 from django.db import OperationalError
 
 gc.set_threshold(20_000)  # the default has a process spend a tenth of its time looking for cycles
 os.environ["DJANGO_SETTINGS_MODULE"] = "ctxmesh_project.settings"
-django.setup()
+try:
+    django.setup()
+except ImproperlyConfigured as error:
+    raise click.ClickException(str(error)) from None
 
 
 def require_secret_key() -> None:

@@ -11,7 +11,7 @@ from ctxmesh_project.commands.server import require_secret_key
 
 
 @click.command(help=__doc__)
-@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help='"" for every address, IPv4 and IPv6.')
 @click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 def command(host: str, port: int) -> None:
     require_secret_key()

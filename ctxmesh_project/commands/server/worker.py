@@ -24,4 +24,5 @@ def command(concurrency: int, health_port: int | None) -> None:
     os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickled messages, and these are JSON
     warnings.simplefilter("ignore", SecurityWarning)
     with counting(), exporting_spans():
-        process.work(app, concurrency, health_port, lambda: logger.info("Worker ready: %d slots.", concurrency))
+        if not process.work(app, concurrency, health_port, lambda: logger.info("Worker ready: %d slots.", concurrency)):
+            raise click.ClickException("The worker stopped without being told to. Its log has the cause.")

@@ -1,0 +1,66 @@
+import socket
+
+import httpx
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+
+from ctxmesh_project.devstack import services
+from ctxmesh_project.devstack.ports import HOST, free_port
+from ctxmesh_project.devstack.processes import Process
+from ctxmesh_project.settings import servers
+from tests.support.platform import cli
+
+
+@pytest.mark.parametrize(
+    ("hosts", "host", "port"),
+    [
+        ("a:5432", "a", 5432),
+        ("a:1,b:2", "a,b", "1,2"),
+        ("a,b:2", "a,b", ",2"),
+        ("[::1]:1,[2001:db8::1]:2", "::1,2001:db8::1", "1,2"),
+    ],
+)
+def test_a_database_url_may_list_several_hosts(hosts, host, port):
+    parsed = servers.database(f"postgres://ann:a,b%2Fc@{hosts}/shop?sslmode=require")
+    assert (parsed["HOST"], parsed["PORT"], parsed["NAME"]) == (host, port, "shop")
+    assert (parsed["USER"], parsed["PASSWORD"], parsed["OPTIONS"]) == ("ann", "a,b/c", {"sslmode": "require"})
+
+
+@pytest.mark.parametrize(
+    ("read", "url"),
+    [
+        (servers.database, ""),
+        (servers.database, "mysql://ann:hunter2@a/shop"),
+        (servers.database, "postgresql://ann:hunter2/x@a/shop"),
+        (servers.database, "postgresql://ann:hunter2@[::1,b/shop"),
+        (servers.redis, "redis://:hunter2/x@a"),
+        (servers.redis, "amqp://:hunter2@a"),
+        (servers.redis, "rediss://:hunter2@a?ssl_cert_reqs=requried"),
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(read, url):
+    with pytest.raises(ImproperlyConfigured, match=r"CTXMESH_\w+_URL") as caught:
+        read(url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_bad_setting_is_one_line_and_exit_1():
+    result = cli("check", env={"CTXMESH_OUTBOUND_PROXY": "http://ann:hunter2/x@127.0.0.1:3128"})
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert result.stderr.startswith("Error: CTXMESH_OUTBOUND_PROXY should look like")
+    assert "hunter2" not in result.stderr
+
+
+def test_serve_with_an_empty_host_listens_on_both_ip_families(platform, tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    port = free_port()
+    command = [*services.CTXMESH, "serve", "--host", "", "--port", str(port)]
+    server = Process("The API", command, tmp_path / "serve.log", env=platform.env)
+    try:
+        services.wait_for_api(server, f"http://{HOST}:{port}")
+        assert httpx.get(f"http://[::1]:{port}/api/health", trust_env=False).status_code == 200
+    finally:
+        server.kill()
