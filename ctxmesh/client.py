@@ -197,9 +197,16 @@ class Client:
         """The runs, in any namespace and at any depth, that wait for this user's decision."""
         return map(Run.model_validate, self._list("/api/approvals"))
 
-    def resume(self, run_id: str, decision: Literal["approve", "deny"], *, action_id: str | None = None) -> Run:
+    def resume(
+        self,
+        run_id: str,
+        decision: Literal["approve", "deny"],
+        *,
+        action_id: str | None = None,
+        reason: str | None = None,
+    ) -> Run:
         """With `action_id`, a `requires_action.id`, it is refused if the run has since asked something else."""
-        return self._run(f"{_run_path(run_id)}/resume", _given(decision=decision, actionId=action_id))
+        return self._run(f"{_run_path(run_id)}/resume", _given(decision=decision, actionId=action_id, reason=reason))
 
     def complete(self, run_id: str, reply: AgentReply) -> None:
         """An agent's late answer. The client's token is the run token of the call that it answers."""

@@ -21,6 +21,23 @@ FINAL = frozenset({Status.SUCCEEDED, Status.FAILED, Status.CANCELLED, Status.EXP
 AT_REST = FINAL | {Status.REQUIRES_ACTION}
 
 
+class WaitReason(StrEnum):
+    """Why a run that could go on does not."""
+
+    WORKER = "worker"
+    AGENT_UNAVAILABLE = "agent_unavailable"
+    AGENT_BUSY = "agent_busy"
+    REMOTE_TASK = "remote_task"
+    RETRY = "retry"
+    MAX_CONCURRENCY = "max_concurrency"
+    TENANT_QUOTA = "tenant_quota"
+    TURN = "turn"
+
+    def because(self, message: str) -> Json:
+        """A run's `waitingFor`."""
+        return {"reason": self.value, "message": message}
+
+
 class FailureType(StrEnum):
     TIMEOUT = "timeout"
     CANCELLED = "cancelled"

@@ -1,4 +1,4 @@
-"""One `POST /invoke` and its whole reply, as a launcher sends it to its agent and the API sends it for a hop."""
+"""One `POST /invoke` and its whole reply, as a worker, a launcher or the API's relay of a hop sends it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
 from ctxmesh import dialing, limits, outages
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)  # a host that has vanished refuses nothing
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ async def post(
     session: aiohttp.ClientSession, agent: str, url: URL, headers: Mapping[str, str], body: bytes
 ) -> HttpReply:
     try:
-        async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+        async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT) as response:
             content = await dialing.read(response.content, limits.PAYLOAD_BYTES)
     except dialing.TooLarge:
         limit = limits.in_words(limits.PAYLOAD_BYTES)

@@ -82,6 +82,12 @@ class RequiredAction(Wire):
     plan: Json = None
 
 
+class WaitingFor(Wire):
+    reason: str
+    """Such as `worker`, `agent_unavailable`, `retry` or `max_concurrency`."""
+    message: str
+
+
 class RunFailed(Exception):
     """The output of a run that has none was asked for."""
 
@@ -104,6 +110,7 @@ class Run(Wire):
     output: Json = None
     error: RunError | None = None
     requires_action: RequiredAction | None = None
+    waiting_for: WaitingFor | None = None
     spec_hash: str | None = None
     parent_run_id: str | None = None
     root_run_id: str | None = None

@@ -20,6 +20,7 @@ from apps.runs.engine.outcomes import Draft, cancelled
 from apps.runs.models import Run, Stream
 from apps.runs.starting import Order
 from ctxmesh.errors import Refusal, not_found
+from ctxmesh.failures import WaitReason
 from ctxmesh.jsontext import Json
 
 IfBusy = Literal["enqueue", "reject", "interrupt"]
@@ -82,7 +83,7 @@ def send(
             run.brief["owner"] = Principal(user_id=conversation.user_id, username=conversation.username, scopes=shared)
             audit.record(caller, "send", conversation.namespace, f"Run/{run.id}", {"owner": conversation.username})
         if conversation.current_run_id:
-            transitions.hold(tree, run)
+            transitions.hold(tree, run, WaitReason.TURN.because("An earlier message is still being answered."))
         else:
             turns.start(tree, conversation, run)
     return run

@@ -6,8 +6,8 @@ from apps.registry import audit
 from apps.registry.roles import Caller
 from apps.runs import visibility
 from apps.runs.engine import locking, transitions
-from apps.runs.engine.outcomes import cancelled
-from apps.runs.models import Run
+from apps.runs.engine.outcomes import Decision, cancelled
+from apps.runs.models import ANY_EDITOR, Run
 from ctxmesh.errors import Refusal
 
 
@@ -28,18 +28,22 @@ def cancel(caller: Caller, run_id: UUID) -> Run:
     return visibility.run(caller, run_id)
 
 
-def decide(caller: Caller, run_id: UUID, approve: bool, action_id: str | None = None) -> Run:
+def decide(caller: Caller, run_id: UUID, approve: bool, action_id: str | None = None, reason: str = "") -> Run:
     """With `action_id`, the decision holds only for the question that the person was shown."""
     controllable(caller, run_id)
     with locking.tree_of(run_id) as tree:
         run = tree.get(run_id)
-        if run.action is None or (run.deadline and run.deadline <= tree.now):
+        if run.action is None:
             raise Refusal(409, "not_awaiting_action", f"The run waits for no decision: it is {run.status}.")
+        if transitions.expire_overdue(tree, run):  # rolled back, and left to the sweeper
+            raise Refusal(409, "not_awaiting_action", "The run waits for no decision: its time has run out.")
         if action_id not in (None, run.action["id"]):
             raise Refusal(409, "not_awaiting_action", "That has been decided, and the run now asks something else.")
         if run.approver == "editor" and (run.user_id == caller.user_id or not caller.can_edit(run.namespace)):
             raise Refusal(403, "forbidden", "This takes an editor who is not the run's owner.")
-        action = "approve" if approve else "deny"
-        audit.record(caller, action, run.namespace, f"Run/{run.id}", {"kind": run.action["kind"]})
-        transitions.decide(tree, run, approve, caller.username)
+        if run.approver == ANY_EDITOR and not caller.can_edit(run.namespace):
+            raise Refusal(403, "forbidden", "This takes an editor. With `by: owner` the run's owner could decide it.")
+        detail = {"kind": run.action["kind"], **({"reason": reason} if reason else {})}
+        audit.record(caller, "approve" if approve else "deny", run.namespace, f"Run/{run.id}", detail)
+        transitions.decide(tree, run, Decision(approve, caller.username, reason))
     return visibility.run(caller, run_id)

@@ -9,7 +9,11 @@ from django.db.models.base import ModelState
 
 from apps.registry.fields import JSONText
 from apps.runs.brief import Brief
-from ctxmesh.failures import FINAL, Failure, FailureType, Status
+from ctxmesh.failures import FINAL, Failure, FailureType, Status, WaitReason
+from ctxmesh.jsontext import Json
+
+ANY_EDITOR = "any_editor"
+"""The `approver` of a question whose `by` is left out."""
 
 _FINAL = sorted(status.value for status in FINAL)
 _UNFINISHED = sorted(status.value for status in Status if status not in FINAL)
@@ -61,7 +65,8 @@ class Run(models.Model):
     status = models.TextField(choices=[(status.value, status.value) for status in Status])
     error = JSONText(null=True)
     action = JSONText(null=True, help_text="What a person is asked to decide.")
-    approver = models.TextField(null=True, help_text="`editor` if its owner may not decide that.")
+    approver = models.TextField(null=True, help_text="Who may decide that: `owner`, `any_editor` or `editor`.")
+    waiting_for = JSONText(null=True, help_text="What holds it up, unless that is a worker, a person or its sub-runs.")
     state = JSONText(help_text="Its executor's progress: small, and loaded at every step.")
     if TYPE_CHECKING:
         brief: Brief
@@ -181,6 +186,13 @@ class Run(models.Model):
         if self.error is None:
             return None
         return Failure(FailureType(self.error["type"]), self.error["message"], self.error["node"])
+
+    @property
+    def hold_up(self) -> Json:
+        """What the run waits for, as users are told."""
+        if self.waiting_for is None and self.status == Status.QUEUED:
+            return WaitReason.WORKER.because("It waits for a worker.")
+        return self.waiting_for
 
     @property
     def span_id(self) -> str:

@@ -37,7 +37,7 @@ def approvals(caller: Caller) -> QuerySet[Run]:
     """The runs that wait for a decision which this user may make."""
     editing = [namespace for namespace in caller.roles if caller.can_edit(namespace)]
     running = [namespace for namespace in caller.roles if caller.can_run(namespace)]
-    mine = Q(namespace__in=editing) | Q(namespace__in=running, user_id=caller.user_id)
+    mine = Q(namespace__in=editing) | Q(namespace__in=running, user_id=caller.user_id, approver="owner")
     waiting = runs(caller).filter(Q() if caller.is_superuser else mine, status=Status.REQUIRES_ACTION)
     return waiting.exclude(approver="editor", user_id=caller.user_id)
 

@@ -36,6 +36,17 @@ def pinned(pin_id: str, name: str, spec: WorkflowSpec, input: Json) -> Draft:
     return Draft("workflow", EXECUTOR, input, brief, workflow=name or None, spec_hash=spec.hash, state=state)
 
 
+def nested(draft: Draft, spec: WorkflowSpec) -> Draft:
+    """The same run, as a part of another. Unless it sets a budget, only those around it bind it."""
+    if not spec.has_budget:
+        del draft.brief["budget"]
+    return draft
+
+
+def delegated(catalog: Catalog, name: str, input: Json) -> Draft:
+    return nested(stored(catalog, name, input), catalog.all(WorkflowSpec)[name])
+
+
 def spec_of(brief: Brief, name: str | None) -> WorkflowSpec:
     return pins.load(brief["pin"]).specs[name or pins.INLINE]
 
@@ -46,7 +57,7 @@ def for_review(draft: Draft, spec: WorkflowSpec) -> Draft:
 
 
 def plan_approval(spec: WorkflowSpec) -> dict[str, Json]:
-    return {"kind": "plan_approval", "plan": spec.written(), "specHash": spec.hash}
+    return {"kind": "plan_approval", "by": "owner", "plan": spec.written(), "specHash": spec.hash}
 
 
 def check_input(spec: WorkflowSpec, input: Json) -> None:

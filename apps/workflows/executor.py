@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import assert_never
 
 from apps.runs import ids
@@ -12,7 +13,19 @@ from apps.runs.brief import Brief
 from apps.runs.engine import budgets, store
 from apps.runs.engine.budgets import Limit
 from apps.runs.engine.executors import Executor
-from apps.runs.engine.outcomes import Ask, Draft, Fail, Finish, Outcome, Proceed, Spawn, Wait, fail
+from apps.runs.engine.outcomes import (
+    Ask,
+    Decision,
+    Draft,
+    Fail,
+    Finish,
+    Outcome,
+    Proceed,
+    Recheck,
+    Spawn,
+    cancelled,
+    fail,
+)
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from apps.workflows import drafts, pins
@@ -21,10 +34,8 @@ from apps.workflows.progress import Abort, Attempt, Complete, Continue, Ending, 
 from apps.workflows.spec import Step
 from ctxmesh import jsontext
 from ctxmesh.errors import Refusal
-from ctxmesh.failures import Failure, FailureType
+from ctxmesh.failures import Failure, FailureType, WaitReason
 from ctxmesh.jsontext import Json
-
-LARGEST_INPUT_SHOWN = 64 * 1024
 
 
 class WorkflowExecutor(Executor):
@@ -35,6 +46,9 @@ class WorkflowExecutor(Executor):
                 drafts.check_input(walk.spec, walk.input())
             except Refusal as refusal:
                 return fail(FailureType.PLATFORM_ERROR, refusal.message)
+        if gates := run.state.get("gates"):
+            fork = {"forkedFromRunId": run.brief["forked_from"], "fromStep": run.state["step"]}
+            return Ask({"kind": "step_approval", **gates[0], **fork, **walk.interpreter.preview()})
         return walk.outcome(walk.interpreter.advance())
 
     def child_ended(self, tree: Tree, run: Run, child: Run) -> Outcome:
@@ -45,9 +59,12 @@ class WorkflowExecutor(Executor):
         ending = Ending(child.position or 0, child.item, child.brief.get("retry", 0), failure, size)
         return walk.outcome(walk.interpreter.attempt_ended(ending))
 
-    def decided(self, tree: Tree, run: Run, approved: bool) -> Outcome:
+    def decided(self, tree: Tree, run: Run, decision: Decision) -> Outcome:
+        if gates := run.state.get("gates"):
+            run.state["gates"] = gates[1:]
+            return Proceed() if decision.approved else cancelled(decision.denial("the fork"))
         walk = Walk(tree, run)
-        return walk.outcome(walk.interpreter.decided(approved))
+        return Proceed() if decision.approved else walk.outcome(walk.interpreter.denied(decision.denial("it")))
 
 
 class Walk:
@@ -64,10 +81,10 @@ class Walk:
 
     def outcome(self, move: Move) -> Outcome:
         match move:
-            case Launch(attempts):
-                return Spawn([self._draft(each) for each in attempts]) if attempts else Wait()
-            case Pause(step, input):
-                return Ask(_approval(step, input))
+            case Launch(attempts, recheck):
+                return Spawn([self._draft(each) for each in attempts], self._recheck(recheck) if recheck else None)
+            case Pause(step):
+                return Ask(_approval(step) | self.interpreter.preview())
             case Continue():
                 return Proceed()
             case Complete(output):
@@ -89,6 +106,10 @@ class Walk:
     def open_children(self) -> int:
         return self._run.open_children
 
+    @property
+    def max_fan_out(self) -> int:
+        return budgets.max_fan_out(self._tree, self._run)
+
     def input(self) -> Json:
         return self._payload("input")
 
@@ -109,6 +130,9 @@ class Walk:
     def room_for_good(self) -> Room:
         return _room(min(budgets.for_tree(self._tree, self._run), key=lambda limit: limit.left))
 
+    def room_in_tenant(self) -> int:
+        return budgets.room_in_tenant(self._tree).left
+
     def spend(self, spawns: int) -> None:
         budgets.spend(self._tree, self._run, spawns)
 
@@ -122,6 +146,10 @@ class Walk:
         self._tree.flush()
         return outputs_between(self._run, positions)
 
+    def _recheck(self, at: float) -> Recheck:
+        message = f"More items of step {self._run.state['step']!r} wait for room under the tenant's maxActiveRuns."
+        return Recheck(datetime.fromtimestamp(at, UTC), WaitReason.TENANT_QUOTA.because(message))
+
     def _finish(self, output: Json) -> Outcome:
         if self._run.step and (fault := misfit(self._tree.read(self._run.id, "output_schema"), output)):
             return fail(FailureType.AGENT_ERROR, fault)
@@ -131,16 +159,18 @@ class Walk:
         step = attempt.step
         if step.workflow_ref:
             nested = self._pinned.specs[step.workflow_ref]
-            draft = drafts.pinned(self._run.brief["pin"], step.workflow_ref, nested, attempt.input)
+            draft = drafts.nested(
+                drafts.pinned(self._run.brief["pin"], step.workflow_ref, nested, attempt.input), nested
+            )
         else:
             draft = agent_drafts.for_agent(self._tree.catalog, step.agent_ref or "", attempt.input)
         brief: Brief = {**draft.brief, "registry": self.spec.registry_ref}
-        if timeouts := [each for each in (step.timeout_seconds, attempt.time_left, brief.get("timeout")) if each]:
+        if timeouts := [each for each in (step.timeout_seconds, brief.get("timeout")) if each]:
             brief["timeout"] = min(timeouts)
         if attempt.retry:
             brief["retry"] = attempt.retry
         # A body's approval is asked of each item or iteration, on its own run.
-        gated = step.approver and attempt.item is not None and not attempt.retry
+        gated = step.gate and attempt.item is not None and not attempt.retry
         return replace(
             draft,
             brief=brief,
@@ -148,7 +178,9 @@ class Walk:
             item=attempt.item,
             output_schema=step.output_schema,
             delay=attempt.delay,
-            gate=_approval(step, attempt.input) if gated else None,
+            delayed_by=attempt.after and WaitReason.RETRY.because(f"The last attempt failed: {attempt.after.message}"),
+            expires_at=datetime.fromtimestamp(attempt.deadline, UTC) if attempt.deadline else None,
+            gate=_approval(step) | {"input": attempt.input} if gated else None,
         )
 
 
@@ -164,9 +196,9 @@ def outputs_between(run: Run, positions: list[int]) -> list[Json]:
     return [json.loads(output) for (output,) in rows]
 
 
-def _approval(step: Step, input: Json) -> dict[str, Json]:
-    shown = {"input": input} if input is not None and len(jsontext.dumps(input)) <= LARGEST_INPUT_SHOWN else {}
-    return {"kind": "step_approval", "step": step.name, "by": step.approver, **shown}
+def _approval(step: Step) -> dict[str, Json]:
+    assert step.gate
+    return {"kind": "step_approval", "step": step.name, "by": step.gate.by}
 
 
 def _room(limit: Limit) -> Room:

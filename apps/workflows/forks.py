@@ -1,5 +1,6 @@
 """Running a workflow again from one of its steps, with the outputs that it had by then."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
@@ -8,16 +9,18 @@ from django.db import transaction
 from apps.registry import audit
 from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
-from apps.runs import control, ids, starting
+from apps.registry.specs.agent import AgentSpec
+from apps.runs import control, ids, starting, visibility
 from apps.runs.brief import Brief
 from apps.runs.engine.outcomes import Draft
 from apps.runs.models import Event, Run
 from apps.runs.starting import Order
-from apps.workflows import drafts
+from apps.workflows import drafts, gates, pins
 from apps.workflows.executor import outputs_between
+from apps.workflows.gates import Gate, Version
 from apps.workflows.progress import Place
 from apps.workflows.spec import WorkflowSpec
-from apps.workflows.starting import draft_workflow, require_direct
+from apps.workflows.starting import draft_workflow
 from ctxmesh import schemas
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
@@ -29,6 +32,10 @@ class Moment:
 
     outputs: dict[str, Place] = field(default_factory=dict)
     error: Json = None
+    passed: frozenset[str] = frozenset()
+    """The steps that it had left, however they ended."""
+    seq: int = 0
+    """The event with which it left the last of them."""
 
 
 @transaction.atomic
@@ -37,16 +44,24 @@ def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, tra
     if source.kind != "workflow":
         raise Refusal(422, "not_a_workflow", "Only a workflow's run can be forked. For a plan, fork the run below it.")
     step, moment = _find(source, from_step)
+    old = Version(source.workflow or pins.INLINE, pins.load(source.brief["pin"]).specs)
     outputs = {name: _read(source, place) for name, place in moment.outputs.items()}
 
     def draft_for(catalog: Catalog) -> Draft:
-        draft, spec = _draft(catalog, caller, source, latest)
-        reused = _fitting(spec, step, outputs)
-        origin = {"step": step, "error": moment.error, "outputs": {name: name for name in reused}}
+        # Whatever would refuse a fresh start refuses a fork.
+        draft, spec = draft_workflow(catalog, caller, source.workflow or old.spec, source.input)
+        today = running = Version(old.name, {**catalog.all(WorkflowSpec), old.name: spec})
+        if not latest:
+            _require_still_reachable(catalog, caller, old, today)
+            draft, running = drafts.pinned(source.brief["pin"], old.name, old.spec, source.input), old
+        reused = _fitting(running.spec, step, outputs)
+        skipped = dict.fromkeys([*_gates_passed(source, old, moment), *gates.added_since(old, today, running, step)])
+        asked = [vars(gate) for gate in skipped if not gate.yields_to(caller.can_edit(source.namespace))]
+        start = {"step": step, "error": moment.error, "outputs": {name: name for name in reused}}
+        state = {**draft.state, **start, "gates": asked, "origin": {**start, "gates": list(map(vars, skipped))}}
         brief = Brief(forked_from=str(source.id), path=source.brief.get("path", []))
-        draft = replace(draft, brief=draft.brief | brief, state={**draft.state, **origin, "origin": origin})
-        draft = replace(draft, memory=reused)
-        return drafts.for_review(draft, spec) if source.brief.get("reviewed") else draft
+        draft = replace(draft, brief=draft.brief | brief, state=state, memory=reused)
+        return drafts.for_review(draft, running.spec) if source.brief.get("reviewed") else draft
 
     scopes = [scope for scope in source.brief.get("scopes", []) if scope in caller.scopes]
     run = starting.start(Order(caller, source.namespace, scopes, traceparent), draft_for)
@@ -58,11 +73,12 @@ def reached(run: Run) -> dict[str, Moment]:
     """The steps that the run came to, each with the last moment at which it did."""
     spec = drafts.spec_of(run.brief, run.workflow)
     origin = run.state.get("origin") or {"step": spec.first.name, "outputs": {}, "error": None}
-    moment = Moment(origin["outputs"], origin["error"])
+    moment = Moment(origin["outputs"], origin["error"], frozenset(origin["outputs"]))
     moments = {origin["step"]: moment}
     left = Event.objects.filter(stream_id=run.stream_id, run_id=run.id, type="step").order_by("seq")
-    for data in left.values_list("data", flat=True):
+    for seq, data in left.values_list("seq", "data"):
         step = spec.by_name[data["step"]]
+        moment = replace(moment, passed=moment.passed | {step.name}, seq=seq)
         if data["status"] == "succeeded":
             names = [step.name, step.loop.do] if step.loop else [step.name]
             moment = replace(moment, outputs=moment.outputs | dict.fromkeys(names, data["outputAt"]))
@@ -91,13 +107,23 @@ def _read(source: Run, place: Place) -> Json:
     return outputs_between(source, place)
 
 
-def _draft(catalog: Catalog, caller: Caller, source: Run, latest: bool) -> tuple[Draft, WorkflowSpec]:
-    spec = drafts.spec_of(source.brief, source.workflow)
-    if latest:
-        return draft_workflow(catalog, caller, source.workflow or spec, source.input)
-    if source.workflow is None:
-        require_direct(catalog, caller, spec)
-    return drafts.pinned(source.brief["pin"], source.workflow or "", spec, source.input), spec
+def _gates_passed(source: Run, old: Version, moment: Moment) -> Iterator[Gate]:
+    """Those of the steps that the run had left, of the tools that they called, and of the run that it forked."""
+    yield from (Gate(**each) for each in source.state.get("origin", {}).get("gates", ()))
+    yield from old.gates_of(moment.passed)
+    for event in visibility.events(source).filter(type="approval", seq__lt=moment.seq).order_by("seq"):
+        if "tool" in event.data:
+            asker = Run.objects.only("lineage", "step").get(id=event.run_id)
+            step = Run.objects.values_list("step", flat=True).get(id=[*asker.lineage, asker.id][source.depth + 1])
+            yield Gate(old.name, step or "", event.data["approver"])
+
+
+def _require_still_reachable(catalog: Catalog, caller: Caller, old: Version, today: Version) -> None:
+    """An agent that the workflow no longer calls is one that the fork calls directly."""
+    called = [{agent for spec in each.reached.values() for agent in drafts.agents_of(spec)} for each in (old, today)]
+    for agent in sorted(called[0] - called[1]):
+        if catalog.get(AgentSpec, agent):
+            starting.require_direct(catalog, caller, agent)
 
 
 def _fitting(spec: WorkflowSpec, from_step: str, outputs: dict[str, Json]) -> dict[str, Json]:

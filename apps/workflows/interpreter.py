@@ -25,7 +25,9 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 
 TICK = 0.001
-"""Added to an attempt's time, so that rounding cannot expire it before its map or loop is overdue."""
+"""Added to an attempt's deadline, so that rounding cannot expire it before its map or loop is overdue."""
+RECHECK_SECONDS = 1
+MAX_INPUTS_SHOWN = 1000
 
 
 class StepFailed(Exception):
@@ -53,6 +55,8 @@ class Interpreter:
             allowed = self._step.body and self._step.timeout_seconds
             progress["deadline"] = self._run.now + allowed if allowed else None
         try:
+            if self._step.map and progress["phase"] == "running":
+                return self._fill_window(self._step.map)
             if self._step.map:
                 return self._start_map(self._step.map)
             if self._step.loop:
@@ -61,10 +65,24 @@ class Interpreter:
         except StepFailed as error:
             return self._fail(error.failure)
 
-    def decided(self, approved: bool) -> Move:
-        if approved:
-            return Continue()
-        return self._fail(Failure(FailureType.CANCELLED, "Its approval was denied.", self._step.name))
+    def denied(self, message: str) -> Move:
+        return self._fail(Failure(FailureType.CANCELLED, message, self._step.name))
+
+    def preview(self) -> dict[str, Json]:
+        """What the step that is next will be given, for the person who is asked to approve it."""
+        fan_out = self._step.map
+        try:
+            if fan_out is None:
+                return {"input": self._attempt(self._body).input}
+            items, inputs, size = self._items(fan_out), list[Json](), 0
+            if self._body.input is None:
+                return {"input": items}
+            while len(inputs) < min(len(items), MAX_INPUTS_SHOWN) and size < limits.PAYLOAD_BYTES:
+                inputs.append(self._attempt(self._body, len(inputs)).input)
+                size += len(jsontext.dumps(inputs[-1]))
+            return {"input": inputs} if len(inputs) == len(items) else {"input": inputs, "items": items}
+        except StepFailed as error:  # it is met again, and reported, once the step starts
+            return {"error": error.failure.message}
 
     def attempt_ended(self, ending: Ending) -> Move:
         step, progress = self._step, self._progress
@@ -106,13 +124,7 @@ class Interpreter:
         else:
             progress["owes"] = True
         progress.update({"phase": "start", "index": 0, "visits": progress["visits"] + 1})
-        return self._pause(step) if step.approver else None
-
-    def _pause(self, step: Step) -> Pause:
-        try:
-            return Pause(step, None if step.body else self._attempt(step).input)
-        except StepFailed:  # it is met again, and reported, once the step starts
-            return Pause(step)
+        return Pause(step) if step.gate else None
 
     def _succeed(self, output: Place) -> Move:
         self._progress.update({"phase": "succeeded", "output": output})
@@ -129,6 +141,8 @@ class Interpreter:
     def _leave(self) -> Move | None:
         """Go to the next step, or end the workflow."""
         step, progress = self._step, self._progress
+        progress.pop("lanes", None)
+        progress.pop("recheck", None)
         if progress.pop("owes", False):
             self._run.spend(1)
         output, failure, target = progress.pop("output", None), progress.pop("failure", None), None
@@ -186,18 +200,19 @@ class Interpreter:
         return None if deadline is None else max(0, deadline - self._run.now)
 
     def _running(self, attempts: list[Attempt]) -> Move:
-        if (left := self._time_left()) is not None:
-            attempts = [replace(each, time_left=left - each.delay + TICK) for each in attempts]
+        if deadline := self._progress.get("deadline"):
+            attempts = [replace(each, deadline=deadline + TICK) for each in attempts]
         self._progress.pop("owes", None)
         self._progress["phase"] = "running"
-        return Launch(attempts)
+        return Launch(attempts, self._progress.get("recheck"))
 
     def _retry(self, ending: Ending, failure: Failure) -> Move | None:
         policy = self._body if self._body.retries else self._step
         delay, left = retries.delay(policy, failure.type, ending.retry, random.random()), self._time_left()
         if delay is None or (left is not None and delay >= left):
             return None
-        move = self._launch(replace(self._attempt(self._body, ending.item), retry=ending.retry + 1, delay=delay))
+        attempt = self._attempt(self._body, ending.item)
+        move = self._launch(replace(attempt, retry=ending.retry + 1, delay=delay, after=failure))
         another_may_win = self._step.map and self._step.map.completion == "any" and self._run.open_children
         return None if isinstance(move, Abort) and another_may_win else move
 
@@ -242,11 +257,11 @@ class Interpreter:
     def _fill_window(self, fan_out: Map, failure: Failure | None = None) -> Move:
         """`failure` is the latest among the items of an `any`."""
         progress, count = self._progress, len(self._items(fan_out))
-        free = min(fan_out.parallelism, self._spec.budget.max_fan_out) - self._run.open_children
+        free = self._lanes(fan_out, count - progress["index"]) - self._run.open_children
         room = self._run.room() if progress["index"] < count else None
         attempts: list[Attempt] = []
         for _ in range(min(room.left, count - progress["index"]) if room else 0):
-            if len(attempts) == free:
+            if len(attempts) >= free:
                 break
             progress["index"] += 1
             try:
@@ -261,6 +276,19 @@ class Interpreter:
         if room and progress["index"] < count:
             return self._abort(room.failure)
         return self._fail(failure) if failure else self._succeed([progress["first"], self._run.children])
+
+    def _lanes(self, fan_out: Map, unstarted: int) -> int:
+        """A workflow lends its own place in the tenant to one sub-run, so it can always go on. More lanes need room."""
+        progress, now = self._progress, self._run.now
+        wanted = min(fan_out.parallelism, self._run.max_fan_out, self._run.open_children + unstarted)
+        lanes = progress.get("lanes", 1)
+        if lanes < wanted and now >= progress.get("recheck", now):
+            room = self._run.room_in_tenant()
+            lanes = progress["lanes"] = max(lanes, min(wanted, self._run.open_children + room))
+            progress["recheck"] = now + RECHECK_SECONDS
+        if lanes >= wanted:
+            progress.pop("recheck", None)
+        return lanes
 
     def _items(self, fan_out: Map) -> list[Json]:
         items: list[Json] = self._run.once(self._progress["visits"], partial(self._over, fan_out))

@@ -30,7 +30,7 @@ class Pinned:
 
 
 def store(specs: Mapping[str, WorkflowSpec]) -> str:
-    names = " ".join(f"{name}={specs[name].hash}" for name in sorted(specs))
+    names = " ".join(f"{name}={specs[name].fingerprint}" for name in sorted(specs))
     pin_id = hashlib.sha256(names.encode()).hexdigest()[:32]
     if pin_id not in _stored:
         pin = Pin(pin_id, {name: spec.written() for name, spec in specs.items()})

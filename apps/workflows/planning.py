@@ -11,7 +11,7 @@ from apps.runs.agents.executor import AgentExecutor
 from apps.runs.agents.invocation import Turn
 from apps.runs.agents.replies import LONGEST_MESSAGE, ToolCall, error_result
 from apps.runs.engine import budgets
-from apps.runs.engine.outcomes import Ask, Draft, Fail, Finish, Outcome, Spawn, cancelled, fail
+from apps.runs.engine.outcomes import Ask, Decision, Draft, Fail, Finish, Outcome, Spawn, cancelled, fail
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from apps.workflows import drafts, pins
@@ -65,11 +65,11 @@ class PlannerExecutor(AgentExecutor):
         run.state.update(phase="planned", pin=draft.brief["pin"])
         return Ask(drafts.plan_approval(spec))
 
-    def decided(self, tree: Tree, run: Run, approved: bool) -> Outcome:
+    def decided(self, tree: Tree, run: Run, decision: Decision) -> Outcome:
         if run.state["phase"] != "planned":
-            return super().decided(tree, run, approved)
-        if not approved:
-            return cancelled("The plan was denied.")
+            return super().decided(tree, run, decision)
+        if not decision.approved:
+            return cancelled(decision.denial("the plan"))
         if (limit := budgets.tightest(tree, run)).left < 1:
             return fail(FailureType.BUDGET_EXCEEDED, limit.message)
         spec = pins.load(run.state["pin"]).specs[pins.INLINE]

@@ -13,7 +13,7 @@ from apps.workflows.kind import WORKFLOW
 kinds.register(WORKFLOW)
 
 executors.register(drafts.EXECUTOR, WorkflowExecutor())
-register_workflows(drafts.stored)
+register_workflows(drafts.delegated)
 
 executors.register(planning.EXECUTOR, planning.PlannerExecutor())
 starting.register_planner(planning.as_planner)

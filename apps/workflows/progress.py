@@ -31,12 +31,18 @@ class Progress(TypedDict, total=False):
     """The last failure that was caught."""
 
     origin: Json
-    """Of a fork: the `step`, `outputs` and `error` that it began with."""
+    """Of a fork: the `step`, `outputs` and `error` that it began with, and the `gates` that stood before that step."""
+    gates: list[Json]
+    """Of a fork: those that are still to be asked, before anything runs."""
 
     first: int
     """The position of a map's first child."""
     index: int
     """A map's next item, or a loop's next iteration."""
+    lanes: int
+    """How many of a map's items may be in flight. It is less than the map asks for while its tenant lacks room."""
+    recheck: float
+    """When such a map next looks for room, in seconds since the epoch."""
     size: int
     """The bytes of a map's output so far."""
     deadline: float | None
@@ -50,8 +56,10 @@ class Attempt:
     item: int | None = None
     retry: int = 0
     delay: float = 0
-    time_left: float | None = None
-    """Of its map or loop, once the delay is over."""
+    deadline: float | None = None
+    """That of its map or loop."""
+    after: Failure | None = None
+    """For a retry: how the last attempt failed."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +78,15 @@ class Launch:
     """Start these, if any, and wait for an attempt to end."""
 
     attempts: list[Attempt]
+    recheck: float | None = None
+    """When to ask again, for a map that waits for room in its tenant."""
 
 
 @dataclass(frozen=True)
 class Pause:
+    """Ask for the approval of this step."""
+
     step: Step
-    input: Json = None
-    """What the step will be given, if that is known."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +127,9 @@ class Surroundings(Protocol):
     @property
     def open_children(self) -> int: ...
 
+    @property
+    def max_fan_out(self) -> int: ...
+
     def input(self) -> Json: ...
 
     def output(self, place: Place) -> Json: ...
@@ -128,6 +141,9 @@ class Surroundings(Protocol):
 
     def room_for_good(self) -> Room:
         """Counting only the bounds that will not loosen as other runs end."""
+
+    def room_in_tenant(self) -> int:
+        """How many more runs the tenant's `maxActiveRuns` allows."""
 
     def spend(self, spawns: int) -> None:
         """For work that starts no attempt."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
+from apps.registry.specs.approval import Approval
 from apps.registry.specs.budget import SpawnBudget
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
@@ -90,13 +91,6 @@ class Catcher(Shape):
     """The step that handles the failure."""
 
 
-class Approval(Shape):
-    """Who decides whether a step may run."""
-
-    by: Literal["owner", "editor"] = "owner"
-    """`owner`: the run's owner or any editor. `editor`: only an editor who is not the owner."""
-
-
 def _boolean_or_approval(value: Any) -> Any:
     """Picks the union's member first, so that a fault is reported once and under its real path."""
     return value if isinstance(value, bool) else Approval.model_validate(value)
@@ -132,7 +126,7 @@ class Step(Shape):
     timeout_seconds: Seconds | None = None
     """The longest that one attempt may take, its descendants included."""
     approval: Annotated[bool | Approval, BeforeValidator(_boolean_or_approval)] = False
-    """Pause before this step until a person approves: `true`, or `{by: editor}`."""
+    """Pause before this step until a person approves: `true`, which takes an editor, or `{by}`."""
     catch: list[Catcher] = Field([], max_length=MOST_BRANCHES)
     """Where failures go once the retries are spent. The first match wins."""
     on_error: Target = ""
@@ -143,10 +137,10 @@ class Step(Shape):
         return [*self.catch, Catcher(errors=[ANY_FAILURE], next=self.on_error)] if self.on_error else self.catch
 
     @property
-    def approver(self) -> Literal["owner", "editor"] | None:
+    def gate(self) -> Approval | None:
         if isinstance(self.approval, Approval):
-            return self.approval.by
-        return "owner" if self.approval else None
+            return self.approval
+        return Approval() if self.approval else None
 
     @property
     def body(self) -> str | None:
@@ -169,7 +163,7 @@ class WorkflowSpec(Shape):
     start: Target = ""
     """The step that runs first. Default: the first in the list."""
     budget: SpawnBudget = SpawnBudget()
-    """Bounds on the sub-runs of one run."""
+    """Bounds on the sub-runs of one run. A nested run with none is bound only by the budgets around it."""
     timeout_seconds: Seconds | None = None
     """The longest that a run may take."""
 
@@ -197,5 +191,21 @@ class WorkflowSpec(Shape):
     @cached_property
     def hash(self) -> str:
         """The same for specs that differ only in key order, formatting or defaults that are spelled out."""
-        canonical = json.dumps(self.model_dump(by_alias=True, exclude_defaults=True), sort_keys=True)
-        return hashlib.sha256(canonical.encode()).hexdigest()
+        canonical = self.model_dump(by_alias=True, exclude_defaults=True)
+        for step in canonical["steps"]:  # a hash is stored, so each rule keeps the form that it was first hashed in
+            if step.get("approval") in ({}, {"by": "owner"}):
+                step["approval"] = {} if step["approval"] else True
+        return _digest(canonical)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Unlike `hash`, it tells a default that is spelled out from one left out, which matters for `budget`."""
+        return _digest(self.written())
+
+    @property
+    def has_budget(self) -> bool:
+        return "budget" in self.model_fields_set
+
+
+def _digest(value: Json) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -10,14 +10,15 @@ from ctxmesh_project.terminal import options, printing, runs
 @click.command(help=__doc__)
 @click.argument("run_id", metavar="[RUN]", required=False)
 @click.option("--deny", is_flag=True, help="Deny it.")
+@click.option("--reason", metavar="TEXT", help="Why. It is recorded, and a denial passes it on.")
 @options.api_client
-def command(client: Client, run_id: str | None, deny: bool, output: str) -> None:
+def command(client: Client, run_id: str | None, deny: bool, reason: str | None, output: str) -> None:
     if run_id is None:
-        if deny:
-            raise click.UsageError("Name the run to deny.")
+        if deny or reason:
+            raise click.UsageError(f"Name the run to {'deny' if deny else 'approve'}.")
         _inbox(list(client.approvals()), output)
         return
-    run = client.resume(run_id, "deny" if deny else "approve")
+    run = client.resume(run_id, "deny" if deny else "approve", reason=reason)
     if output == "text":
         printing.say(f"Run {run.id}: {'denied' if deny else 'approved'}")
     else:

@@ -50,7 +50,7 @@ def _node(step: Step) -> str:
         shape, detail = '[["%s"]]', f"workflow {step.workflow_ref}"
     else:
         shape, detail = '["%s"]', step.agent_ref or ""
-    lines = [step.name, detail, "needs approval" if step.approver else ""]
+    lines = [step.name, detail, "needs approval" if step.gate else ""]
     return shape % "<br>".join(_escaped(line) for line in lines if line)
 
 

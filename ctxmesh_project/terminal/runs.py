@@ -52,7 +52,8 @@ def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
 
 
 def follow(client: Client, run: Run, screen: Console) -> Run:
-    """Show the run's tree until it is final or needs a person: live in a terminal, and elsewhere once at the end."""
+    """Show the run's tree until it is final or needs a person: live in a terminal, elsewhere once at the end."""
+    told: set[str] = set()
     with Live(console=screen, auto_refresh=False, transient=True) as live:
         while True:
             with suppress(TimeoutError):
@@ -60,8 +61,14 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 break
             if undecided(client, run):
                 break
+            runs = client.tree(run.id, most=MOST_SHOWN)
             if screen.is_terminal:
-                live.update(tree(client.tree(run.id, most=MOST_SHOWN)), refresh=True)
+                live.update(tree(runs), refresh=True)
+                continue
+            for each in runs:
+                if each.waiting_for and (line := f"{subject(each)}: {each.waiting_for.message}") not in told:
+                    told.add(line)
+                    screen.print(Text(f"Waiting: {one_line(line, 300)}"))
     runs = client.tree(run.id, most=MOST_SHOWN)
     screen.print(tree(runs))
     if len(runs) == MOST_SHOWN:
@@ -118,6 +125,8 @@ def _label(run: Run, with_id: bool) -> Text:
         label.append(f" {run.id}", "dim")
     if run.error:
         label.append(f"  {run.error.type}: {one_line(run.error.message, 200)}", style)
+    elif run.waiting_for:
+        label.append(f"  {one_line(run.waiting_for.message, 200)}", "yellow")
     elif run.handoff_to_run_id:
         label.append("  handed off", "dim")
     elif run.status == Status.SUCCEEDED:

@@ -199,7 +199,7 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       approval:
-                        description: 'Pause before this step until a person approves: `true`, or `{by: editor}`. Default: false.'
+                        description: 'Pause before this step until a person approves: `true`, which takes an editor, or `{by}`. Default: false.'
                         x-kubernetes-preserve-unknown-fields: true
                       catch:
                         description: Where failures go once the retries are spent. The first match wins.
@@ -229,7 +229,7 @@ spec:
                   type: string
                   maxLength: 63
                 budget:
-                  description: Bounds on the sub-runs of one run.
+                  description: Bounds on the sub-runs of one run. A nested run with none is bound only by the budgets around it.
                   type: object
                   properties:
                     maxFanOut:

@@ -41,13 +41,13 @@ def results_equal_the_reference(evidence, order, runs):
 
 
 def no_committed_step_ran_again(evidence, order, runs):
-    """A call is repeated only when the agent was busy or the platform announced a redelivery, and under one key."""
+    """A call is repeated only when the platform announced a redelivery, and under one key."""
     for run in runs:
         calls = evidence.calls(run).values()
         keys = [{each.key for each in deliveries} for deliveries in calls]
         if len(set().union(*keys)) != len(keys) or any(len(each) != 1 for each in keys):
             yield f"{run['id']} has not one Idempotency-Key for each call: {keys}"
-        repeats = sum(len(deliveries) - 1 - (run["agent"] == "busy") for deliveries in calls)
+        repeats = sum(len(deliveries) - 1 for deliveries in calls)
         if repeats > (announced := len(evidence.events(run, "redelivery"))):
             yield f"{run['id']} had {repeats} calls repeated, and {announced} redeliveries"
 

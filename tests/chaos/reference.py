@@ -117,7 +117,8 @@ class Replay:
         if run["status"] == "cancelled":
             expect("the reason to cancel it", run["id"] in self._cancellable or None, True)
             return True
-        lost = len(self._evidence.events(run, "redelivery")) >= MOST_LOST_WORKERS
+        reasons = [event["data"]["reason"] for event in self._evidence.events(run, "redelivery")]
+        lost = reasons.count("worker_lost") >= MOST_LOST_WORKERS
         return lost and self._result(run).error == "platform_error"
 
     def _result(self, run):

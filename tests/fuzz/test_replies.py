@@ -136,7 +136,8 @@ HOSTILE = {
 @pytest.mark.parametrize("name", HOSTILE)
 def test_a_reply_past_a_limit_fails_its_run_and_names_the_limit(capped, agents, namespace, name):
     handler, type, words = HOSTILE[name]
-    agent = manifests.agent("wild", agents.add("wild", handler), timeoutSeconds=1 if type == "timeout" else 50)
+    patience = {"timeoutSeconds": 1 if type == "timeout" else 50, "unavailableSeconds": 0}
+    agent = manifests.agent("wild", agents.add("wild", handler), **patience)
     capped.apply(agent, namespace=namespace)
     run = at_rest(capped, capped.api.post("/api/runs", json={"namespace": namespace, "agent": "wild"}).json())
     assert run["error"]["type"] == type

@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 
 from ctxmesh import limits
-from tests.support import manifests
 from tests.support.agents import hang
 from tests.support.stage import failing, fan, step
 from tests.support.waiting import eventually
@@ -53,11 +52,6 @@ def test_a_bad_reply_fails_its_run_and_names_the_cause(stage, handler, type, cau
     run = stage.answer_of(handler, runtime={"outputSchema": NUMBERED})
     assert (run["status"], run["error"]["type"]) == ("failed", type)
     assert cause in run["error"]["message"]
-
-
-def test_an_agent_that_is_not_there_is_an_agent_error(stage):
-    stage.apply(manifests.agent("absent"))
-    assert stage.rest(stage.start_agent("absent"))["error"]["type"] == "agent_error"
 
 
 def test_a_redirect_is_not_followed(stage):

@@ -62,6 +62,13 @@ class Agents:
         self._loop.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
+    def stop(self):
+        """Drop every connection, and refuse new ones until `restart()`."""
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+
+    def restart(self):
+        asyncio.run_coroutine_threadsafe(self._start(int(self.url.rpartition(":")[2])), self._loop).result()
+
     def add(self, name, handler=echo):
         """Serve `handler`, in place of any earlier one of that name, and return its endpoint."""
         self._handlers[name] = handler
@@ -71,12 +78,12 @@ class Agents:
         """Every call so far, in order of arrival, those still in flight included."""
         return list(self._calls[name])
 
-    async def _start(self):
+    async def _start(self, port=0):
         app = web.Application(client_max_size=64 * 1024 * 1024)
         app.router.add_post("/{name}/invoke", self._invoke)
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
+        await web.TCPSite(self._runner, "127.0.0.1", port, backlog=2048).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _invoke(self, request):

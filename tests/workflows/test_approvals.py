@@ -1,5 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.stage import Stage, fan, refusal, step
 from tests.support.waiting import eventually
 
@@ -46,7 +48,9 @@ def test_by_editor_takes_an_editor_who_is_not_the_owner(stage):
 
 def test_parallel_approvals_at_depth_are_each_decided_on_their_own(stage):
     owner = stage.client("ann", "runner")
-    stage.workflow([step("pay", approval=True, onError="skip"), step("skip", input={"skipped": True})], name="nested")
+    stage.workflow(
+        [step("pay", approval={"by": "owner"}, onError="skip"), step("skip", input={"skipped": True})], name="nested"
+    )
     stage.workflow([fan(parallelism=2), {"name": "body", "workflowRef": "nested"}])
     run = stage.start({"items": [0, 1]}, api=owner)
     for waiting in eventually(lambda: len(found := inbox(stage, owner)) == 2 and found):
@@ -99,3 +103,44 @@ def test_an_approval_expires(new_platform, agents):
     run = stage.start()
     eventually(lambda: stage.get(run)["status"] == "expired")
     assert (refusal(stage.decide(run)), stage.calls("echo")) == ((409, "not_awaiting_action"), [])
+
+
+@pytest.mark.parametrize(
+    ("approval", "owner_role", "may"),
+    [(True, "runner", False), ({}, "runner", False), (True, "editor", True), ({"by": "owner"}, "runner", True)],
+)
+def test_an_owner_decides_only_as_an_editor_or_where_the_gate_says_so(stage, approval, owner_role, may):
+    owner = stage.client("ann", owner_role)
+    stage.workflow([step("pay", approval=approval)])
+    run = stage.rest(stage.start(api=owner))
+    assert (len(inbox(stage, owner)), stage.decide(run, api=owner).status_code) == ((1, 200) if may else (0, 403))
+
+
+def test_a_reason_reaches_the_event_the_audit_log_and_the_error(stage):
+    run = stage.run([step("pay", approval=True)])
+    stage.decide(run, "deny", reason="No receipt")
+    assert stage.rest(run)["error"]["message"] == "admin denied it: No receipt"
+    assert stage.events(run, "approval")[0]["data"]["reason"] == "No receipt"
+    [(detail,)] = stage.platform.sql("SELECT detail FROM registry_auditentry WHERE target = %s", [f"Run/{run['id']}"])
+    assert "No receipt" in detail
+
+
+@pytest.mark.parametrize(
+    "construct", [fan(), {"name": "fan", "loop": {"do": "body", "until": "true", "maxIterations": 1}}]
+)
+def test_a_map_or_a_loop_times_out_while_its_body_waits_for_approval(stage, construct):
+    run = stage.run([{**construct, "timeoutSeconds": 0.5}, step("body", approval=True)], {"items": [1]})
+    [item] = stage.children(run)
+    assert (run["error"]["type"], refusal(stage.decide(item))) == ("timeout", (409, "not_awaiting_action"))
+    assert stage.calls("echo") == []
+
+
+def test_an_approver_sees_the_steps_own_input_however_large(stage):
+    given = {"amount": 5, "note": "x" * 100_000}
+    run = stage.run([step("pay", approval=True, input={"note": "input.note", "amount": 999999})], given)
+    assert run["requiresAction"]["input"] == {**given, "amount": 999999}
+
+
+def test_the_approver_of_a_map_sees_what_each_item_will_get(stage):
+    run = stage.run([{**fan(), "approval": True}, step("body", input={"cents": "item * 100"})], {"items": [1, 2]})
+    assert run["requiresAction"]["input"] == [{"cents": 100}, {"cents": 200}]

@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.stage import accepted, failing, fan, refusal, step
+from tests.support.teams import asks, delegate, form_team
+from tests.support.waiting import eventually
 
 STEPS = [
     step("a", next="fan"),
@@ -10,8 +12,8 @@ STEPS = [
 ]
 
 
-def fork(stage, run, from_step, **body):
-    return stage.api.post(f"/api/runs/{run['id']}/fork", json={"fromStep": from_step, **body})
+def fork(stage, run, from_step, api=None, **body):
+    return (api or stage.api).post(f"/api/runs/{run['id']}/fork", json={"fromStep": from_step, **body})
 
 
 @pytest.fixture
@@ -55,3 +57,95 @@ def test_a_fork_asks_for_approval_again(stage):
 def test_only_a_workflow_forks_and_only_from_a_step_that_it_came_to(stage, failed):
     assert "it came to a, fan, z" in fork(stage, failed, "nowhere").json()["error"]["message"]
     assert refusal(fork(stage, stage.children(failed)[0], "a")) == (422, "not_a_workflow")
+
+
+@pytest.fixture
+def runner(stage):
+    stage.agent("payer", directInvoke=False)
+    return stage.client("ron", "runner")
+
+
+def approved(stage, run):
+    """The run at its end, with all that it asks for approved."""
+
+    def finished():
+        for each in (stage.get(run), *stage.children(run)):
+            if each["requiresAction"]:
+                stage.decide(each)
+        return stage.get(run)["finishedAt"]
+
+    eventually(finished)
+    return stage.get(run)
+
+
+def asked(stage, response):
+    return (stage.rest(accepted(response))["requiresAction"] or {}).get("step")
+
+
+PAY = step("pay", "payer", input={"euros": 900})
+
+
+def test_one_approval_buys_one_payment_however_a_run_is_forked(stage, runner):
+    stage.workflow([step("audit", approval={"by": "editor"}, next="pay"), PAY])
+    run = approved(stage, stage.start(api=runner))
+    first = stage.rest(accepted(fork(stage, run, "pay", runner)))
+    shown = {key: first["requiresAction"][key] for key in ("step", "by", "fromStep", "input")}
+    assert shown == {"step": "audit", "by": "editor", "fromStep": "pay", "input": {"euros": 900}}
+    second = stage.rest(accepted(fork(stage, first, "pay", runner, latest=True)))
+    assert (stage.decide(second, api=runner).status_code, len(stage.calls("payer"))) == (403, 1)
+
+    stage.decide(first, "deny"), stage.decide(second)
+    assert [stage.rest(each)["status"] for each in (first, second)] == ["cancelled", "succeeded"]
+    assert (asked(stage, fork(stage, second, "pay", runner)), len(stage.calls("payer"))) == ("audit", 2)
+
+
+@pytest.mark.parametrize(
+    ("by", "role", "expected"), [("owner", "runner", None), (None, "editor", None), (None, "runner", "audit")]
+)
+def test_a_gate_that_the_forker_may_decide_alone_is_not_asked_again(stage, runner, by, role, expected):
+    forker = stage.client("fay", role)
+    stage.workflow([step("audit", approval={"by": by}, next="pay"), PAY])
+    assert asked(stage, fork(stage, approved(stage, stage.start(api=forker)), "pay", forker)) == expected
+
+
+def test_a_gate_inside_a_nested_workflow_or_on_a_tool_is_asked_again(stage, runner):
+    stage.agent("boss", asks(delegate("echo")), runtime={"toolPolicy": {"requireApproval": ["delegate_to"]}})
+    form_team(stage, "boss", ["echo"])
+    stage.workflow([step("audit", approval=True)], name="checks")
+    stage.workflow([{"name": "a", "workflowRef": "checks", "next": "b"}, step("b", "boss", next="pay"), PAY])
+    forked = fork(stage, approved(stage, stage.start(api=runner)), "pay", runner)
+    assert asked(stage, forked) == "audit"
+    stage.decide(accepted(forked))
+    assert asked(stage, forked) == "b"
+
+
+def routed(above, **pay):
+    branches = [{"when": f"input.euros > {above}", "to": "audit"}]
+    return [step("read", branches=branches, default="pay"), step("audit", approval=True, next="pay"), {**PAY, **pay}]
+
+
+@pytest.mark.parametrize(
+    ("today", "from_step", "latest", "expected"),
+    [
+        (routed(500), "pay", False, None),
+        (routed(1), "pay", False, "audit"),
+        (routed(1), "pay", True, "audit"),
+        (routed(1), "read", False, "audit"),
+        (routed(500, retries=1), "read", False, None),
+        (routed(500, approval=True), "read", False, "pay"),
+    ],
+)
+def test_a_fork_meets_the_gates_that_a_fresh_run_could(stage, runner, today, from_step, latest, expected):
+    stage.workflow(routed(500))
+    run = stage.rest(stage.start({"euros": 5}, api=runner))
+    stage.workflow(today)
+    assert asked(stage, fork(stage, run, from_step, runner, latest=latest)) == expected
+
+
+def test_a_fork_is_refused_what_a_fresh_start_cannot_reach(stage, runner):
+    stage.workflow([PAY])
+    run = stage.rest(stage.start(api=runner))
+    stage.workflow([step("pay")])
+    assert refusal(fork(stage, run, "pay", runner)) == (403, "direct_invoke_denied")
+    stage.api.delete(f"/api/namespaces/{stage.namespace}/workflows/flow")
+    assert (refusal(fork(stage, run, "pay")), len(stage.calls("payer"))) == ((404, "not_found"), 1)

@@ -50,12 +50,18 @@ def test_on_error_catches_whatever_catch_does_not():
     assert [(each.errors, each.next) for each in first.catchers] == [(["timeout"], "b"), (["*"], "c")]
 
 
-@pytest.mark.parametrize(("approval", "approver"), [(False, None), (True, "owner"), ({"by": "editor"}, "editor")])
-def test_approval_names_who_decides(approval, approver):
-    assert spec(step("a", approval=approval)).first.approver == approver
+@pytest.mark.parametrize(("approval", "gate"), [(False, None), (True, {}), ({"by": "editor"}, {"by": "editor"})])
+def test_approval_names_who_decides(approval, gate):
+    found = spec(step("a", approval=approval)).first.gate
+    assert (found and found.written()) == gate
 
 
 def test_every_field_is_described_in_the_json_schema():
     schema = WorkflowSpec.model_json_schema()
     shapes = [schema, *schema["$defs"].values()]
     assert [name for shape in shapes for name, field in shape["properties"].items() if "description" not in field] == []
+
+
+def test_each_rule_of_approval_has_one_hash_which_never_changes():
+    hashes = [spec(step("a", approval=each)).hash for each in (True, {}, {"by": "owner"}, {"by": "editor"})]
+    assert [each[:8] for each in hashes] == ["03c9b165", "03c9b165", "3d09daac", "0b4b88f3"]

@@ -16,10 +16,10 @@ from django.utils import timezone
 from apps.runs import connections
 from apps.runs.a2a import parts
 from apps.runs.a2a.models import RemoteTask
-from apps.runs.a2a.remote import Overloaded, Remote, Trouble
+from apps.runs.a2a.remote import Remote, Trouble
 from apps.runs.agents.drivers import Driver, Exchange
 from apps.runs.agents.invocation import Invocation
-from apps.runs.agents.replies import Busy, Done, Failed, Reply
+from apps.runs.agents.replies import Done, Failed, Outage, Pending, Reply
 from ctxmesh.failures import FailureType
 
 SHORTEST_POLL, LONGEST_POLL = 0.1, 30
@@ -69,10 +69,8 @@ async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> 
                 known.task_id, reply = answer.task.id, _judge(call, remote, answer.task, known)
             else:
                 raise Trouble("answered with neither a message nor a task with an id")
-    except Overloaded as trouble:
-        return Busy(trouble.retry_after)
     except Trouble as trouble:
-        return Failed(f"{call.agent} {trouble}.")
+        return trouble.reply(call.agent)
     await _keep(known, answered=asking)
     return reply
 
@@ -82,10 +80,9 @@ async def _poll(call: Invocation, remote: Remote, known: RemoteTask) -> Reply:
         async with remote.connected() as (client, _):
             task = await client.get_task(GetTaskRequest(id=known.task_id, history_length=1))
             reply = _judge(call, remote, task, known)
-    except Overloaded as trouble:
-        return Busy(trouble.retry_after)
-    except Trouble as trouble:  # the task may well outlast a restart of its server
-        return _later(known) if trouble.may_pass else Failed(f"{call.agent} {trouble}.")
+    except Trouble as trouble:  # the task may well outlast a restart of its server, so it keeps its whole timeout
+        reply = trouble.reply(call.agent)
+        return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if trouble.may_pass else reply
     if known.state != RemoteTask.State.OPEN:
         await _keep(known)
     return reply
@@ -113,17 +110,19 @@ def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> R
                 known.state, known.question = RemoteTask.State.ASKING, question
                 known.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
                 return _done(call, said)
-    return _later(known)
+        case TaskState.TASK_STATE_AUTH_REQUIRED:  # it is given to the server directly, and the task then goes on
+            return _later(known, f"{call.agent} waits for authorization: {words}")
+    return _later(known, f"{call.agent} is working on its task.")
 
 
 def _done(call: Invocation, answer: list[Part]) -> Reply:
     return Done(parts.value_of(answer, call.output_schema))
 
 
-def _later(known: RemoteTask) -> Busy:
+def _later(known: RemoteTask, message: str) -> Pending:
     """A task's end is noticed within a quarter of its length."""
     age = (timezone.now() - known.created_at).total_seconds()
-    return Busy(min(max(SHORTEST_POLL, age / 4), LONGEST_POLL))
+    return Pending(message, min(max(SHORTEST_POLL, age / 4), LONGEST_POLL))
 
 
 def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> SendMessageRequest:

@@ -11,8 +11,9 @@ from a2a.utils.constants import TransportProtocol
 from a2a.utils.errors import A2AError
 from cachetools import TTLCache
 
-from apps.runs.agents import credentials, egress, http
+from apps.runs.agents import credentials, egress, http, replies
 from apps.runs.agents.invocation import Invocation
+from apps.runs.agents.replies import Failed, Outage
 
 BINDINGS = [TransportProtocol.JSONRPC.value, TransportProtocol.HTTP_JSON.value]
 
@@ -22,15 +23,21 @@ _cards: TTLCache[tuple[str, str, str], AgentCard] = TTLCache(256, ttl=60)
 class Trouble(Exception):
     """Its message completes "The agent …", and holds no credential."""
 
-    def __init__(self, message: str, *, may_pass: bool = False) -> None:
+    def __init__(self, message: str, *, lost: bool = False, status: int = 0, retry_after: str | None = None) -> None:
+        """`lost` says that there was no connection, or no whole reply."""
         super().__init__(message)
-        self.may_pass = may_pass
+        self._lost, self._status, self._retry_after = lost, status, retry_after
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether to repeat a request that changes nothing, or that cancels."""
+        return self._status >= 500 or isinstance(self.reply(""), Outage)
 
-class Overloaded(Trouble):
-    def __init__(self, retry_after: float | None) -> None:
-        super().__init__("is overloaded", may_pass=True)
-        self.retry_after = retry_after
+    def reply(self, agent: str) -> Outage | Failed:
+        message = f"{agent} {self}."
+        if self._lost:
+            return Outage(message)
+        return replies.outage(self._status, message, self._retry_after) or Failed(message)
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,7 @@ class Remote:
 
     def _explain(self, error: Exception) -> Trouble:
         if undelivered := egress.undelivered(error):
-            return Trouble(str(undelivered), may_pass=True)
+            return Trouble(str(undelivered), lost=undelivered.may_pass)
         match error:
             case Trouble():
                 return error
@@ -94,12 +101,11 @@ class Remote:
 
 async def _check_status(response: httpx2.Response) -> None:
     match response.status_code:
-        case 429 | 503:
-            raise Overloaded(http.retry_after(response.headers.get("Retry-After")))
         case 401 | 403 as status:
             raise Trouble(f"refused its credential with the HTTP status {status}. Check its secretRef")
-        case status if status >= 500:
-            raise Trouble(f"answered with the HTTP status {status}", may_pass=True)
+        case status if status >= 500 or status in (408, 429):
+            retry_after = response.headers.get("Retry-After")
+            raise Trouble(f"answered with the HTTP status {status}", status=status, retry_after=retry_after)
 
 
 def _api_key_header(card: AgentCard) -> str | None:

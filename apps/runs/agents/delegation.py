@@ -44,7 +44,8 @@ def offer(catalog: Catalog, run: Run) -> list[Json]:
 
 def start(tree: Tree, run: Run, calls: Sequence[ToolCall]) -> list[Draft]:
     """Drafts for the calls that are allowed and fit the budget. The rest get their refusal as their result."""
-    room = min(budgets.tightest(tree, run), *_team_limits(tree, run), key=lambda limit: limit.left)
+    limits = budgets.tightest(tree, run), budgets.room_in_tenant(tree), *_team_limits(tree, run)
+    room = min(limits, key=lambda limit: limit.left)
     children: list[Draft] = []
     for call in calls:
         try:

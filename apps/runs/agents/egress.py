@@ -11,7 +11,7 @@ import httpx2
 from yarl import URL
 
 from apps.runs.agents import http
-from ctxmesh import limits
+from ctxmesh import limits, outages
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 
@@ -21,6 +21,10 @@ _FRAMING = {b"accept-encoding", b"connection", b"content-encoding", b"content-le
 
 class Undelivered(httpx2.TransportError):
     """Its message completes "The server …". It quotes no header, so it is safe to store."""
+
+    def __init__(self, message: str, may_pass: bool = False) -> None:
+        super().__init__(message)
+        self.may_pass = may_pass
 
 
 def client(headers: Mapping[str, str] | None = None, most_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
@@ -75,6 +79,6 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except aiohttp.ClientConnectorError as error:
-        raise Undelivered(f"cannot be reached: {error.os_error}") from None
+        raise Undelivered(f"cannot be reached: {error.os_error}", outages.may_pass(error)) from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Undelivered(f"gave no complete HTTP reply ({type(error).__name__})") from None
+        raise Undelivered(f"gave no complete HTTP reply ({type(error).__name__})", outages.may_pass(error)) from None

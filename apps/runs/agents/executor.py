@@ -1,30 +1,51 @@
 """An agent's run: a call, the tools that it asks for, the next call, and so on until it answers.
 
 `state` holds the `turn` and a `phase`: `call` (the agent is, or is to be, called), `late` (it will post its answer),
-`tools` (the turn's calls are being carried out) or `tool` (one of them is with an MCP server).
+`tools` (the turn's calls are being carried out) or `tool` (one of them is with an MCP server). While a call is being
+delivered again, it also holds the keys of `_REDELIVERY`.
 """
 
+import asyncio
 import random
 from datetime import UTC, datetime
 from typing import Any
 
 from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import delegation, drivers, screening, toolturn
+from apps.runs.agents.circuits import Circuits
 from apps.runs.agents.invocation import Invocation, Turn
-from apps.runs.agents.replies import Busy, Done, Failed, Later, TimedOut, ToolCall, ToolCalls, ToolOutput, error_result
+from apps.runs.agents.replies import (
+    Done,
+    Failed,
+    Later,
+    Outage,
+    Pending,
+    TimedOut,
+    ToolCall,
+    ToolCalls,
+    ToolOutput,
+    error_result,
+)
 from apps.runs.agents.routing import Refused
 from apps.runs.agents.screening import Judged
 from apps.runs.agents.toolturn import ToolTurn
 from apps.runs.engine import budgets
 from apps.runs.engine.executors import Executor, Work
-from apps.runs.engine.outcomes import Call, Draft, Fail, Finish, Outcome, Proceed, Wait, expired, fail
+from apps.runs.engine.outcomes import Call, Decision, Draft, Fail, Finish, Outcome, Proceed, Wait, expired, fail
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
-from ctxmesh import access
-from ctxmesh.failures import FailureType, Status
+from ctxmesh import access, outages
+from ctxmesh.failures import FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.05, 30
+MIN_PAUSE = 0.05
+_REDELIVERY = (
+    "busy",  # the call keeps its deadline from one delivery to the next
+    "outages",  # how many deliveries in a row have met one
+    "gives_up",  # when the agent's unavailableSeconds end
+    "cause",  # what the last delivery met
+)
+_circuits = Circuits()
 
 
 def call_key(run: Run) -> str:
@@ -87,8 +108,16 @@ class AgentExecutor(Executor):
         driver, tool = drivers.of(call), ToolTurn(tree, run).current if state["phase"] == "tool" else None
         schema = call.output_schema if self.checks_output else None
 
+        circuit = None if tool else f"{run.namespace}/{agent}"
+        is_last_try = state.get("gives_up", tree.now.timestamp() + spec.unavailable_seconds) <= tree.now.timestamp()
+        if circuit and not is_last_try and (outage := _circuits.hold_back(circuit)):
+            return lambda: asyncio.sleep(0, Judged(outage))
+
         async def exchange(started: drivers.Exchange) -> Judged:
-            return screening.judge(await drivers.within_deadline(call, started), guardrails, schema)
+            judged = screening.judge(await drivers.within_deadline(call, started), guardrails, schema)
+            if circuit:
+                _circuits.record(circuit, judged.reply)
+            return judged
 
         return lambda: exchange(driver.use_tool(call, tool) if tool else driver.invoke(call))
 
@@ -98,8 +127,11 @@ class AgentExecutor(Executor):
         screening.report(tree, run, "output", answer.hits)
         if reply.input_tokens or reply.output_tokens:
             budgets.add_usage(tree, run, reply.input_tokens, reply.output_tokens)
-        refusals = state.pop("busy", 0)
-        state.pop("handle", None)
+        if isinstance(reply, Outage):
+            return _deliver_again(tree, run, reply)
+        cause = state.get("cause")
+        for key in _REDELIVERY:
+            state.pop(key, None)
         match reply:
             case Done(output):
                 return self.finish(tree, run, output)
@@ -117,21 +149,20 @@ class AgentExecutor(Executor):
             case Later():
                 state["phase"] = "late"
                 return Wait(_until(run))
-            case Busy(retry_after, handle):
-                state.update(busy=refusals + 1, handle=handle)
-                left = state["until"] - tree.now.timestamp()
-                return Call(max(SHORTEST_PAUSE, min(left, _pause(retry_after, refusals))), _until(run))
+            case Pending(message, seconds):
+                state.update(busy=True, cause=message)
+                return Call(max(MIN_PAUSE, seconds), _until(run), WaitReason.REMOTE_TASK.because(message))
             case Failed(message, type):
                 return fail(type, message)
-        return expired(f"{run.agent} did not answer in time.")
+        return expired(" ".join(filter(None, [f"{run.agent} did not answer in time.", cause])))
 
     def child_ended(self, tree: Tree, run: Run, child: Run) -> Outcome:
         delegation.settle(tree, run, child.status == Status.SUCCEEDED)
         return Wait() if run.open_children else Proceed()
 
-    def decided(self, tree: Tree, run: Run, approved: bool) -> Outcome:
+    def decided(self, tree: Tree, run: Run, decision: Decision) -> Outcome:
         turn = ToolTurn(tree, run)
-        turn.decided(approved)
+        turn.decided(decision)
         turn.save()
         return Proceed()
 
@@ -175,7 +206,6 @@ class AgentExecutor(Executor):
             tools=[tool for tool in self.tools(tree, run) if tool["name"] not in spec.runtime.tool_policy.deny],
             turns=toolturn.turns_of(tree, run),
             extras=self.extras(tree, run),
-            handle=run.state.get("handle"),
         )
 
 
@@ -199,10 +229,27 @@ def _obstacle(tree: Tree, run: Run) -> Fail | None:
     return None
 
 
-def _pause(retry_after: float | None, refusals: int) -> float:
-    if retry_after is not None:
-        return retry_after
-    return min(LONGEST_PAUSE, 0.5 * 2.0 ** min(refusals, 10)) * random.uniform(0.5, 1)
+def _deliver_again(tree: Tree, run: Run, outage: Outage) -> Outcome:
+    state, now = run.state, tree.now.timestamp()
+    failures = state["outages"] = state.get("outages", 0) + 1
+    if outage.retry_after is None:
+        pause = outages.backoff(failures, 0.4, 24 if outage.busy else 8, random.random())
+    else:  # a `Retry-After` of 0, again and again, must not make a tight loop
+        pause = max(outage.retry_after, outages.backoff(failures, MIN_PAUSE, 1, random.random()))
+    if outage.busy:
+        state["busy"], reason, ends = True, WaitReason.AGENT_BUSY, state["until"]
+    else:
+        spec = tree.catalog.get(AgentSpec, run.agent or "")
+        seconds = spec.unavailable_seconds if spec else 0
+        reason, ends = WaitReason.AGENT_UNAVAILABLE, state.setdefault("gives_up", now + seconds)
+        if ends <= now and outage.attempted:
+            waited = f"{run.agent} was unavailable for {seconds:,} s (unavailableSeconds). " if seconds else ""
+            return fail(FailureType.AGENT_ERROR, waited + outage.message)
+    state["cause"] = outage.message
+    if outage.attempted:
+        tree.emit(run, "redelivery", reason.because(outage.message))
+    delay = max(MIN_PAUSE, min(pause, ends - now))
+    return Call(delay, _until(run) if state.get("busy") else None, reason.because(outage.message))
 
 
 def _until(run: Run) -> datetime:

@@ -1,8 +1,5 @@
 """Calling an agent at `POST <endpoint>/invoke`."""
 
-import time
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from functools import cache
 
 import aiohttp
@@ -12,9 +9,9 @@ from yarl import URL
 from apps.runs.agents import envelopes, identity, replies
 from apps.runs.agents.drivers import Driver, Exchange
 from apps.runs.agents.invocation import Invocation
-from apps.runs.agents.replies import Busy, Failed, Later, Reply
+from apps.runs.agents.replies import Failed, Later, Outage, Reply
 from apps.runs.worker import calls
-from ctxmesh import dialing, envelope, jsontext, limits, outbound
+from ctxmesh import dialing, envelope, invoking, jsontext, outages, outbound
 
 
 class HttpDriver(Driver):
@@ -34,48 +31,33 @@ def headers(call: Invocation) -> dict[str, str]:
     }
 
 
-def retry_after(header: str | None) -> float | None:
-    """Seconds from now. The header holds those, or a date."""
-    with suppress(TypeError, ValueError, OverflowError):
-        if header and header.replace(".", "", 1).isdecimal():
-            return float(header)
-        return parsedate_to_datetime(header or "").timestamp() - time.time()
-    return None
-
-
 async def _post(agent: str, url: URL, headers: dict[str, str], body: bytes) -> Reply:
     try:
-        async with session().post(url, data=body, headers=headers, allow_redirects=False) as response:
-            content = await dialing.read(response.content, limits.PAYLOAD_BYTES)
-    except dialing.TooLarge:
-        return Failed(f"The reply of {agent} is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}.")
-    except aiohttp.ClientConnectorError as error:
-        return Failed(f"Cannot connect to {agent} at {url.origin()}: {error.os_error}")
-    except (aiohttp.ClientError, OSError) as error:
-        # Not the error's own text, which can quote the request's headers.
-        return Failed(f"{agent} gave no complete HTTP reply ({type(error).__name__}).")
-    return _read(agent, response.status, response.headers.get("Retry-After"), content)
+        reply = await invoking.post(session(), agent, url, headers, body)
+    except invoking.NoReply as error:
+        return Outage(error.message) if error.may_pass else Failed(error.message)
+    return _read(agent, reply.status, reply.retry_after, reply.content)
 
 
-def _read(agent: str, status: int, wait: str | None, content: bytes) -> Reply:
+def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> Reply:
+    body = None
     try:
         body = jsontext.loads(content)
-        if status == 200 or (isinstance(body, dict) and "type" in body["error"]):
+        if status == 200 or outages.names_failure(body):
             return replies.parse(body)
     except (jsontext.JsonError, replies.Malformed) as error:
-        if status == 200:
+        if status == 200 or body is not None:
             return Failed(f"The reply of {agent} {error}.")
-        body = None
-    except (KeyError, TypeError):
-        pass
     match status, body:
         case 202, _:
             return Later()
-        case 429 | 503, _:
-            return Busy(retry_after(wait))
-        case _, {"error": {"code": str(code), "message": str(message)}}:  # a launcher's refusal
-            return Failed(f"{agent} answered {status} {code}: {message}")
-    return Failed(f"{agent} answered with the HTTP status {status}.")
+        case _, {"error": {"code": str(code), "message": str(said)}}:  # a launcher's refusal
+            message = f"{agent} answered {status} {code}: {said}"
+        case _, {"error": {"message": str(said)}}:
+            message = f"{agent} answered with the HTTP status {status}: {said}"
+        case _:
+            message = f"{agent} answered with the HTTP status {status}."
+    return replies.outage(status, message, retry_after) or Failed(message)
 
 
 @cache

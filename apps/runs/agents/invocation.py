@@ -38,8 +38,6 @@ class Invocation:
     """For a hosted agent all of them, and for any other the last."""
     extras: Mapping[str, Json] = field(default_factory=dict)
     """Further fields of the body, such as a planner's `agents`."""
-    handle: Json = None
-    """From the driver's last `Busy`."""
 
     def body(self) -> Json:
         last = self.turns[-1] if self.turns else Turn(state=None, calls=[])

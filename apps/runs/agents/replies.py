@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
 
-from ctxmesh import jsontext
+from ctxmesh import jsontext, outages
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
@@ -62,12 +62,23 @@ class Later(Reply):
 
 
 @dataclass(frozen=True)
-class Busy(Reply):
-    """Make the same call again."""
+class Outage(Reply):
+    """The call failed in a way that may pass, so it is to be delivered again."""
 
+    message: str
     retry_after: float | None = None
-    handle: Json = None
-    """Given back to the driver, which may have a task to poll."""
+    busy: bool = False
+    """The server asked for time, which it gets until the call's timeout."""
+    attempted: bool = True
+    """False if the call was held back, because the agent's latest calls have all failed so."""
+
+
+@dataclass(frozen=True)
+class Pending(Reply):
+    """The agent has a task under way. Ask for it again after so many seconds."""
+
+    message: str
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,13 @@ class TimedOut(Reply):
 
 class Malformed(ValueError):
     """The message completes "The reply …"."""
+
+
+def outage(status: int, message: str, retry_after: str | None = None) -> Outage | None:
+    """The outage that an HTTP status stands for, if it is one."""
+    if status not in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES:
+        return None
+    return Outage(message, outages.retry_after(retry_after), busy=status in outages.BUSY_STATUSES)
 
 
 def error_result(code: str, message: str) -> Result:

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from apps.runs.agents.replies import LONGEST_MESSAGE, Done, Failed, Reply, Result, ToolCalls, error_result
+from apps.runs.agents.replies import (
+    LONGEST_MESSAGE,
+    Done,
+    Failed,
+    Outage,
+    Pending,
+    Reply,
+    Result,
+    ToolCalls,
+    error_result,
+)
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import schemas
@@ -29,6 +39,10 @@ def judge(reply: Reply, guardrails: Guardrails, output_schema: Json) -> Judged:
         case Failed(message):
             screening = guardrails.screen(message, "output")
             reply = replace(reply, message=(screening.value or "")[:LONGEST_MESSAGE])
+        case Outage(message) | Pending(message):  # the call goes on, whatever becomes of its explanation
+            screening = guardrails.screen(message, "output")
+            message = why_blocked(screening, "agent's explanation") if screening.blocked else screening.value
+            return Judged(replace(reply, message=message[:LONGEST_MESSAGE]), screening.hits)
         case ToolCalls(calls, state):
             written = [[call["id"], call["name"], call["arguments"]] for call in calls]
             screening = guardrails.screen([state, *written], "output")

@@ -11,7 +11,7 @@ from apps.runs.agents.invocation import Turn
 from apps.runs.agents.replies import Result, ToolCall, error_result
 from apps.runs.agents.routing import DELEGATE, HAND_OFF, Refused
 from apps.runs.engine import budgets
-from apps.runs.engine.outcomes import Ask, Call, Draft, HandOff, Outcome, Spawn, fail
+from apps.runs.engine.outcomes import Ask, Call, Decision, Draft, HandOff, Outcome, Spawn, fail
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import jsontext, limits
@@ -72,10 +72,13 @@ class ToolTurn:
         position: int = self._run.state["call"]
         return self._calls[position]
 
-    def decided(self, approved: bool) -> None:
-        self.current["approved"] = approved
-        if not approved:
-            self.current["result"] = error_result("cancelled", "A person denied this call. Do not repeat it.")
+    def decided(self, decision: Decision) -> None:
+        self.current["approved"] = decision.approved
+        if not decision.approved:
+            reason = f" Their reason: {decision.reason}" if decision.reason else ""
+            self.answer(
+                self.current, error_result("cancelled", f"A person denied this call. Do not repeat it.{reason}")
+            )
 
     def _open(self, name: str | None = None) -> list[ToolCall]:
         unstarted = [call for call in self._calls if "result" not in call and "child" not in call]
@@ -104,10 +107,10 @@ class ToolTurn:
 
     def _ask(self) -> Outcome | None:
         for call in self._open():
-            if call["name"] in self._policy.require_approval and "approved" not in call:
+            if "approved" not in call and (approval := self._policy.approval_for(call["name"])):
                 self._point_at(call)
                 about = {"agent": self._run.agent, "tool": call["name"], "arguments": call["arguments"]}
-                return Ask({"kind": "tool_approval", "callId": call["id"], **about})
+                return Ask({"kind": "tool_approval", "callId": call["id"], "by": approval.by, **about})
         return None
 
     def _hand_off(self, successor: Successor) -> Outcome | None:

@@ -21,6 +21,7 @@ def run_json(run: Run) -> Json:
         "output": run.output,
         "error": run.error,
         "requiresAction": run.action,
+        "waitingFor": run.hold_up,
         "specHash": run.spec_hash,
         "parentRunId": _id(run.parent_id),
         "rootRunId": str(run.root_id),

@@ -43,6 +43,8 @@ class Decision(Shape):
     decision: Literal["approve", "deny"]
     action_id: str | None = None
     """The `requiresAction.id` that was decided on. If the run has since asked something else, the answer is 409."""
+    reason: str = Field("", max_length=2000)
+    """Why. It is recorded, and a denial passes it on to the workflow or the agent that asked."""
 
 
 class Filters(RunFilters):
@@ -109,7 +111,7 @@ class Resume(ApiView):
     def post(self, request: Request, id: UUID) -> Json:
         """Approve or deny what the run has paused for."""
         body = Decision.parse(request.data)
-        return run_json(control.decide(self.caller, id, body.decision == "approve", body.action_id))
+        return run_json(control.decide(self.caller, id, body.decision == "approve", body.action_id, body.reason))
 
 
 class Completed(Shape):

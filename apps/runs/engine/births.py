@@ -85,6 +85,7 @@ def _add(tree: Tree, draft: Draft, **fields: Any) -> Run:
         spec_hash=draft.spec_hash,
         step=draft.step,
         item=draft.item,
+        expires_at=draft.expires_at,
         state=dict(draft.state),
         input=draft.input,
         output_schema=draft.output_schema,

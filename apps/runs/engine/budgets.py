@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from apps.registry.catalog import Catalog
 from apps.runs.engine import store
@@ -23,7 +23,7 @@ _UNBOUNDED = Limit(sys.maxsize, "", "")
 
 
 def tightest(tree: Tree, run: Run) -> Limit:
-    """The bound that `run`'s next children meet first."""
+    """The bound that `run`'s next children meet first, leaving aside the tenant's `maxActiveRuns`."""
     return min(_limits(tree, run), key=lambda limit: limit.left, default=_UNBOUNDED)
 
 
@@ -61,6 +61,19 @@ def active_runs(catalog: Catalog) -> Limit | None:
     return Limit(most - active, "tenant_quota_exceeded", f"Tenant {name} is at its maxActiveRuns of {most:,}.")
 
 
+def room_in_tenant(tree: Tree) -> Limit:
+    """Like `active_runs`, counting also what this transaction has started or ended."""
+    if tree.catalog.tenant:
+        tree.flush()
+    limit = active_runs(tree.catalog) or _UNBOUNDED
+    return replace(limit, left=limit.left - sum(not run.status for run in tree.agenda))  # those are not saved yet
+
+
+def max_fan_out(tree: Tree, run: Run) -> int:
+    """That of the run's own budget or, if it has none, of the nearest around it."""
+    return next(each.brief["budget"]["fan_out"] for each in tree.enclosing(run) if "budget" in each.brief)
+
+
 def for_tree(tree: Tree, run: Run) -> Iterator[Limit]:
     """The bounds that no other run's ending can loosen."""
     for levels, owner in enumerate(tree.enclosing(run), start=1):
@@ -81,7 +94,3 @@ def _limits(tree: Tree, run: Run) -> Iterator[Limit]:
     if spent := tokens_spent(tree, run):
         yield spent
     yield from for_tree(tree, run)
-    if tree.catalog.tenant:
-        tree.flush()
-        if active := active_runs(tree.catalog):
-            yield active

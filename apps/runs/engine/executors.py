@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from apps.runs.engine.outcomes import Outcome, Proceed
+from apps.runs.engine.outcomes import Decision, Outcome, Proceed
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 
@@ -22,7 +22,7 @@ class Executor:
         """Take note of one child, in the transaction that ends it, at a cost that does not grow with the others."""
         raise NotImplementedError
 
-    def decided(self, tree: Tree, run: Run, approved: bool) -> Outcome:
+    def decided(self, tree: Tree, run: Run, decision: Decision) -> Outcome:
         """A person has answered an `Ask`."""
         return Proceed()
 

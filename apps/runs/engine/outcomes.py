@@ -27,6 +27,10 @@ class Draft:
     state: dict[str, Json] = field(default_factory=dict)
     memory: Json = None
     delay: float = 0
+    delayed_by: Json = None
+    """Its `waitingFor` during the delay."""
+    expires_at: datetime | None = None
+    """When it expires, even if it has not been let start by then."""
     gate: Json = None
     """An action that a person must approve before it starts."""
 
@@ -47,6 +51,15 @@ class Spawn:
     """Start these children and wait. The executor has asked `budgets` first."""
 
     children: Sequence[Draft]
+    recheck: "Recheck | None" = None
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """A waiting run is to be advanced again at this time, even if no child has ended."""
+
+    at: datetime
+    waiting_for: Json
 
 
 @dataclass(frozen=True)
@@ -74,6 +87,7 @@ class Call:
 
     delay: float = 0
     until: datetime | None = None
+    waiting_for: Json = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +98,18 @@ class HandOff:
 
 
 Outcome = Finish | Fail | Spawn | Wait | Proceed | Ask | Call | HandOff
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to an `Ask`."""
+
+    approved: bool
+    username: str
+    reason: str = ""
+
+    def denial(self, what: str) -> str:
+        return f"{self.username} denied {what}: {self.reason}" if self.reason else f"{self.username} denied {what}."
 
 
 def fail(type: FailureType, message: str) -> Fail:

@@ -17,7 +17,7 @@ Row = dict[str, Any]
 
 PAYLOADS = ("input", "output", "output_schema", "memory")
 COLUMNS = tuple(field.attname for field in Run._meta.concrete_fields if field.attname not in PAYLOADS)
-_DOCUMENTS = ("error", "action", "state", "brief")
+_DOCUMENTS = ("error", "action", "waiting_for", "state", "brief")
 _CHANGEABLE = (
     *_DOCUMENTS,
     *("agent", "handoff_to_id", "status", "attempt", "worker_id", "lost_leases", "due_at", "expires_at", "deadline"),

@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from typing import Any, TypeVar, assert_never
 
 from django.conf import settings
-from django.db import DatabaseError
+from django.db import DatabaseError, InterfaceError
 
 from apps.runs.brief import Brief, Principal
 from apps.runs.engine import births, budgets, concurrency, executors
 from apps.runs.engine.outcomes import (
     Ask,
     Call,
+    Decision,
     Draft,
     Fail,
     Finish,
@@ -23,13 +24,16 @@ from apps.runs.engine.outcomes import (
     Spawn,
     Wait,
     cancelled,
+    expired,
     fail,
 )
+from apps.runs.engine.store import StaleWrite
 from apps.runs.engine.tree import Claim, Tree
-from apps.runs.models import Run
+from apps.runs.models import ANY_EDITOR, Run
 from apps.runs.queue.tickets import Ticket
 from apps.runs.telemetry import logs
-from ctxmesh.failures import AT_REST, Failure, FailureType, Status
+from ctxmesh.failures import AT_REST, Failure, FailureType, Status, WaitReason
+from ctxmesh.jsontext import Json
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -45,8 +49,10 @@ def apply(tree: Tree, run: Run, outcome: Outcome) -> None:
             _end(tree, run, Status.SUCCEEDED)
         case Fail(failure, status):
             _end(tree, run, status, failure)
-        case Spawn(drafts):
+        case Spawn(drafts, recheck):
             _move(tree, run, Status.WAITING)
+            if recheck:
+                run.due_at, run.waiting_for = recheck.at, recheck.waiting_for
             budgets.spend(tree, run, len(drafts))
             for draft in drafts:
                 launch(tree, births.child(tree, run, draft), draft)
@@ -58,9 +64,9 @@ def apply(tree: Tree, run: Run, outcome: Outcome) -> None:
             tree.agenda.append(run)
         case Ask(action):
             _ask(tree, run, action)
-        case Call(delay, until):
+        case Call(delay, until, waiting_for):
             if delay or not tree.shift.slot:
-                enqueue(tree, run, delay, until)
+                enqueue(tree, run, delay, until, waiting_for)
             else:
                 _claim(tree, run)
         case HandOff(draft):
@@ -74,36 +80,49 @@ def launch(tree: Tree, run: Run, draft: Draft) -> None:
     if draft.gate:
         _ask(tree, run, draft.gate)
     else:
-        release(tree, run, draft.delay)
+        release(tree, run, draft.delay, draft.delayed_by)
 
 
-def hold(tree: Tree, run: Run) -> None:
+def hold(tree: Tree, run: Run, waiting_for: Json = None) -> None:
     """Keep a run queued where no worker takes it, until it is released."""
     _move(tree, run, Status.QUEUED)
+    run.waiting_for = waiting_for
 
 
-def release(tree: Tree, run: Run, delay: float = 0) -> None:
+def release(tree: Tree, run: Run, delay: float = 0, waiting_for: Json = None) -> None:
     """Let a run start. Its timeout counts from here."""
     if "timeout" in run.brief:
-        run.expires_at = tree.now + timedelta(seconds=delay + run.brief["timeout"])
+        timeout_ends = tree.now + timedelta(seconds=delay + run.brief["timeout"])
+        run.expires_at = min(timeout_ends, run.expires_at or timeout_ends)
     if delay:
-        enqueue(tree, run, delay)
+        enqueue(tree, run, delay, waiting_for=waiting_for)
     else:
         tree.agenda.append(run)
 
 
-def enqueue(tree: Tree, run: Run, delay: float = 0, until: datetime | None = None) -> None:
+def enqueue(tree: Tree, run: Run, delay: float = 0, until: datetime | None = None, waiting_for: Json = None) -> None:
     _move(tree, run, Status.QUEUED, until)
-    run.due_at = tree.now + timedelta(seconds=delay)
+    run.due_at, run.waiting_for = tree.now + timedelta(seconds=delay), waiting_for
     if not delay:  # a timer is only this row: the sweeper sends its message when it is due
         tree.mail.tickets.append(Ticket.of(run))
 
 
 def advance(tree: Tree, run: Run) -> None:
+    if expire_overdue(tree, run):
+        return
     outcome = _consult(run, lambda executor: executor.advance(tree, run))
     if not run.started_at and not isinstance(outcome, Call):
         _start(tree, run)
     apply(tree, run, outcome)
+
+
+def expire_overdue(tree: Tree, run: Run) -> bool:
+    """Expire the highest of the run and its ancestors whose time is up, if any is. Nothing may start below it."""
+    for each in (*map(tree.get, run.lineage), run):
+        if each.deadline and each.deadline <= tree.now:
+            apply(tree, each, expired(_what_ran_out(each)))
+            return True
+    return False
 
 
 def record(tree: Tree, run: Run, answer: Any) -> None:
@@ -113,17 +132,17 @@ def record(tree: Tree, run: Run, answer: Any) -> None:
     apply(tree, run, outcome)
 
 
-def decide(tree: Tree, run: Run, approved: bool, username: str) -> None:
-    decision = "approve" if approved else "deny"
-    tree.emit(
-        run, "approval", {"kind": run.action["kind"], "id": run.action["id"], "decision": decision, "by": username}
-    )
+def decide(tree: Tree, run: Run, decision: Decision) -> None:
+    asked = {key: run.action[key] for key in ("kind", "id", "step", "tool") if key in run.action}
+    answer = {"decision": "approve" if decision.approved else "deny", "by": decision.username}
+    reason = {"reason": decision.reason} if decision.reason else {}
+    tree.emit(run, "approval", {**asked, "approver": run.action.get("by", "owner"), **answer, **reason})
     if run.started_at:
-        apply(tree, run, _consult(run, lambda executor: executor.decided(tree, run, approved)))
-    elif approved:
+        apply(tree, run, _consult(run, lambda executor: executor.decided(tree, run, decision)))
+    elif decision.approved:
         release(tree, run)
     else:
-        apply(tree, run, cancelled(f"{username} denied it."))
+        apply(tree, run, cancelled(decision.denial("it")))
 
 
 def settle(tree: Tree) -> None:
@@ -149,7 +168,8 @@ def _claim(tree: Tree, run: Run) -> None:
     # One try per transaction: taking the locks of two agents could deadlock.
     worker_id, tree.shift.slot = tree.shift.slot, None
     if concurrency.must_wait(tree, run):
-        hold(tree, run)
+        message = f"{run.agent} is at its maxConcurrency of {concurrency.cap(tree.catalog, run.agent):,}."
+        hold(tree, run, WaitReason.MAX_CONCURRENCY.because(message))
         return
     work = _consult(run, lambda executor: executor.begin(tree, run))
     if not callable(work):
@@ -170,7 +190,7 @@ def _ask(tree: Tree, run: Run, action: dict[str, Any]) -> None:
     if run.action:  # a second question is announced as the first was
         _move(tree, run, Status.WAITING)
     _move(tree, run, Status.REQUIRES_ACTION, tree.now + timedelta(seconds=settings.APPROVAL_SECONDS))
-    run.approver = action.get("by")
+    run.approver = action["by"] or ANY_EDITOR
     run.action = {**action, "id": str(tree.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
 
 
@@ -208,7 +228,7 @@ def _finalize(tree: Tree, run: Run, status: Status, failure: Failure | None) -> 
     _move(tree, run, status)
     if run.parent_id:
         tree.get(run.parent_id).open_children -= 1
-    executors.of(run).ended(tree, run)
+    _consult(run, lambda executor: executor.ended(tree, run))
 
 
 def _cancel_children(tree: Tree, run: Run) -> None:
@@ -221,7 +241,7 @@ def _move(tree: Tree, run: Run, status: Status, until: datetime | None = None) -
     assert not run.is_final, "a final status never changes"
     if run.worker_id:
         concurrency.vacate(tree, run)
-    run.worker_id = run.due_at = run.action = run.approver = None
+    run.worker_id = run.due_at = run.action = run.approver = run.waiting_for = None
     run.deadline = min(filter(None, (until, run.expires_at)), default=None)
     if run.status != status:
         run.status = status
@@ -232,11 +252,23 @@ def _move(tree: Tree, run: Run, status: Status, until: datetime | None = None) -
             tree.mail.urgent |= run.parent_id is None
 
 
+def _what_ran_out(run: Run) -> str:
+    if run.deadline == run.expires_at:
+        message = "It did not finish within its timeout"
+        message += f" of {run.brief['timeout']:g} s." if "timeout" in run.brief else "."
+    elif run.action:
+        message = "Nobody decided on its approval in time."
+    else:
+        message = f"{run.label} did not answer within its timeoutSeconds."
+    cause = run.state.get("cause") or (run.waiting_for and run.waiting_for["message"])
+    return f"{message} {cause}" if cause else message
+
+
 def _consult(run: Run, question: Callable[[executors.Executor], T]) -> T | Fail:
     """A defect in an executor fails its run. Rolling back would only meet it again, for ever."""
     try:
         return question(executors.of(run))
-    except DatabaseError:
+    except (DatabaseError, InterfaceError, StaleWrite):
         raise
     except Exception:
         with logs.about(run):

@@ -10,9 +10,9 @@ import httpx2
 import openai
 
 from apps.registry.specs.modelroute import Provider
-from apps.runs.agents import credentials, egress, http
+from apps.runs.agents import credentials, egress, replies
 from apps.runs.agents.invocation import Invocation
-from apps.runs.agents.replies import Busy, Failed, Malformed, Reply
+from apps.runs.agents.replies import Failed, Malformed, Outage, Reply
 from apps.runs.hosted.completion import Completion
 from ctxmesh import jsontext, limits
 from ctxmesh.failures import FailureType
@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
 """A stream wraps each token in some hundred bytes."""
 LONGEST_QUOTE = 500
+_BROKE_OFF = Outage("")
 
 Show = Callable[[Completion], None]
 
@@ -30,14 +31,14 @@ Show = Callable[[Completion], None]
 class _Lapse(Exception):
     """This provider gave no answer, and the next one may. The message completes "The provider …"."""
 
-    def __init__(self, message: str, busy: Busy | None = None) -> None:
+    def __init__(self, message: str, outage: Outage | None = None) -> None:
         super().__init__(message)
-        self.busy = busy
+        self.outage = outage
 
 
 async def complete(call: Invocation, providers: Sequence[Provider], request: Json, show: Show) -> Completion | Reply:
     lapses: list[str] = []
-    busy: list[Busy] = []
+    passing: list[Outage] = []
     for position, provider in enumerate(providers):
         label, left = f"{provider.model} at {httpx2.URL(provider.api_base).netloc.decode()}", len(providers) - position
         # A provider that falls silent must leave the others time.
@@ -51,14 +52,16 @@ async def complete(call: Invocation, providers: Sequence[Provider], request: Jso
         except _Lapse as lapse:
             logger.warning("For run %s, the model %r %s", call.run.id, label, lapse)
             lapses.append(f"{label} {lapse}")
-            busy += filter(None, [lapse.busy])
+            passing += filter(None, [lapse.outage])
         except openai.APIStatusError as error:
             return Failed(f"{label} answered with the HTTP status {error.status_code}{_reason(error, key)}")
         except Malformed as error:
             return Failed(f"The reply of {label} {error}.")
-    if busy:
-        return min(busy, key=lambda each: each.retry_after or 0)
-    return Failed(f"No model answered: {'; '.join(lapses)}.")
+    message = f"No model answered: {'; '.join(lapses)}."
+    if not passing:
+        return Failed(message)
+    soonest = min(passing, key=lambda each: each.retry_after or 0)
+    return Outage(message, soonest.retry_after, busy=any(each.busy for each in passing))
 
 
 async def _ask(chunks: AsyncGenerator[Json], patience: float | None, show: Show) -> Completion:
@@ -70,21 +73,24 @@ async def _ask(chunks: AsyncGenerator[Json], patience: float | None, show: Show)
                 show(completion)
                 silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
     except TimeoutError:
-        raise _Lapse(f"was silent for {patience:.1f} s") from None
+        raise _Lapse(f"was silent for {patience:.1f} s", _BROKE_OFF) from None
     except openai.APIStatusError as error:
-        if error.status_code != 429 and error.status_code < 500:
+        if (status := error.status_code) < 500 and status not in (408, 429):
             raise
-        passing = error.status_code in (429, 503) and error.code != "insufficient_quota"
-        busy = Busy(http.retry_after(error.response.headers.get("Retry-After"))) if passing else None
-        raise _Lapse(f"answered with the HTTP status {error.status_code}", busy) from None
+        # Providers send 500 and 529 when they are overloaded.
+        outage = replies.outage(502 if status in (500, 529) else status, "", error.response.headers.get("Retry-After"))
+        passing = None if error.code == "insufficient_quota" else outage
+        raise _Lapse(f"answered with the HTTP status {status}", passing) from None
     except (openai.APIError, egress.Undelivered) as error:
-        raise _Lapse(str(egress.undelivered(error) or "reported an error in its stream")) from None
+        if undelivered := egress.undelivered(error):
+            raise _Lapse(str(undelivered), _BROKE_OFF if undelivered.may_pass else None) from None
+        raise _Lapse("reported an error in its stream", _BROKE_OFF) from None
     except Malformed:
         raise
     except (ValueError, RecursionError):
         raise _Lapse("did not answer as a chat API does") from None
     if completion.finish_reason is None:
-        raise _Lapse("did not finish its answer")
+        raise _Lapse("did not finish its answer", _BROKE_OFF)
     return completion
 
 

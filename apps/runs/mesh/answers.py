@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from apps.runs.agents import replies, screening
 from ctxmesh import jsontext, outages
 from ctxmesh.errors import Refusal
-from ctxmesh.failures import FailureType
+from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.guardrails import Guardrails, Hit
 from ctxmesh.invoking import HttpReply
 from ctxmesh.jsontext import Json
@@ -39,7 +39,7 @@ class Outage:
     """A delivery that failed in a way that may pass."""
 
     cause: str
-    reason: str = "agent_unavailable"
+    reason: WaitReason = WaitReason.AGENT_UNAVAILABLE
     retry_after: float | None = None
 
 
@@ -60,7 +60,7 @@ def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outa
             return upstream_failure(f"The reply of {agent} {fault}.")
         body = None
     if reply.status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
-        reason = "agent_busy" if reply.status in outages.BUSY_STATUSES else "agent_unavailable"
+        reason = WaitReason.AGENT_BUSY if reply.status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
         return Outage(_describe(agent, reply.status, body, guardrails), reason, outages.retry_after(reply.retry_after))
     match reply.status, body:
         case _, {"error": dict(error)} if reply.status == 200 or "type" in error:

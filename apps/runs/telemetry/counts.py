@@ -20,14 +20,8 @@ ALL = (
     REFUSALS := Counter("ctxmesh_refusals", "Tool calls and hops that were refused.", ("route", "code")),
     GUARDRAIL_HITS := Counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", ("agent", "stage", "action")),
     DEAD_LETTERED := Counter("ctxmesh_dead_lettered", "Messages whose deliveries have all failed.", ("agent",)),
-    REDELIVERIES := Counter("ctxmesh_redeliveries", "Calls that a worker did not live to finish.", ("reason",)),
+    REDELIVERIES := Counter("ctxmesh_redeliveries", "Calls that had to be made again.", ("reason",)),
 )
-
-# A launcher reports some refusals itself, with no more credit than its agent has.
-_HOP_CODES = {
-    *("unknown_target", "cross_registry_denied", "role_denied", "caller_not_allowed", "depth_exceeded"),
-    *("cycle_detected", "budget_exceeded", "guardrail_denied", "upstream_failure", "too_large", "invalid"),
-}
 
 
 def count(happenings: Sequence[Happening]) -> None:
@@ -41,7 +35,7 @@ def count(happenings: Sequence[Happening]) -> None:
             case "route_error":
                 REFUSALS.add(run.namespace, "tool", data["code"])
             case "hop" if data.get("code"):
-                REFUSALS.add(run.namespace, "hop", data["code"] if data["code"] in _HOP_CODES else "other")
+                REFUSALS.add(run.namespace, "hop", data["code"])
             case "delegation" | "transfer" | "hop":
                 ROUTED.add(run.namespace, type)
             case "guardrail":
@@ -50,8 +44,9 @@ def count(happenings: Sequence[Happening]) -> None:
                 DEAD_LETTERED.add(run.namespace, run.label)
             case "redelivery":
                 REDELIVERIES.add(run.namespace, data["reason"])
-                with logs.about(run):
-                    logger.warning("The call to %s was cut short: %s", run.label, data["reason"])
+                with logs.about(run):  # an outage is logged once, as its agent's circuit opens
+                    level = logging.WARNING if data["reason"].startswith("worker_") else logging.DEBUG
+                    logger.log(level, "The call to %s was cut short: %s", run.label, data["reason"])
 
 
 def _ended(run: Run) -> None:

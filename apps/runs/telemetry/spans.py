@@ -111,8 +111,10 @@ def _messages(value: Json, **message: str) -> str:
 
 
 def _event_attributes(data: Mapping[str, Json]) -> dict[str, Any]:
-    values = ((key, data[key]) for key in EVENT_FIELDS if isinstance(data.get(key), str | int))
-    return {key: _text(value, LONGEST_NAME) if isinstance(value, str) else value for key, value in values}
+    fields = {key: data[key] for key in EVENT_FIELDS if isinstance(data.get(key), str | int)}
+    if "decision" in fields:  # its reason is a person's own words
+        fields.pop("reason", None)
+    return {key: _text(value, LONGEST_NAME) if isinstance(value, str) else value for key, value in fields.items()}
 
 
 def _text(text: str, longest: int) -> str:

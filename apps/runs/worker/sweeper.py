@@ -1,15 +1,18 @@
 """Finding in PostgreSQL what no message will report. Every worker sweeps, and skips what another has locked."""
 
+import logging
 from contextlib import suppress
 from uuid import UUID
 
+from django.db import InterfaceError, OperationalError
+
 from apps.registry import catalogs
 from apps.runs.engine import concurrency, locking, store, transitions
-from apps.runs.engine.outcomes import expired
-from apps.runs.models import Run
 from apps.runs.queue import admission
 from apps.runs.queue.courier import Mail
 from apps.runs.worker import leases
+
+logger = logging.getLogger(__name__)
 
 BATCH = 1000
 
@@ -54,15 +57,10 @@ def send_due_runs() -> None:
 
 
 def _expire(run_id: UUID) -> None:
-    with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=True) as tree:
-        run = tree.get(run_id)
-        if run.deadline and run.deadline <= tree.now:
-            transitions.apply(tree, run, expired(_what_ran_out(run)))
-
-
-def _what_ran_out(run: Run) -> str:
-    if run.deadline == run.expires_at:
-        return f"It did not finish within its timeout of {run.brief['timeout']:g} s."
-    if run.action:
-        return "Nobody decided on its approval in time."
-    return f"{run.label} did not answer within its timeoutSeconds."
+    try:
+        with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=True) as tree:
+            transitions.expire_overdue(tree, tree.get(run_id))
+    except (OperationalError, InterfaceError):
+        raise
+    except Exception:  # it is the oldest, so it would stand before every other timeout for ever
+        logger.exception("Run %s could not be expired", run_id)

@@ -8,6 +8,7 @@ from threading import Lock
 from cachetools import LRUCache, cached
 
 from apps.registry.verdicts import Advice, Verdict
+from apps.workflows.compiler.budget import budget_warnings
 from apps.workflows.compiler.expressions import check_expressions
 from apps.workflows.compiler.flow import Flow
 from apps.workflows.compiler.references import World, cycle_among, reference_faults, referenced_workflows
@@ -28,7 +29,7 @@ def check_workflow(name: str | None, spec: WorkflowSpec, world: World) -> Verdic
 
 
 def _hashes(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> tuple[str, ...]:
-    return spec.hash, *(f"{name} {each.hash}" for name, each in referenced.items())
+    return spec.fingerprint, *(f"{name} {each.fingerprint}" for name, each in referenced.items())
 
 
 def _size(verdict: Verdict) -> int:
@@ -39,7 +40,12 @@ def _size(verdict: Verdict) -> int:
 def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> Verdict:
     """All that follows from specs alone. Every apply checks every workflow of its namespace, so it is remembered."""
     flow, verdict = Flow(spec), Verdict()
-    passes = structure_faults(spec), structure_warnings(spec, flow), check_expressions(spec, referenced, flow)
+    passes = (
+        structure_faults(spec),
+        structure_warnings(spec, flow),
+        budget_warnings(spec, referenced),
+        check_expressions(spec, referenced, flow),
+    )
     # A body that two steps share is checked for each, and may well have the same fault both times.
     seen: set[Fault | Advice] = set()
     for finding in chain(*passes):

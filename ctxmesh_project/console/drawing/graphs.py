@@ -54,10 +54,10 @@ def _step_node(step: Step, trail: Trail | None, link: str) -> Node:
     else:
         icon, detail = "smart_toy", step.agent_ref or ""
     tip = f"{step.name}: {detail}"
-    if step.approver:
+    if step.gate:
         icon, tip = "approval", f"{tip}, once a person approves"
     if trail is None:
-        return Node(step.name, detail, icon, "gated" if step.approver else "", link, tip)
+        return Node(step.name, detail, icon, "gated" if step.gate else "", link, tip)
     status = trail.statuses.get(step.name, "unreached")
     detail = " · ".join(filter(None, (detail, trail.tallies.get(step.name))))
     return Node(step.name, detail, icon, f"is-{status}", link, f"{tip} ({status.replace('_', ' ')})")

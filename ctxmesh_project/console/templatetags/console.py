@@ -92,6 +92,15 @@ def payload(value: Json) -> SafeString:
 
 
 @register.filter
+def in_full(value: Json) -> SafeString:
+    """Like `payload`, but it leaves nothing out, since a person is to approve it. A long one is not laid out."""
+    if len(value if isinstance(value, str) else _start_of(value, LONGEST_PAYLOAD, 2)) <= LONGEST_PAYLOAD:
+        return payload(value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return format_html('<pre class="payload words">\n{}</pre>', text)
+
+
+@register.filter
 def fault(row: Resource) -> str | None:
     return conditions.fault_in(row.status)
 

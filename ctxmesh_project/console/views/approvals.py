@@ -42,7 +42,10 @@ def _plan(run: Run) -> Picture | None:
 
 
 def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    body = Decision.parse({"decision": request.POST.get("decision"), "actionId": request.POST.get("question", "")})
-    run = control.decide(caller, id, body.decision == "approve", body.action_id)
+    form = request.POST
+    body = Decision.parse(
+        {"decision": form.get("decision"), "actionId": form.get("question", ""), "reason": form.get("reason")}
+    )
+    run = control.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
     messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
     return back(request)

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
@@ -30,6 +30,7 @@ MOST_QUESTIONS = 3
 MOST_EVENTS = 100
 MOST_ATTEMPTS = 20
 _UNSUCCESSFUL = (Status.FAILED, Status.EXPIRED)
+_HELD_UP = Q(finished_at=None, waiting_for__isnull=False)
 
 
 class Pick(Query):
@@ -52,6 +53,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         run=run,
         ancestors=[above[each] for each in run.lineage],
         cause=cause,
+        held_up=[] if run.is_final else tree.filter(_HELD_UP).defer("input").order_by("ordinal")[:MOST_QUESTIONS],
         questions=questions(caller, list(asking)),
         waterfall=waterfall(run, timezone.now()),
         node=node,

@@ -156,7 +156,7 @@ def test_a_task_that_outlasts_the_timeout_expires_and_is_cancelled(sdk, member, 
 
 def test_an_overloaded_server_is_asked_again_and_polling_outlasts_an_outage(sdk, member, a2a_server):
     released = threading.Event()
-    server, statuses = member(a2a_server(until(released))), [429, None, 500, 503]
+    server, statuses = member(a2a_server(until(released))), [429, 502, None, 500, 503]
 
     async def flaky(request):
         if not statuses:
@@ -166,6 +166,15 @@ def test_an_overloaded_server_is_asked_again_and_polling_outlasts_an_outage(sdk,
     server.intercept = flaky
     assert outcome(sdk).result() == "hi"
     assert len(server.received) == 1
+
+
+def test_a_task_that_waits_for_authorization_says_for_what_until_it_times_out(sdk, member, a2a_server):
+    server = member(a2a_server(echo))
+    outcome(sdk)  # the worker has now loaded the SDK, which is not to count against the timeout
+    server.script = lambda context, task: task.requires_auth(says(task, "Sign in to the CRM."))
+    member(server, timeoutSeconds=2)
+    error = outcome(sdk).error
+    assert (error.type, "Sign in to the CRM." in error.message) == ("timeout", True)
 
 
 def test_a_failed_task_fails_the_run_with_its_reason(sdk, member, a2a_server):

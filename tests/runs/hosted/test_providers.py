@@ -37,13 +37,18 @@ def test_a_bad_request_is_not_tried_elsewhere(ask, models):
 
 def test_when_all_providers_fail_the_error_names_each(ask, models):
     broke = models.add("broke", refuses(429, code="insufficient_quota"))
-    message = ask(providers=[models.add("down", refuses(502)), broke])["error"]["message"]
+    message = ask(providers=[models.add("down", refuses(502)), broke], unavailableSeconds=0)["error"]["message"]
     host = models.url.removeprefix("http://")
     assert f"down at {host} answered with the HTTP status 502; broke at {host} answered with" in message
 
 
-def test_a_route_that_is_only_busy_is_asked_again(ask):
-    assert ask(refuses(429, headers={"Retry-After": "0"}), says("Now."))["output"] == "Now."
+@pytest.mark.parametrize(
+    "lapse",
+    [refuses(429, headers={"Retry-After": "0"}), refuses(500), refuses(502), refuses(529), [chunk(content="Half")]],
+    ids=["429", "500", "502", "529", "cut short"],
+)
+def test_a_route_whose_failure_may_pass_is_asked_again(ask, lapse):
+    assert ask(lapse, says("Now."))["output"] == "Now."
 
 
 def test_a_gateway_that_does_not_stream_is_understood(ask):

@@ -83,7 +83,7 @@ def test_there_is_only_one_repair_turn(ask, models):
     ],
 )
 def test_a_reply_that_is_no_answer_fails_the_run_and_says_why(ask, reply, message):
-    error = ask(reply)["error"]
+    error = ask(reply, unavailableSeconds=0)["error"]
     assert error["type"] == "agent_error"
     assert message in error["message"]
 

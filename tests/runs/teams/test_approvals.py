@@ -34,7 +34,8 @@ def test_an_agent_cannot_approve_its_own_call_nor_reuse_an_approval(stage):
 
 def test_parallel_sub_runs_that_ask_are_each_decided_on_their_own(stage):
     stage.agent("boss", asks([delegate("aide"), delegate("aide")]))
-    stage.agent("aide", asks(delegate("echo")), runtime=ASKING)
+    by_owner = {"toolPolicy": {"requireApproval": [{"tool": "delegate_to", "by": "owner"}]}}
+    stage.agent("aide", asks(delegate("echo")), runtime=by_owner)
     form_team(stage, "boss", [seat("aide", delegateTo=["echo"]), "echo"])
     ann, bob = stage.client("ann", "runner"), stage.client("bob", "runner")
     run = start_team(stage, api=ann)
@@ -57,3 +58,13 @@ def test_a_handoff_can_need_approval(stage):
         run = talk.say("Hi")
         stage.decide(run, decision)
         assert talk.answer(run)["agent"] == talk.active == speaker
+
+
+def test_a_tool_takes_an_editor_by_default_and_the_agent_hears_why_it_was_denied(stage):
+    stage.agent("boss", asks(delegate("echo")), runtime=ASKING)
+    form_team(stage, "boss", ["echo"])
+    ann = stage.client("ann", "runner")
+    run = stage.rest(start_team(stage, api=ann))
+    assert refusal(stage.decide(run, api=ann)) == (403, "forbidden")
+    stage.decide(run, "deny", reason="No receipt")
+    assert "No receipt" in stage.rest(run)["output"][0]["content"]

@@ -132,7 +132,7 @@ def test_a_graph_of_the_largest_size_is_sound():
         step(name, input={"n": f"steps.{before}.output.n" if before else 0}, next=after)
         for before, name, after in zip(["", *names], names, [*names[1:], ""], strict=False)
     ]
-    assert findings(*steps) == []
+    assert findings(*steps, budget={"maxTotalSpawns": 128}) == []
 
 
 def test_flow_analysis_agrees_with_trying_every_path():
