@@ -12,14 +12,14 @@ from apps.runs.api.starts import Start, StartingView
 from apps.workflows import forks, planning
 from apps.workflows.spec import WorkflowSpec
 from apps.workflows.starting import start_workflow
-from ctxmesh import jsontext, limits, wire
+from ctxmesh import jsontext, limits, patterns, wire
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 
 
 class StartWorkflow(Start):
-    conversation_id: str | None = Field(None, pattern=r"^[!-~]+$", max_length=200)
+    conversation_id: str | None = Field(None, pattern=patterns.VISIBLE_ASCII, max_length=200)
     """Passed to each agent. The id of one of your conversations also puts the run among that one's events."""
     require_approval: bool = False
     """Pause before the first step, until a person approves."""

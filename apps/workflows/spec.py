@@ -10,11 +10,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from apps.registry.specs.approval import Approval
 from apps.registry.specs.budget import SpawnBudget
+from ctxmesh import patterns
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
 
 MOST_STEPS = 128
 MOST_BRANCHES = 64
+MOST_KEYS = 256
 LONGEST_EXPRESSION = 4096
 YEAR_SECONDS = 366 * 24 * 3600
 ANY_FAILURE = "*"
@@ -32,7 +34,14 @@ def _expression_or_literal(value: Any) -> Any:
     return value
 
 
-StepName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_]*$", max_length=63)]
+def _few_keys(value: Any) -> Any:
+    """Counts first, or pydantic would make an error for each of any number of keys."""
+    if isinstance(value, dict) and len(value) > MOST_KEYS:
+        raise ValueError(f"should have at most {MOST_KEYS} items, not {len(value)}")
+    return value
+
+
+StepName = Annotated[str, Field(pattern=patterns.STEP_NAME, max_length=63)]
 Target = Annotated[str, Field(max_length=63)]
 Expression = Annotated[str, Field(max_length=LONGEST_EXPRESSION)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
@@ -105,7 +114,7 @@ class Step(Shape):
     """The agent to call: a member of the workflow's registry. Not used on a map or a loop."""
     workflow_ref: Name | None = None
     """In place of `agentRef`: another workflow of the same registry."""
-    input: dict[str, Binding] | None = Field(None, max_length=256)
+    input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MOST_KEYS)
     """The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."""
     output_schema: dict[str, Json] | None = None
     """A JSON Schema that the output must fit. Required if an expression reads the output."""

@@ -120,7 +120,7 @@ spec:
                   type: object
                   properties:
                     min:
-                      description: 'The fewest pods. Default: 1.'
+                      description: 'The fewest pods. 0 counts as 1, since nothing would start a pod for a call. Default: 1.'
                       type: integer
                       minimum: 0
                       maximum: 1000

@@ -4,6 +4,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
 from apps.registry.specs.approval import Approval
 from apps.registry.specs.text import Description, HttpUrl, Scope, SecretName
+from ctxmesh import patterns
 from ctxmesh.shapes import Name, Shape
 
 LAUNCHER_PORT = 2998
@@ -14,7 +15,7 @@ ToolName = Annotated[str, Field(min_length=1, max_length=200)]
 _TOOL_NAME: TypeAdapter[str] = TypeAdapter(ToolName)
 Quantity = Annotated[
     str,
-    Field(pattern=r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$", max_length=32),
+    Field(pattern=patterns.QUANTITY, max_length=32),
     BeforeValidator(lambda value: str(value).removesuffix(".0") if type(value) in (int, float) else value, str | float),
 ]
 """Kubernetes reads `cpu: 1` and `cpu: 1.0` as `cpu: "1"`."""
@@ -43,7 +44,7 @@ class HostedModel(Shape):
 class EnvVar(Shape):
     """An environment variable of the agent's container."""
 
-    name: str = Field(pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*$", max_length=253)
+    name: str = Field(pattern=patterns.VARIABLE_NAME, max_length=253)
     """The variable's name."""
     value: str = Field("", max_length=32_768)
     """Its value, which everyone in the namespace can read."""
@@ -62,7 +63,7 @@ class Scaling(Shape):
     """How many pods run the agent."""
 
     min: int = Field(1, ge=0, le=1000)
-    """The fewest pods."""
+    """The fewest pods. 0 counts as 1, since nothing would start a pod for a call."""
     max: int | None = Field(None, ge=1, le=1000)
     """The most pods. By default, the same as `min`."""
 
@@ -119,7 +120,7 @@ class AgentSpec(Shape):
     """`a2a` if the endpoint is an A2A server."""
     secret_ref: SecretName | None = None
     """For an A2A server: the secret that is sent as its credential, in place of the run token."""
-    image: str | None = Field(None, pattern=r"^[!-~]+$", max_length=512)
+    image: str | None = Field(None, pattern=patterns.VISIBLE_ASCII, max_length=512)
     """A container image to run in the cluster."""
     port: int = Field(8080, ge=1, le=65535)
     """The port that the image listens on."""

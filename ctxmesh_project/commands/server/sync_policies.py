@@ -9,11 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import click
 from django.core.exceptions import ImproperlyConfigured
 
-from apps.registry.mirror import identity, job, yamltext
+from apps.registry.mirror import identity, job
 from apps.registry.mirror.cluster import Cluster, Refused, Unreachable
 from apps.registry.mirror.passes import Report
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.watching import Watcher
+from ctxmesh import yamltext
 from ctxmesh_project.terminal.printing import note, say
 
 
@@ -38,7 +39,7 @@ def command(watch: bool, dry_run: bool, health_port: int | None, adopt: str | No
         if scope.is_empty:
             note("Nothing is mirrored. Set CTXMESH_KUBE_NAMESPACES to a list of namespaces, with commas, or to *.")
         elif dry_run:
-            click.echo(yamltext.dumps(job.preview(scope)), nl=False)
+            click.echo(yamltext.dumps_all(job.preview(scope)), nl=False)
         elif watch:
             _watch(scope, health_port)
         else:
