@@ -1,8 +1,6 @@
 """The `handoff_to` tool."""
 
 from apps.conversations import turns
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import routing
 from apps.runs.agents.replies import ToolCall
 from apps.runs.agents.routing import HAND_OFF, Refused
@@ -11,6 +9,8 @@ from apps.runs.engine.outcomes import Draft
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
 
 
 def offer(catalog: Catalog, run: Run) -> list[Json]:

@@ -11,8 +11,6 @@ from apps.conversations import turns
 from apps.conversations.models import Conversation
 from apps.registry import audit, catalogs
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import TeamSpec
 from apps.runs import ids, starting, visibility
 from apps.runs.brief import Principal
 from apps.runs.engine import locking, transitions
@@ -22,6 +20,8 @@ from apps.runs.starting import Order
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.failures import WaitReason
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.team import TeamSpec
 
 IfBusy = Literal["enqueue", "reject", "interrupt"]
 

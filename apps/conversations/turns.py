@@ -2,15 +2,15 @@
 
 from apps.conversations import transcript
 from apps.conversations.models import Conversation
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import TeamSpec
 from apps.runs.agents import drafts
 from apps.runs.brief import Brief, Seating
 from apps.runs.engine import transitions
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh.failures import Status
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import TeamSpec
 
 EXECUTOR = "turn"
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from django.db.models import Value
 
 from apps.registry import conditions, kinds, roles
-from apps.registry.catalog import Catalog, Entry
 from apps.registry.models import Namespace
-from apps.registry.specs.tenant import TenantSpec
+from ctxmesh.specs.catalog import Catalog, Entry
+from ctxmesh.specs.tenant import TenantSpec
 
 _cached: dict[str, Catalog] = {}
 _loading: dict[str, threading.Lock] = {}

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from apps.registry.verdicts import Verdict
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.verdicts import Verdict
 
 VALIDATED = "Validated"
 SYNCED = "Synced"

@@ -7,21 +7,21 @@ from typing import Any
 from django.db.models import QuerySet
 
 from apps.registry import models
-from apps.registry.catalog import Catalog
-from apps.registry.checks.agent import check_agent
-from apps.registry.checks.guardrail import check_guardrail_policy
-from apps.registry.checks.registry import check_registry
-from apps.registry.checks.team import check_team
-from apps.registry.checks.tenant import check_tenant
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.guardrail import GuardrailPolicySpec
-from apps.registry.specs.modelroute import ModelRouteSpec
-from apps.registry.specs.registry import RegistrySpec
-from apps.registry.specs.status import AgentStatus, RegistryStatus, Status
-from apps.registry.specs.team import TeamSpec
-from apps.registry.specs.tenant import TenantSpec
-from apps.registry.verdicts import Verdict
 from ctxmesh.shapes import Shape
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.checks.agent import check_agent
+from ctxmesh.specs.checks.guardrail import check_guardrail_policy
+from ctxmesh.specs.checks.registry import check_registry
+from ctxmesh.specs.checks.team import check_team
+from ctxmesh.specs.checks.tenant import check_tenant
+from ctxmesh.specs.guardrail import GuardrailPolicySpec
+from ctxmesh.specs.modelroute import ModelRouteSpec
+from ctxmesh.specs.registry import RegistrySpec
+from ctxmesh.specs.status import AgentStatus, RegistryStatus, Status
+from ctxmesh.specs.team import TeamSpec
+from ctxmesh.specs.tenant import TenantSpec
+from ctxmesh.specs.verdicts import Verdict
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import Field, field_validator
 
 from apps.registry import kinds
-from apps.registry.catalog import Entry
 from apps.registry.kinds import Kind
-from apps.registry.specs.text import LabelKey, LabelValue
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape, without_unset
+from ctxmesh.specs.catalog import Entry
+from ctxmesh.specs.text import LabelKey, LabelValue
 
 API_VERSION = "agents.ctxmesh.ai/v1beta1"
 

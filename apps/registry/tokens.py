@@ -11,9 +11,9 @@ from pydantic import Field
 from apps.registry import audit, prepared, users
 from apps.registry.models import Token
 from apps.registry.roles import Caller
-from apps.registry.specs.text import Scope
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.shapes import Shape
+from ctxmesh.specs.text import Scope
 
 PREFIX_LENGTH = len("ctxm_") + 11
 

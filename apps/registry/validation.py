@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from apps.registry import conditions, kinds
-from apps.registry.catalog import Catalog, Entry
 from apps.registry.manifests import Manifest, contradictions
-from apps.registry.verdicts import Verdict
+from ctxmesh.specs.catalog import Catalog, Entry
+from ctxmesh.specs.verdicts import Verdict
 
 
 def review(manifests: Sequence[Manifest]) -> list[Verdict]:

@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from apps.registry.specs.budget import SpawnBudget
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.budget import SpawnBudget
 
 
 class Budget(TypedDict):

@@ -6,10 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import TeamSpec
 from apps.runs.agents import drafts
 from apps.runs.brief import Brief
 from apps.runs.engine import births, budgets, locking, transitions
@@ -19,6 +16,9 @@ from apps.runs.models import Run, Stream
 from ctxmesh.errors import Refusal, did_you_mean, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import TeamSpec
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 

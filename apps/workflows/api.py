@@ -10,12 +10,12 @@ from apps.registry.api.base import ApiView
 from apps.registry.api.openapi import documented
 from apps.runs.api.starts import Start, StartingView
 from apps.workflows import forks, planning
-from apps.workflows.spec import WorkflowSpec
 from apps.workflows.starting import start_workflow
 from ctxmesh import jsontext, limits, patterns, wire
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
+from ctxmesh.specs.workflow import WorkflowSpec
 
 
 class StartWorkflow(Start):

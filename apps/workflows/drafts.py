@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from apps.registry.catalog import Catalog
 from apps.runs import starting
 from apps.runs.brief import Brief, pin_budget
 from apps.runs.engine.outcomes import Draft
 from apps.workflows import kind, pins
-from apps.workflows.compiler.references import referenced_workflows
-from apps.workflows.interpreter import beginning
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh import schemas
 from ctxmesh.errors import invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.compiler.references import referenced_workflows
+from ctxmesh.workflow.interpreter import beginning
 
 EXECUTOR = "workflow"
 

@@ -29,13 +29,13 @@ from apps.runs.engine.outcomes import (
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from apps.workflows import drafts, pins
-from apps.workflows.interpreter import Interpreter
-from apps.workflows.progress import Abort, Attempt, Complete, Continue, Ending, Launch, Move, Pause, Place, Room
-from apps.workflows.spec import Step
 from ctxmesh import jsontext
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import Failure, FailureType, WaitReason
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.workflow import Step
+from ctxmesh.workflow.interpreter import Interpreter
+from ctxmesh.workflow.progress import Abort, Attempt, Complete, Continue, Ending, Launch, Move, Pause, Place, Room
 
 
 class WorkflowExecutor(Executor):

@@ -7,23 +7,24 @@ from uuid import UUID
 from django.db import transaction
 
 from apps.registry import audit
-from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
 from apps.runs import control, ids, starting, visibility
 from apps.runs.brief import Brief
 from apps.runs.engine.outcomes import Draft
 from apps.runs.models import Event, Run
 from apps.runs.starting import Order
-from apps.workflows import drafts, gates, pins
+from apps.workflows import drafts, pins
 from apps.workflows.executor import outputs_between
-from apps.workflows.gates import Gate, Version
-from apps.workflows.progress import Place
-from apps.workflows.spec import WorkflowSpec
 from apps.workflows.starting import draft_workflow
 from ctxmesh import schemas
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow import gates
+from ctxmesh.workflow.gates import Gate, Version
+from ctxmesh.workflow.progress import Place
 
 
 @dataclass

@@ -4,15 +4,15 @@ from threading import Lock
 
 from cachetools import LRUCache, cached
 
-from apps.registry.catalog import Catalog
 from apps.registry.kinds import Kind
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.registry import RegistrySpec
-from apps.registry.specs.status import Status
-from apps.registry.verdicts import Verdict
-from apps.workflows.compiler import AgentFacts, World, check_workflow
 from apps.workflows.models import Workflow
-from apps.workflows.spec import WorkflowSpec
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import RegistrySpec
+from ctxmesh.specs.status import Status
+from ctxmesh.specs.verdicts import Verdict
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.compiler import AgentFacts, World, check_workflow
 
 
 class WorkflowStatus(Status):

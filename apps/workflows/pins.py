@@ -8,9 +8,9 @@ from threading import Lock
 from cachetools import LRUCache
 from django.db import transaction
 
-from apps.workflows.cel import Evaluator
 from apps.workflows.models import Pin
-from apps.workflows.spec import WorkflowSpec
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.cel import Evaluator
 
 INLINE = ""
 

@@ -3,9 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import identity
 from apps.runs.agents.executor import AgentExecutor
 from apps.runs.agents.invocation import Turn
@@ -15,12 +13,14 @@ from apps.runs.engine.outcomes import Ask, Decision, Draft, Fail, Finish, Outcom
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from apps.workflows import drafts, pins
-from apps.workflows.compiler.references import referenced_workflows
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh import access
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.compiler.references import referenced_workflows
 
 EXECUTOR = "planner"
 MOST_REPAIRS = 2

@@ -6,9 +6,9 @@ from apps.runs.agents.drafts import register_workflows
 from apps.runs.engine import executors
 from apps.runs.worker import chores
 from apps.workflows import drafts, planning
-from apps.workflows.cel.parser import load_grammar
 from apps.workflows.executor import WorkflowExecutor
 from apps.workflows.kind import WORKFLOW
+from ctxmesh.workflow.cel.parser import load_grammar
 
 kinds.register(WORKFLOW)
 

@@ -1,15 +1,15 @@
 """Starting a workflow for a user."""
 
-from apps.registry.catalog import Catalog
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
 from apps.runs import starting
 from apps.runs.engine.outcomes import Draft
 from apps.runs.models import Run
 from apps.runs.starting import Order
 from apps.workflows import drafts
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
 
 
 def start_workflow(order: Order, workflow: str | WorkflowSpec, input: Json, require_approval: bool = False) -> Run:

@@ -17,14 +17,14 @@ from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, Tran
 from django.conf import settings
 
 from apps.registry import catalogs
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import TeamSpec
 from apps.runs import starting
 from apps.runs.a2a import parts
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import TeamSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from apps.registry.specs.team import TeamSpec
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.team import TeamSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh_project.terminal import files, kinds, mermaid, options, printing
 
 _KINDS = {"workflows": ("Workflow", "workflow"), "agentteams": ("AgentTeam", "team")}

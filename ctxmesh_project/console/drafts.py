@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from apps.registry import conditions, kinds, manifests, resources, validation
-from apps.registry.catalog import Entry
 from apps.registry.manifests import Manifest
 from apps.registry.models import Resource
 from apps.registry.roles import Caller
 from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document, Unreadable, read
+from ctxmesh.specs.catalog import Entry
 
 Severity = Literal["malformed", "unsound", "warning"]
 

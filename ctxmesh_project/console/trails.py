@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from django.db.models import Count
 
 from apps.runs.models import Event, Run
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh.failures import Status
+from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh_project.console.drawing.graphs import Trail
 
 _MOST_TELLING = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)

@@ -2,9 +2,9 @@
 
 import re
 
-from apps.registry.specs.team import Seat, TeamSpec
-from apps.workflows.graph import edges
-from apps.workflows.spec import Step, WorkflowSpec
+from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.graph import edges
 
 LONGEST_LABEL = 80
 _ARROWS = {"body": "==>", "catch": "-.->"}

@@ -6,10 +6,10 @@ from django.db import connection, transaction
 
 from apps.registry import catalogs, kinds, resources, roles, users
 from apps.registry.models import AgentRegistry, RoleBinding
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.modelroute import ModelRouteSpec
-from apps.registry.specs.team import TeamSpec
 from ctxmesh.access import Party
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.modelroute import ModelRouteSpec
+from ctxmesh.specs.team import TeamSpec
 from tests.support.manifests import agent, manifest, registry, team
 
 

@@ -1,7 +1,7 @@
 """Short ways to write a workflow's spec and to ask the compiler about it."""
 
-from apps.workflows.compiler import AgentFacts, World, check_workflow
-from apps.workflows.spec import WorkflowSpec
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.compiler import AgentFacts, World, check_workflow
 
 AGENTS = {"worker": AgentFacts("main"), "stranger": AgentFacts("other"), "loner": AgentFacts(None)}
 

@@ -2,8 +2,8 @@
 
 import re
 
-from apps.workflows.cel import Evaluator, Scope
-from apps.workflows.spec import WorkflowSpec
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.cel import Evaluator, Scope
 
 SCHEMA = {
     "type": "object",

@@ -1,7 +1,7 @@
 import re
 
-from apps.registry.specs.team import TeamSpec
-from apps.workflows.graph import edges, final_steps
+from ctxmesh.specs.team import TeamSpec
+from ctxmesh.workflow.graph import edges, final_steps
 from ctxmesh_project.terminal import mermaid
 from tests.support.compiling import spec, step
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from apps.workflows.cel.functions import FUNCTIONS
-from apps.workflows.compiler import AgentFacts, World, check_workflow
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh import manifests
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.cel.functions import FUNCTIONS
+from ctxmesh.workflow.compiler import AgentFacts, World, check_workflow
 from tests.support.compiling import fields
 from tests.support.expressions import evaluate
 

@@ -1,6 +1,6 @@
-from apps.workflows import retries
-from apps.workflows.spec import Step
 from ctxmesh.failures import FailureType
+from ctxmesh.specs.workflow import Step
+from ctxmesh.workflow import retries
 
 
 def delays(jitter, **fields):

@@ -1,7 +1,7 @@
 import pytest
 
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh.errors import Refusal
+from ctxmesh.specs.workflow import WorkflowSpec
 from tests.support.compiling import spec, step
 
 

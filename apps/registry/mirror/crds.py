@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from apps.registry.kinds import Kind
 from apps.registry.mirror.objects import GROUP, VERSION
-from apps.registry.specs.status import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import DNS_LABEL
+from ctxmesh.specs.status import Status
 
 _ANYTHING = {"x-kubernetes-preserve-unknown-fields": True}
 _FIRST_FAULT = '.status.conditions[?(@.status=="False")].message'

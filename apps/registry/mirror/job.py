@@ -11,9 +11,9 @@ from apps.registry.mirror.passes import Report
 from apps.registry.mirror.policies import tier
 from apps.registry.mirror.scope import Scope
 from apps.registry.models import Origin
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.registry import RegistrySpec
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.registry import RegistrySpec
 
 
 def sync(scope: Scope, prune_orphans: bool = False) -> list[Report]:

@@ -8,7 +8,6 @@ from django.db import connection
 from django.utils import timezone
 
 from apps.registry import catalogs, kinds, resources
-from apps.registry.catalog import Catalog
 from apps.registry.kinds import AGENT, REGISTRY, Kind
 from apps.registry.mirror import copies, identity, imports, membership, workloads
 from apps.registry.mirror.cluster import Cluster, Refused
@@ -29,8 +28,9 @@ from apps.registry.mirror.problems import Key, Problem
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.writer import Writer
 from apps.registry.models import Origin, Resource
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.registry import RegistrySpec
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import RegistrySpec
 
 
 @dataclass

@@ -11,9 +11,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from apps.registry.mirror.objects import AGENT_LABEL, CALICO_POLICY, TIER, Type
-from apps.registry.specs.agent import LAUNCHER_PORT
 from ctxmesh.jsontext import Json
 from ctxmesh.outbound import Network
+from ctxmesh.specs.agent import LAUNCHER_PORT
 
 BASELINE = "ctxmesh-agents"
 TIER_NAME = "ctxmesh-agents"  # not "ctxmesh", which kustomize would take for the ConfigMap's name in the job's role

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from apps.registry.mirror.objects import AGENT_LABEL, AUTOSCALER, DEPLOYMENT, SERVICE, Type, digest
-from apps.registry.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec
 
 SECRET_PREFIX = "ctxmesh-env-"
 

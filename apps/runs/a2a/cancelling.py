@@ -8,13 +8,13 @@ from a2a.types import CancelTaskRequest
 from celery import current_app
 
 from apps.registry import catalogs
-from apps.registry.specs.agent import AgentSpec
 from apps.runs import connections
 from apps.runs.a2a.models import RemoteTask
 from apps.runs.a2a.remote import Remote, Trouble
 from apps.runs.agents.invocation import Invocation
 from apps.runs.engine import store
 from apps.runs.models import Run
+from ctxmesh.specs.agent import AgentSpec
 
 TOKEN_SECONDS = 60
 

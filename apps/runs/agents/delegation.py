@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.team import Seat
 from apps.runs import ids
 from apps.runs.agents import drafts, identity, routing
 from apps.runs.agents.replies import Result, ToolCall, error_result
@@ -18,6 +16,8 @@ from apps.runs.models import Run
 from ctxmesh import access, jsontext
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import Seat
 
 
 def offer(catalog: Catalog, run: Run) -> list[Json]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.team import TeamSpec
 from apps.runs.brief import Brief, Seating, pin_budget
 from apps.runs.engine.outcomes import Draft
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import TeamSpec
 
 EXECUTOR = "agent"
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Sequence
 
 from apps.registry import keys
-from apps.registry.catalog import Catalog
 from apps.runs.agents.invocation import Invocation
 from apps.runs.models import Run
 from ctxmesh import envelope
 from ctxmesh.access import Party
 from ctxmesh.envelope import Envelope, Postmark
+from ctxmesh.specs.catalog import Catalog
 
 LIFETIME_SECONDS = 60
 """An envelope is needed only on arrival, however long the answer may take."""

@@ -10,7 +10,6 @@ import random
 from datetime import UTC, datetime
 from typing import Any
 
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import delegation, drivers, screening, toolturn
 from apps.runs.agents.circuits import Circuits
 from apps.runs.agents.invocation import Invocation, Turn
@@ -37,6 +36,7 @@ from apps.runs.models import Run
 from ctxmesh import access, outages
 from ctxmesh.failures import FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
 
 MIN_PAUSE = 0.05
 _REDELIVERY = (

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 
 from apps.registry import keys
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.registry import RegistrySpec
 from apps.runs.agents.invocation import Invocation
 from apps.runs.models import Run
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import RegistrySpec
 
 
 def narrowed(scopes: Sequence[str], agent: AgentSpec | None) -> list[str]:

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents.replies import ToolCall
 from apps.runs.models import Run
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
 
 
 class Turn(TypedDict):

@@ -2,13 +2,13 @@
 
 from uuid import UUID
 
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import identity, replies, screening
 from apps.runs.agents.executor import AgentExecutor, open_call
 from apps.runs.engine import executors, locking, transitions
 from apps.runs.models import Run
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
 
 
 def complete(run_id: UUID, token: str, body: Json) -> Run:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import Seat, TeamSpec
 from apps.runs.agents.replies import ToolCall, error_result
 from apps.runs.brief import Seating
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import access
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.team import Seat, TeamSpec
 
 DELEGATE, HAND_OFF = "delegate_to", "handoff_to"
 

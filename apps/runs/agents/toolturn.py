@@ -5,7 +5,6 @@ Each call's progress is noted on the call itself, in the run's `memory`, so any 
 
 from collections.abc import Callable
 
-from apps.registry.specs.agent import AgentSpec, ToolPolicy
 from apps.runs.agents import delegation, routing, screening
 from apps.runs.agents.invocation import Turn
 from apps.runs.agents.replies import Result, ToolCall, error_result
@@ -16,6 +15,7 @@ from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import jsontext, limits
 from ctxmesh.failures import FailureType
+from ctxmesh.specs.agent import AgentSpec, ToolPolicy
 
 RESULT_BYTES = 4 * limits.PAYLOAD_BYTES
 """The most of tools' results that one call to an agent carries."""

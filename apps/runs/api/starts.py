@@ -7,7 +7,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.registry.api.base import ApiView
-from apps.registry.specs.text import Scope
 from apps.runs import idempotency, visibility
 from apps.runs.api.rendering import run_json
 from apps.runs.models import Run
@@ -15,6 +14,7 @@ from apps.runs.starting import Order
 from ctxmesh.errors import not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
+from ctxmesh.specs.text import Scope
 
 
 class Input(Shape):

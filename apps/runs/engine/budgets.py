@@ -4,10 +4,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from apps.registry.catalog import Catalog
 from apps.runs.engine import store
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
+from ctxmesh.specs.catalog import Catalog
 
 
 @dataclass(frozen=True)

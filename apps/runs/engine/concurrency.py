@@ -2,11 +2,11 @@
 
 from functools import lru_cache
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.engine import store
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
 
 _PARKED = "status = 'queued' AND due_at IS NULL AND agent IS NOT NULL"
 _OF_AGENT = "namespace = %(namespace)s AND agent = %(agent)s"

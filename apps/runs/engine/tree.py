@@ -11,12 +11,12 @@ from uuid import UUID
 from django.utils import timezone
 
 from apps.registry import catalogs
-from apps.registry.catalog import Catalog
 from apps.runs.engine import observers, recall, store
 from apps.runs.engine.recall import Recalled
 from apps.runs.models import Run
 from apps.runs.queue.courier import Mail
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.catalog import Catalog
 
 
 @dataclass(frozen=True)

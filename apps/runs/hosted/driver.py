@@ -3,7 +3,6 @@
 import asyncio
 from dataclasses import replace
 
-from apps.registry.specs.modelroute import ModelRouteSpec
 from apps.runs.agents import replies
 from apps.runs.agents.drivers import Driver, Exchange
 from apps.runs.agents.invocation import Invocation
@@ -13,6 +12,7 @@ from apps.runs.hosted.completion import Completion
 from apps.runs.hosted.servers import Server
 from apps.runs.hosted.toolbox import Toolbox
 from ctxmesh.failures import FailureType
+from ctxmesh.specs.modelroute import ModelRouteSpec
 
 
 class HostedDriver(Driver):

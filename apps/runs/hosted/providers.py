@@ -9,7 +9,6 @@ from contextlib import aclosing
 import httpx2
 import openai
 
-from apps.registry.specs.modelroute import Provider
 from apps.runs.agents import credentials, egress, replies
 from apps.runs.agents.invocation import Invocation
 from apps.runs.agents.replies import Failed, Malformed, Outage, Reply
@@ -17,6 +16,7 @@ from apps.runs.hosted.completion import Completion
 from ctxmesh import jsontext, limits
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.modelroute import Provider
 
 logger = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ from django.db.models import QuerySet
 
 from apps.registry import audit, catalogs
 from apps.registry.roles import Caller
-from apps.registry.specs.registry import RegistrySpec
 from apps.runs import visibility
 from apps.runs.engine import locking
 from apps.runs.mesh import deliveries, guards
 from apps.runs.mesh.models import DeadLetter
 from apps.runs.models import Run
 from ctxmesh.errors import not_found
+from ctxmesh.specs.registry import RegistrySpec
 
 
 def visible(caller: Caller) -> QuerySet[DeadLetter]:

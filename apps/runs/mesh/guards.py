@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.registry import Guards, RegistrySpec
 from apps.runs.agents.envelopes import party
 from apps.runs.engine import store
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import access
 from ctxmesh.errors import Refusal, did_you_mean
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import Guards, RegistrySpec
 
 
 def of(catalog: Catalog, registry: str | None) -> Guards:

@@ -14,8 +14,6 @@ from uuid import UUID, uuid5
 from yarl import URL
 
 from apps.registry import keys
-from apps.registry.catalog import Catalog
-from apps.registry.specs.agent import AgentSpec
 from apps.runs.agents import envelopes, identity
 from apps.runs.agents.invocation import lineage
 from apps.runs.engine import budgets, locking
@@ -28,6 +26,8 @@ from ctxmesh.envelope import Postmark
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Guardrails
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
 
 
 @dataclass(frozen=True, repr=False)

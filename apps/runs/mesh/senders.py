@@ -7,7 +7,6 @@ from functools import cached_property
 from uuid import UUID
 
 from apps.registry import ratelimit
-from apps.registry.specs.agent import AgentSpec
 from apps.runs import ids
 from apps.runs.agents import envelopes, identity, screening
 from apps.runs.agents.executor import open_call
@@ -20,6 +19,7 @@ from ctxmesh.envelope import Postmark
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Hit, Stage
 from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
 
 
 @dataclass(frozen=True)

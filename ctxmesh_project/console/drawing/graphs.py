@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from apps.registry.specs.team import Seat, TeamSpec
-from apps.workflows.graph import Edge, edges
-from apps.workflows.spec import Step, WorkflowSpec
+from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.graph import Edge, edges
 from ctxmesh_project.console.drawing.picture import Arrow, Node, Picture, draw
 
 _OUTPUT_OF_A_STEP = re.compile(r"""\bsteps(?:\.(\w+)|\[["']([-\w]+)["']\])\.output""")

@@ -10,7 +10,7 @@ from apps.registry.roles import Caller
 from apps.runs import control, visibility
 from apps.runs.api.runs import Decision
 from apps.runs.models import Run
-from apps.workflows.spec import WorkflowSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh_project.console.drawing import graphs
 from ctxmesh_project.console.drawing.picture import Picture
 from ctxmesh_project.console.listing import page_of

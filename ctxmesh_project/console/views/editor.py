@@ -11,10 +11,10 @@ from apps.registry import kinds, namespaces, resources
 from apps.registry.manifests import API_VERSION, Manifest
 from apps.registry.models import Resource
 from apps.registry.roles import Caller
-from apps.registry.specs.team import TeamSpec
-from apps.workflows.spec import WorkflowSpec
 from ctxmesh import yamltext
 from ctxmesh.errors import Refusal
+from ctxmesh.specs.team import TeamSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh_project.console import drafts, sections
 from ctxmesh_project.console.drawing import graphs
 from ctxmesh_project.console.drawing.picture import Picture

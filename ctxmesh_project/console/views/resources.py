@@ -10,12 +10,12 @@ from django.shortcuts import redirect
 from apps.registry import catalogs, resources
 from apps.registry.models import Origin, Resource
 from apps.registry.roles import Caller
-from apps.registry.specs.agent import AgentSpec
-from apps.registry.specs.team import Seat, TeamSpec
 from apps.runs import visibility
 from apps.runs.mesh import deadletters
-from apps.workflows.spec import Step, WorkflowSpec
 from ctxmesh.access import check_call
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh_project.console import drafts, sections
 from ctxmesh_project.console.drawing import graphs
 from ctxmesh_project.console.listing import count, filled, page_of

@@ -16,7 +16,7 @@ from apps.registry import kinds
 from apps.registry.mirror.objects import DEPLOYMENT, SERVICE, TIER, Type
 from apps.registry.mirror.scope import Scope
 from apps.registry.mirror.workloads import Workloads
-from apps.registry.specs.agent import AgentSpec
+from ctxmesh.specs.agent import AgentSpec
 from ctxmesh_project.cli import main
 from ctxmesh_project.devstack.ports import HOST, free_port
 from tests.support.manifests import agent, registry

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 
 from apps.registry.mirror.objects import AGENT_LABEL, CALICO_POLICY, PLAIN_POLICY, POLICIES
 from apps.registry.mirror.policies import Policies
-from apps.registry.specs.agent import LAUNCHER_PORT
 from ctxmesh.outbound import parse_networks
+from ctxmesh.specs.agent import LAUNCHER_PORT
 from tests.support.network import Peer, connects
 from tests.support.platform import ROOT
 

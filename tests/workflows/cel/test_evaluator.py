@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from apps.workflows.cel import Evaluator, ExpressionError, Scope, limits
+from ctxmesh.workflow.cel import Evaluator, ExpressionError, Scope, limits
 from tests.support.compiling import fields, spec, step
 from tests.support.expressions import evaluate
 

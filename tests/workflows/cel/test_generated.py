@@ -12,9 +12,9 @@ from cel_expr_python.ext.ext_strings import ExtStrings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apps.workflows.cel import ExpressionError
-from apps.workflows.cel.schema_types import schema_type
 from ctxmesh.schemas import mismatches
+from ctxmesh.workflow.cel import ExpressionError
+from ctxmesh.workflow.cel.schema_types import schema_type
 from tests.support.compiling import faults, step
 from tests.support.expressions import SCHEMA, STANDARD, data, evaluate, expression
 

@@ -1,6 +1,6 @@
 import pytest
 
-from apps.workflows.compiler import World, check_workflow, referenced_workflows
+from ctxmesh.workflow.compiler import World, check_workflow, referenced_workflows
 from tests.support.compiling import AGENTS, faults, fields, spec, step
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from apps.workflows.compiler.check import MOST_FAULTS
+from ctxmesh.workflow.compiler.check import MOST_FAULTS
 from tests.support.compiling import check, faults, findings, spec, step
 
 MAP = {"over": "[1]", "as": "item", "do": "body"}

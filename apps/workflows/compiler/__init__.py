@@ -1,6 +1,0 @@
-"""Decides whether a well-formed workflow is sound, and names every fault if it is not."""
-
-from apps.workflows.compiler.check import check_workflow
-from apps.workflows.compiler.references import AgentFacts, World, referenced_workflows
-
-__all__ = ["AgentFacts", "World", "check_workflow", "referenced_workflows"]

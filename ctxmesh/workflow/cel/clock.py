@@ -1,0 +1,52 @@
+"""Timestamps and durations, to the microsecond. Nothing here reads the time of day: routing must be repeatable."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from celpy.celtypes import StringType, TimestampType
+
+from ctxmesh.workflow.cel.limits import ExpressionError
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+CALENDAR_FIELDS = (
+    *("getFullYear", "getMonth", "getDate", "getDayOfMonth", "getDayOfWeek", "getDayOfYear"),
+    *("getHours", "getMinutes", "getSeconds", "getMilliseconds"),
+)
+
+_NANOSECONDS = {"ns": 1, "us": 10**3, "µs": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
+_AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
+_DURATION = re.compile(rf"[-+]?(?:0|(?:{_AMOUNT.pattern})+)")
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[-+]\d\d:\d\d)", re.ASCII)
+_ZONE = re.compile(r"[-+\w/:]{1,64}", re.ASCII)
+
+
+def timestamp(text: str) -> datetime:
+    if not _RFC_3339.fullmatch(text):
+        raise ExpressionError(f"{text[:60]!r} is not a timestamp such as '2030-01-31T09:00:00Z'")
+    return datetime.fromisoformat(text).astimezone(UTC)
+
+
+def duration(text: str) -> timedelta:
+    if len(text) > 100 or not _DURATION.fullmatch(text):
+        raise ExpressionError(f"{text[:60]!r} is not a duration such as '1h30m' or '2.5s'")
+    total = int(sum(Decimal(amount) * _NANOSECONDS[unit] for amount, unit in _AMOUNT.findall(text))) // 1000
+    return MICROSECOND * (-total if text.startswith("-") else total)
+
+
+def timestamp_text(moment: datetime) -> str:
+    return moment.replace(tzinfo=None).isoformat(timespec="microseconds").rstrip("0").rstrip(".") + "Z"
+
+
+def duration_text(span: timedelta) -> str:
+    return f"{Decimal(span // MICROSECOND).scaleb(-6).normalize():f}s"
+
+
+def calendar_field(name: str, moment: datetime, zone: str = "UTC") -> int:
+    try:
+        if _ZONE.fullmatch(zone):
+            return int(getattr(TimestampType(moment), name)(StringType(zone)))
+    except (ValueError, OSError):
+        pass
+    raise ExpressionError(f"{zone[:60]!r} is not a time zone such as 'Europe/Paris' or '+02:00'")

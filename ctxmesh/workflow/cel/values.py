@@ -1,0 +1,160 @@
+"""Values at run time. JSON is used as it is, never copied or changed; a few more classes cover the rest of CEL."""
+
+import base64
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from ctxmesh import limits
+from ctxmesh.jsontext import Json
+from ctxmesh.workflow.cel.clock import duration_text, timestamp_text
+from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter
+
+Value: TypeAlias = Any
+
+
+class Uint(int):
+    __slots__ = ()
+
+
+class WholeDouble(int):
+    """A whole number from a field whose schema says `number`: a double in arithmetic, and exact when passed on."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True)
+class TypeName:
+    """What `type(x)` gives."""
+
+    name: str
+
+
+KINDS: dict[type, str] = {
+    type(None): "null_type",
+    bool: "bool",
+    int: "int",
+    Uint: "uint",
+    float: "double",
+    WholeDouble: "double",
+    str: "string",
+    bytes: "bytes",
+    list: "list",
+    dict: "map",
+    datetime: "timestamp",
+    timedelta: "duration",
+    TypeName: "type",
+}
+NUMBERS = frozenset({"int", "uint", "double"})
+TYPE_NAMES = {kind: TypeName(kind) for kind in KINDS.values()}
+
+
+def kind_of(value: Value) -> str:
+    return KINDS[type(value)]
+
+
+def shown(value: Value) -> str:
+    """A key or a piece of text, short enough for a message."""
+    return repr(value[:60] if isinstance(value, str) else value)[:80]
+
+
+def checked_int(number: int) -> int:
+    if not -(2**63) <= number < 2**63:
+        raise ExpressionError("the number is out of range for an int")
+    return number
+
+
+def checked_uint(number: int) -> Uint:
+    if not 0 <= number < 2**64:
+        raise ExpressionError("the number is out of range for a uint")
+    return Uint(number)
+
+
+def whole(number: float) -> int:
+    """A count or a position. JSON may write it as `2.0`."""
+    if isinstance(number, float) and not number.is_integer():
+        raise ExpressionError(f"{number} is not a whole number")
+    return int(number)
+
+
+def as_key(value: Value) -> Value:
+    """A map's key. Booleans are wrapped, because Python takes `True` and `1` for the same key."""
+    kind = kind_of(value)
+    if kind == "bool":
+        return (value,)
+    if kind != "string" and kind not in NUMBERS:
+        raise ExpressionError(f"a map's key cannot be of type {kind}")
+    return value
+
+
+def keys_of(mapping: dict[Value, Value]) -> list[Value]:
+    return [key[0] if type(key) is tuple else key for key in mapping]
+
+
+def equal(left: Value, right: Value, meter: Meter, depth: int = 0) -> bool:
+    """Numbers are equal by value. Other values of different types are unequal."""
+    kind, other = KINDS[type(left)], KINDS[type(right)]
+    if kind != other:
+        return kind in NUMBERS and other in NUMBERS and left == right
+    if kind == "string" or kind == "bytes":
+        if len(left) > 256:
+            meter.spend(len(left) // 256)
+    elif kind == "list" or kind == "map":
+        if len(left) != len(right):
+            return False
+        _check_depth(depth - limits.JSON_DEPTH)
+        meter.spend(4 + len(left))
+        if kind == "list":
+            return all(equal(a, b, meter, depth + 1) for a, b in zip(left, right, strict=True))
+        return all(key in right and equal(value, right[key], meter, depth + 1) for key, value in left.items())
+    return left == right  # type: ignore[no-any-return]
+
+
+def to_json(result: Value) -> Json:
+    """A copy in plain, finite JSON. A value can hold one list many times over, so size is counted as it goes."""
+    room = limits.PAYLOAD_BYTES
+
+    def convert(value: Value, depth: int) -> Json:
+        nonlocal room
+        kind = KINDS[type(value)]
+        room -= 2 + len(value) if kind == "string" or kind == "bytes" else 2
+        if room < 0:
+            raise LimitError(f"its result is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}")
+        if kind == "list":
+            _check_depth(depth)
+            return [convert(each, depth + 1) for each in value]
+        if kind == "map":
+            _check_depth(depth)
+            return {convert(_json_key(key), depth): convert(each, depth + 1) for key, each in value.items()}
+        return value if kind == "string" or type(value) is int else _json_scalar(value)
+
+    return convert(result, 0)
+
+
+def _json_key(key: Value) -> str:
+    if not isinstance(key, str):
+        raise ExpressionError("its result has a map whose keys are not all strings; convert them with string()")
+    return key
+
+
+def _json_scalar(value: Value) -> Json:
+    match value:
+        case float() if not math.isfinite(value):
+            raise ExpressionError(f"its result holds {value}, which is not a JSON number")
+        case Uint() | WholeDouble():
+            return int(value)
+        case bytes():
+            return base64.b64encode(value).decode()
+        case datetime():
+            return timestamp_text(value)
+        case timedelta():
+            return duration_text(value)
+        case TypeName(name):
+            return name
+    return value
+
+
+def _check_depth(depth: int) -> None:
+    if depth >= limits.JSON_DEPTH:
+        raise LimitError(f"it makes a value that is nested deeper than the limit of {limits.JSON_DEPTH} levels")

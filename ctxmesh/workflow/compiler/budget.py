@@ -1,0 +1,56 @@
+"""Whether a workflow can fit its own budget on every path, even where each map, loop and cycle does the least."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
+
+from ctxmesh.specs.verdicts import Advice
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.graph import edges
+
+
+class Need(NamedTuple):
+    """What the most demanding path takes."""
+
+    depth: int = 0
+    spawns: int = 0
+
+
+def budget_warnings(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> Iterator[Advice]:
+    needs: dict[str, Need] = {}
+    try:
+        for name in TopologicalSorter({name: each.workflow_refs for name, each in referenced.items()}).static_order():
+            needs[name] = _need(referenced[name], needs) if name in referenced else Need()
+    except CycleError:  # a fault of its own
+        return
+    need, budget = _need(spec, needs), spec.budget
+    if need.depth > budget.max_spawn_depth:
+        message = f"its sub-runs nest {need.depth} deep, but budget.maxSpawnDepth allows {budget.max_spawn_depth}"
+        yield Advice("budget_too_small", message, ("spec", "budget", "maxSpawnDepth"))
+    if need.spawns > budget.max_total_spawns:
+        message = f"one path takes {need.spawns} sub-runs, but budget.maxTotalSpawns allows {budget.max_total_spawns}"
+        yield Advice("budget_too_small", message, ("spec", "budget", "maxTotalSpawns"))
+
+
+def _need(spec: WorkflowSpec, nested: Mapping[str, Need]) -> Need:
+    successors: dict[str, list[str]] = defaultdict(list)
+    for edge in edges(spec):
+        if edge.kind != "body" and edge.target in spec.by_name:
+            successors[edge.source].append(edge.target)
+    onward: dict[str, Need] = {}
+
+    def of_step(step: Step) -> Need:
+        work = spec.by_name.get(step.body or "", step)
+        below = nested.get(work.workflow_ref or "", Need())
+        return Need(1 + below.depth, 0 if step.map else 1 + below.spawns)
+
+    def from_step(name: str) -> Need:
+        if name not in onward:
+            onward[name] = Need()  # so that a back edge adds nothing
+            own, rest = of_step(spec.by_name[name]), [Need(), *map(from_step, successors[name])]
+            depth = max(each.depth for each in (own, *rest))
+            onward[name] = Need(depth, own.spawns + max(each.spawns for each in rest))
+        return onward[name]
+
+    return from_step(spec.first.name)

@@ -1,0 +1,81 @@
+"""The approvals that a fork would go round, and so must ask for before anything runs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from ctxmesh.specs.approval import Approver
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.compiler.references import referenced_workflows
+from ctxmesh.workflow.graph import edges
+
+
+@dataclass(frozen=True)
+class Gate:
+    workflow: str
+    step: str
+    by: Approver
+
+    def yields_to(self, is_editor: bool) -> bool:
+        """Whether the owner of a run may decide it alone."""
+        return self.by == "owner" or (self.by is None and is_editor)
+
+
+@dataclass(frozen=True)
+class Version:
+    """A workflow at one moment, with the workflows that it nests."""
+
+    name: str
+    specs: Mapping[str, WorkflowSpec]
+
+    @property
+    def spec(self) -> WorkflowSpec:
+        return self.specs[self.name]
+
+    @property
+    def reached(self) -> dict[str, WorkflowSpec]:
+        return {**referenced_workflows(self.spec, self.specs), self.name: self.spec}
+
+    def gates_of(self, names: Collection[str]) -> Iterator[Gate]:
+        """Those on the named steps, on their bodies, and in all that they nest."""
+        steps = [step for step in self.spec.steps if step.name in names]
+        steps += [self.spec.by_name[step.body] for step in steps if step.body]
+        yield from _gates_on(self.name, steps)
+        for nested in dict.fromkeys(step.workflow_ref for step in steps if step.workflow_ref):
+            for name, spec in Version(nested, self.specs).reached.items():
+                yield from _gates_on(name, spec.steps)
+
+
+def added_since(old: Version, today: Version, running: Version, from_step: str) -> Iterator[Gate]:
+    """Today's gates that a fresh run could meet and the fork would not. `running` is the version that the fork runs.
+
+    If nothing has changed there are none: the old run took the path that a fresh one would, and met its gates.
+    """
+    if _hashes(old) == _hashes(today):
+        return
+    everywhere = today.spec.by_name
+    yield from today.gates_of(_before(today.spec, from_step) if from_step in everywhere else everywhere)
+    # A gate that the fork has too is left for it to come to, unless its routes may lead round it.
+    kept = set(running.gates_of(running.spec.by_name if _routes(running) == _routes(today) else [from_step]))
+    yield from (gate for gate in today.gates_of(everywhere) if gate not in kept)
+
+
+def _gates_on(workflow: str, steps: list[Step]) -> Iterator[Gate]:
+    return (Gate(workflow, step.name, step.gate.by) for step in steps if step.gate)
+
+
+def _hashes(version: Version) -> dict[str, str]:
+    return {name: spec.hash for name, spec in version.reached.items()}
+
+
+def _routes(version: Version) -> set[tuple[str, ...]]:
+    return {
+        (name, edge.source, edge.label, edge.target) for name, spec in version.reached.items() for edge in edges(spec)
+    }
+
+
+def _before(spec: WorkflowSpec, step: str) -> set[str]:
+    """The other steps from which a path leads to this one."""
+    every_edge, found, frontier = edges(spec), {step}, {step}
+    while frontier := {edge.source for edge in every_edge if edge.target in frontier} - found:
+        found |= frontier
+    return found - {step}

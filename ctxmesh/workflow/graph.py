@@ -1,0 +1,60 @@
+"""A workflow's edges."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ctxmesh.errors import Path
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+
+EdgeKind = Literal["next", "branch", "default", "body", "join", "then", "catch"]
+
+
+@dataclass(frozen=True)
+class Edge:
+    source: str
+    target: str
+    kind: EdgeKind
+    label: str = ""
+    path: Path = ()
+    """The field that names the target, from the manifest's root."""
+
+
+def edges(spec: WorkflowSpec) -> list[Edge]:
+    """Every edge in the order written, also those of an unsound spec that lead to no step."""
+    return [
+        Edge(step.name, target, kind, label, ("spec", "steps", index, *path))
+        for index, step in enumerate(spec.steps)
+        for target, kind, label, path in _ways_out(step)
+        if target
+    ]
+
+
+def _ways_out(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
+    yield step.next, "next", "", ("next",)
+    for index, branch in enumerate(step.branches):
+        yield branch.to, "branch", branch.when, ("branches", index, "to")
+    yield step.default, "default", "default", ("default",)
+    if step.map:
+        yield step.map.do, "body", f"each {step.map.as_} of {step.map.over}", ("map", "do")
+        yield step.map.join, "join", "join", ("map", "join")
+    if step.loop:
+        yield step.loop.do, "body", f"until {step.loop.until}", ("loop", "do")
+        yield step.loop.then, "then", "then", ("loop", "then")
+    for index, catcher in enumerate(step.catch):
+        yield catcher.next, "catch", f"catch {', '.join(catcher.errors)}", ("catch", index, "next")
+    yield step.on_error, "catch", "on error", ("onError",)
+
+
+def final_steps(spec: WorkflowSpec) -> list[Step]:
+    """The steps whose output can be the workflow's."""
+    targets = {spec.first.name} | {edge.target for edge in edges(spec) if edge.kind != "body"}
+    return [step for step in spec.steps if step.name in targets and _can_end(step)]
+
+
+def _can_end(step: Step) -> bool:
+    if step.map:
+        return not step.map.join
+    if step.loop:
+        return not step.loop.then
+    return not (step.next or step.default) or any(not branch.to for branch in step.branches)

@@ -1,0 +1,152 @@
+"""Where a workflow's run has got to, and what its interpreter can ask for next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypedDict
+
+from ctxmesh.failures import Failure
+from ctxmesh.jsontext import Json
+from ctxmesh.specs.workflow import Step
+
+Place = int | list[int] | str
+"""Where an output is: a child's position; for a map, a range of positions; in a fork, the name of a reused step."""
+
+
+class Progress(TypedDict, total=False):
+    """Stored as JSON on the run, so a key keeps its meaning for good. It does not grow with a map or a loop."""
+
+    step: str
+    phase: Literal["enter", "start", "running", "until", "succeeded", "failed"]
+    entered: list[str]
+    visits: int
+    """How many times any step has been entered."""
+    owes: bool
+    """The step was entered before, and has not yet spent a spawn this time."""
+    outputs: dict[str, Place]
+    output: Place
+    """The step's own, until the step is left."""
+    failure: Json
+    """The step's own, until the step is left."""
+    error: Json
+    """The last failure that was caught."""
+
+    origin: Json
+    """Of a fork: the `step`, `outputs` and `error` that it began with, and the `gates` that stood before that step."""
+    gates: list[Json]
+    """Of a fork: those that are still to be asked, before anything runs."""
+
+    first: int
+    """The position of a map's first child."""
+    index: int
+    """A map's next item, or a loop's next iteration."""
+    lanes: int
+    """How many of a map's items may be in flight. It is less than the map asks for while its tenant lacks room."""
+    recheck: float
+    """When such a map next looks for room, in seconds since the epoch."""
+    size: int
+    """The bytes of a map's output so far."""
+    deadline: float | None
+    """When a map or a loop runs out of its own `timeoutSeconds`, in seconds since the epoch."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    step: Step
+    input: Json
+    item: int | None = None
+    retry: int = 0
+    delay: float = 0
+    deadline: float | None = None
+    """That of its map or loop."""
+    after: Failure | None = None
+    """For a retry: how the last attempt failed."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt came out."""
+
+    position: int
+    item: int | None
+    retry: int
+    failure: Failure | None
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Start these, if any, and wait for an attempt to end."""
+
+    attempts: list[Attempt]
+    recheck: float | None = None
+    """When to ask again, for a map that waits for room in its tenant."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Ask for the approval of this step."""
+
+    step: Step
+
+
+@dataclass(frozen=True)
+class Continue:
+    """Drop the attempts that are still open, and ask again."""
+
+
+@dataclass(frozen=True)
+class Complete:
+    output: Json
+
+
+@dataclass(frozen=True)
+class Abort:
+    failure: Failure
+
+
+Move = Launch | Pause | Continue | Complete | Abort
+
+
+@dataclass(frozen=True)
+class Room:
+    """How many more attempts may start, and the failure for one more than that."""
+
+    left: int
+    failure: Failure
+
+
+class Surroundings(Protocol):
+    """All that the interpreter knows of the run."""
+
+    @property
+    def now(self) -> float: ...
+
+    @property
+    def children(self) -> int: ...
+
+    @property
+    def open_children(self) -> int: ...
+
+    @property
+    def max_fan_out(self) -> int: ...
+
+    def input(self) -> Json: ...
+
+    def output(self, place: Place) -> Json: ...
+
+    def once(self, key: int, compute: Callable[[], Json]) -> Json:
+        """`compute()`, which is costly and always gives the same for one key."""
+
+    def room(self) -> Room: ...
+
+    def room_for_good(self) -> Room:
+        """Counting only the bounds that will not loosen as other runs end."""
+
+    def room_in_tenant(self) -> int:
+        """How many more runs the tenant's `maxActiveRuns` allows."""
+
+    def spend(self, spawns: int) -> None:
+        """For work that starts no attempt."""
+
+    def note(self, event: dict[str, Json]) -> None:
+        """A step has been left."""
