@@ -35,7 +35,7 @@ lock: install ## Pin the dependencies again after a change to pyproject.toml; AR
 
 # Finds PostgreSQL and Redis or fetches them with conda; failing that, runs the system's package manager.
 servers: .venv/.runtime
-	@command=$$($(BIN)/python -m ctxmesh_project.devstack.programs) && \
+	@command=$$($(BIN)/python -m apps.devtools.stack.programs) && \
 	if [ -n "$$command" ]; then echo "$$command"; DEBIAN_FRONTEND=noninteractive sh -c "$$command"; fi
 
 $(BIN)/pip:

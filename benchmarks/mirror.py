@@ -3,8 +3,8 @@
 import sys
 import time
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack import services
+from apps.devtools.stack.processes import Process
 from tests.support.kubernetes import Kubernetes
 from tests.support.manifests import agent, registry
 from tests.support.platform import standalone

@@ -51,7 +51,7 @@ def seconds_a_step(stage, chains, env):
 def seconds_to_count_a_step():
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
     django.setup()
-    counts, models = import_module("apps.runs.telemetry.counts"), import_module("apps.runs.models")
+    counts, models = import_module("apps.telemetry.counts"), import_module("apps.runs.models")
     now = timezone.now()
     run = models.Run(kind="agent", agent="a", parent_id=1, status="succeeded", started_at=now, finished_at=now)
     events = [(run, "step", {}), *((run, "status", {"status": each}) for each in ("running", "succeeded"))]

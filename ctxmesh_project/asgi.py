@@ -9,8 +9,8 @@ from django.utils.module_loading import import_string
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 django.setup(set_prefix=False)
 
-from apps.runs import connections  # noqa: E402
-from ctxmesh_project.handler import Handler  # noqa: E402
+from apps.core import connections  # noqa: E402
+from apps.core.handler import Handler  # noqa: E402
 
 settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] += 1  # for the thread of the health check
 _django = Handler()
@@ -19,7 +19,7 @@ _django = Handler()
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     if scope["type"] == "http" and scope["path"].startswith("/a2a/"):
         # The A2A SDK takes a second to import: not at start-up, and not on the event loop.
-        gateway = await asyncio.to_thread(import_string, "ctxmesh_project.a2a.gateway.application")
+        gateway = await asyncio.to_thread(import_string, "apps.a2a.server.gateway.application")
         await gateway(scope, receive, send)
     elif scope["type"] == "http" and scope["path"].removesuffix("/") == "/api/health":
         with connections.on_reserved_thread():

@@ -11,7 +11,7 @@ urlpatterns = [
     path("", include("apps.workflows.urls")),
     path("", include("apps.conversations.urls")),
     path("", include("apps.registry.urls")),
-    path("admin/", include("ctxmesh_project.console.urls")),
+    path("admin/", include("apps.console.urls")),
     path("", RedirectView.as_view(url="/admin/")),
 ]
 

@@ -1,6 +1,6 @@
+from apps.agents.executor import AgentExecutor
+from apps.agents.replies import ToolCall
 from apps.conversations import handoff, transcript, turns
-from apps.runs.agents.executor import AgentExecutor
-from apps.runs.agents.replies import ToolCall
 from apps.runs.engine.outcomes import Draft
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run

@@ -1,9 +1,9 @@
 """The `handoff_to` tool."""
 
+from apps.agents import routing
+from apps.agents.replies import ToolCall
+from apps.agents.routing import HAND_OFF, Refused
 from apps.conversations import turns
-from apps.runs.agents import routing
-from apps.runs.agents.replies import ToolCall
-from apps.runs.agents.routing import HAND_OFF, Refused
 from apps.runs.brief import Brief, Seating
 from apps.runs.engine.outcomes import Draft
 from apps.runs.engine.tree import Tree

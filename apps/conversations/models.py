@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils import timezone
 
-from apps.registry.fields import JSONText
+from apps.core.fields import JSONText
 
 
 class Conversation(models.Model):

@@ -7,10 +7,11 @@ from uuid import UUID
 from django.db import transaction
 from django.db.models import QuerySet
 
+from apps.accounts import audit
+from apps.accounts.roles import Caller
 from apps.conversations import turns
 from apps.conversations.models import Conversation
-from apps.registry import audit, catalogs
-from apps.registry.roles import Caller
+from apps.registry import catalogs
 from apps.runs import ids, starting, visibility
 from apps.runs.brief import Principal
 from apps.runs.engine import locking, transitions

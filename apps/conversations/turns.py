@@ -1,8 +1,8 @@
 """Whose turn it is. A conversation has one run answering; later ones are held, with no agent, until it has."""
 
+from apps.agents import drafts
 from apps.conversations import transcript
 from apps.conversations.models import Conversation
-from apps.runs.agents import drafts
 from apps.runs.brief import Brief, Seating
 from apps.runs.engine import transitions
 from apps.runs.engine.tree import Tree

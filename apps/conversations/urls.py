@@ -1,9 +1,9 @@
-from apps.conversations import api
-from apps.registry.api.base import route
+from apps.conversations import views
+from apps.core.api import route
 
 urlpatterns = [
-    route("api/conversations", api.Conversations),
-    route("api/conversations/<uuid:id>", api.OneConversation),
-    route("api/conversations/<uuid:id>/messages", api.Messages),
-    route("api/conversations/<uuid:id>/events", api.Events),
+    route("api/conversations", views.Conversations),
+    route("api/conversations/<uuid:id>", views.OneConversation),
+    route("api/conversations/<uuid:id>/messages", views.Messages),
+    route("api/conversations/<uuid:id>/events", views.Events),
 ]

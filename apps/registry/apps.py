@@ -7,4 +7,4 @@ class RegistryConfig(AppConfig):
     name = "apps.registry"
 
     def ready(self) -> None:
-        import_module("apps.registry.tasks")
+        import_module("apps.kubernetes.tasks")

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from django.db.models import Value
 
-from apps.registry import conditions, kinds, roles
+from apps.accounts import roles
+from apps.registry import conditions, kinds
 from apps.registry.models import Namespace
 from ctxmesh.specs.catalog import Catalog, Entry
 from ctxmesh.specs.tenant import TenantSpec

@@ -9,7 +9,7 @@ from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
-from apps.registry.fields import JSONText
+from apps.core.fields import JSONText
 
 
 class Origin(models.TextChoices):

@@ -12,11 +12,12 @@ from typing import Literal
 from django.db import transaction
 from django.utils import timezone
 
-from apps.registry import audit, conditions, kinds, namespaces, validation
+from apps.accounts import audit
+from apps.accounts.roles import Caller
+from apps.registry import conditions, kinds, namespaces, validation
 from apps.registry.kinds import Kind
 from apps.registry.manifests import API_VERSION, Manifest, contradictions
 from apps.registry.models import AuditEntry, Origin, Resource
-from apps.registry.roles import Caller
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Entry

@@ -2,8 +2,8 @@
 
 from uuid import UUID
 
-from apps.registry import audit
-from apps.registry.roles import Caller
+from apps.accounts import audit
+from apps.accounts.roles import Caller
 from apps.runs import visibility
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import Decision, cancelled

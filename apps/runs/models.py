@@ -7,7 +7,7 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.base import ModelState
 
-from apps.registry.fields import JSONText
+from apps.core.fields import JSONText
 from apps.runs.brief import Brief
 from ctxmesh.failures import FINAL, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json

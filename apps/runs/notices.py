@@ -11,7 +11,7 @@ from django.conf import settings
 from redis import RedisError
 from redis.asyncio import Redis
 
-from apps.registry import redis
+from apps.core import redis
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json
 

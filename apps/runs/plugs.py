@@ -4,22 +4,22 @@ from importlib import import_module
 
 from django.conf import settings
 
-from apps.runs.a2a import releasing
-from apps.runs.a2a.models import ServedTask
-from apps.runs.agents import drafts, drivers
-from apps.runs.agents.executor import AgentExecutor
-from apps.runs.agents.http import HttpDriver
+from apps.a2a.client import releasing
+from apps.a2a.models import ServedTask
+from apps.agents import drafts, drivers
+from apps.agents.executor import AgentExecutor
+from apps.agents.http import HttpDriver
+from apps.mesh import deliveries
 from apps.runs.engine import executors, observers
-from apps.runs.mesh import deliveries
-from apps.runs.telemetry import counts
 from apps.runs.worker import chores, retention, sweeper
+from apps.telemetry import counts
 
 executors.register(drafts.EXECUTOR, AgentExecutor())
 executors.register(deliveries.EXECUTOR, deliveries.DeliveryExecutor())
 
 drivers.register("http", HttpDriver())
-drivers.register("hosted", drivers.Deferred("apps.runs.hosted.driver.HostedDriver"))
-drivers.register("a2a", drivers.Deferred("apps.runs.a2a.driver.A2ADriver"))
+drivers.register("hosted", drivers.Deferred("apps.agents.hosted.driver.HostedDriver"))
+drivers.register("a2a", drivers.Deferred("apps.a2a.client.driver.A2ADriver"))
 
 chores.register(sweeper.send_due_runs, seconds=0.4)
 chores.register(sweeper.expire_overdue_runs, seconds=0.5)
@@ -31,4 +31,4 @@ retention.register(lambda streams: ServedTask.objects.filter(stream_id__in=strea
 
 observers.of_commits.append(counts.count)
 if settings.TRACING:
-    observers.of_roots.append(import_module("apps.runs.telemetry.sampling").decide)
+    observers.of_roots.append(import_module("apps.telemetry.sampling").decide)

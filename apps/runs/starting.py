@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from apps.registry.roles import Caller
-from apps.runs.agents import drafts
+from apps.accounts.roles import Caller
+from apps.agents import drafts
 from apps.runs.brief import Brief
 from apps.runs.engine import births, budgets, locking, transitions
 from apps.runs.engine.outcomes import Draft

@@ -1,7 +1,7 @@
-from apps.registry.api.base import route
+from apps.core.api import route
+from apps.mesh import views as mesh
 from apps.runs.api import health, runs
-from apps.runs.mesh import api as mesh
-from apps.runs.telemetry.api import Metrics
+from apps.telemetry.views import Metrics
 
 _LETTERS = "api/namespaces/<str:namespace>/agentregistries/<str:name>/dead-letters"
 

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from apps.registry.roles import Caller
+from apps.accounts.roles import Caller
 from apps.runs.engine import store
 from apps.runs.models import Event, Run
 from ctxmesh.errors import not_found

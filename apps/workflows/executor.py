@@ -6,9 +6,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import assert_never
 
+from apps.agents import drafts as agent_drafts
+from apps.agents.screening import misfit
 from apps.runs import ids
-from apps.runs.agents import drafts as agent_drafts
-from apps.runs.agents.screening import misfit
 from apps.runs.brief import Brief
 from apps.runs.engine import budgets, store
 from apps.runs.engine.budgets import Limit

@@ -6,8 +6,8 @@ from uuid import UUID
 
 from django.db import transaction
 
-from apps.registry import audit
-from apps.registry.roles import Caller
+from apps.accounts import audit
+from apps.accounts.roles import Caller
 from apps.runs import control, ids, starting, visibility
 from apps.runs.brief import Brief
 from apps.runs.engine.outcomes import Draft

@@ -1,6 +1,6 @@
 from django.db import models
 
-from apps.registry.fields import JSONText
+from apps.core.fields import JSONText
 from apps.registry.models import Resource
 
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import cache
 
-from apps.registry.roles import Caller
-from apps.runs.agents import identity
-from apps.runs.agents.executor import AgentExecutor
-from apps.runs.agents.invocation import Turn
-from apps.runs.agents.replies import LONGEST_MESSAGE, ToolCall, error_result
+from apps.accounts.roles import Caller
+from apps.agents import identity
+from apps.agents.executor import AgentExecutor
+from apps.agents.invocation import Turn
+from apps.agents.replies import LONGEST_MESSAGE, ToolCall, error_result
 from apps.runs.engine import budgets
 from apps.runs.engine.outcomes import Ask, Decision, Draft, Fail, Finish, Outcome, Spawn, cancelled, fail
 from apps.runs.engine.tree import Tree

@@ -1,8 +1,8 @@
 """What this app adds to the apps below it."""
 
+from apps.agents.drafts import register_workflows
 from apps.registry import kinds
 from apps.runs import starting
-from apps.runs.agents.drafts import register_workflows
 from apps.runs.engine import executors
 from apps.runs.worker import chores
 from apps.workflows import drafts, planning

@@ -1,6 +1,6 @@
 """Starting a workflow for a user."""
 
-from apps.registry.roles import Caller
+from apps.accounts.roles import Caller
 from apps.runs import starting
 from apps.runs.engine.outcomes import Draft
 from apps.runs.models import Run

@@ -1,9 +1,9 @@
-from apps.registry.api.base import route
-from apps.workflows import api
+from apps.core.api import route
+from apps.workflows import views
 
 urlpatterns = [
-    route("api/workflows/<str:name>/runs", api.StoredRuns),
-    route("api/workflows/runs", api.InlineRuns),
-    route("api/workflows/spec-schema", api.SpecSchema),
-    route("api/runs/<uuid:id>/fork", api.Fork),
+    route("api/workflows/<str:name>/runs", views.StoredRuns),
+    route("api/workflows/runs", views.InlineRuns),
+    route("api/workflows/spec-schema", views.SpecSchema),
+    route("api/runs/<uuid:id>/fork", views.Fork),
 ]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
+from apps.devtools.demo.tour import Switchboard, Tour
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.stack import ADMIN, Stack, until_interrupted
 from ctxmesh.client import Client
-from ctxmesh_project.demo.tour import Switchboard, Tour
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.stack import ADMIN, Stack, until_interrupted
 from ctxmesh_project.terminal import runs
 
 # Shorter than the default, so that the killed worker is not waited for long.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from ctxmesh_project.devstack import envfile
-from ctxmesh_project.devstack.stack import ADMIN, Stack, until_interrupted
+from apps.devtools.stack import envfile
+from apps.devtools.stack.stack import ADMIN, Stack, until_interrupted
 
 
 @click.command(help=__doc__)

@@ -4,13 +4,13 @@ from os import environ
 
 RATE_LIMIT = int(environ.get("CTXMESH_RATE_LIMIT", 6000))
 
-# apps.registry.api.base.ApiView authenticates, parses and renders. These only tell the OpenAPI document so.
+# apps.core.api.ApiView authenticates, parses and renders. These only tell the OpenAPI document so.
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
     "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_METADATA_CLASS": None,
-    "DEFAULT_SCHEMA_CLASS": "apps.registry.api.openapi.Inspector",
+    "DEFAULT_SCHEMA_CLASS": "apps.core.openapi.Inspector",
 }
 
 SPECTACULAR_SETTINGS = {

@@ -18,7 +18,7 @@ _DATABASE = servers.database(environ.get("CTXMESH_DATABASE_URL", "postgresql:///
 DATABASES = {
     "default": {
         **_DATABASE,
-        "ENGINE": "apps.registry.postgres",
+        "ENGINE": "apps.core.postgres",
         "DISABLE_SERVER_SIDE_CURSORS": True,  # they outlive their transaction, which a pooler does not allow
         "OPTIONS": {
             "connect_timeout": 3,

@@ -3,7 +3,7 @@
 from ctxmesh_project.settings.base import PUBLIC_URL
 
 INSTALLED_APPS = [
-    "ctxmesh_project.console",  # first, so that its templates take the place of Unfold's
+    "apps.console",  # first, so that its templates take the place of Unfold's
     "unfold.apps.BasicAppConfig",
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
@@ -60,7 +60,7 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 
-# Attempts that django-allauth's limiter allows in a window. ctxmesh_project.console.logins chooses which ones apply.
+# Attempts that django-allauth's limiter allows in a window. apps.console.logins chooses which ones apply.
 LOGIN_WINDOW_SECONDS = 300
 ACCOUNT_RATE_LIMITS = {
     "login_address": f"100/{LOGIN_WINDOW_SECONDS}s/key",

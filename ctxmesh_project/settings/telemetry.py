@@ -20,8 +20,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {
-        "json": {"()": "apps.runs.telemetry.logs.JsonFormatter"},
-        "text": {"()": "apps.runs.telemetry.logs.TextFormatter"},
+        "json": {"()": "apps.core.logs.JsonFormatter"},
+        "text": {"()": "apps.core.logs.TextFormatter"},
     },
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": _choice("CTXMESH_LOG_FORMAT", "json", "text")}

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
+from apps.devtools.stack import envfile
 from ctxmesh import jsontext
 from ctxmesh.client import Client
 from ctxmesh.jsontext import Json
-from ctxmesh_project.devstack import envfile
 
 namespace = click.option(
     "-n",

@@ -10,9 +10,9 @@ from itertools import count
 
 import psutil
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.processes import Process
-from ctxmesh_project.devstack.servers import Postgres
+from apps.devtools.stack import services
+from apps.devtools.stack.processes import Process
+from apps.devtools.stack.servers import Postgres
 from tests.chaos.faults import MISHAPS
 from tests.support.platform import ROOT, Platform, create_template
 

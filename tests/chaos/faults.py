@@ -10,7 +10,7 @@ COMMIT_POINTS = {
     "claim": None,
     "record": None,
     "resume": "apps.runs.worker.station:Station.resume",
-    "complete": "apps.runs.agents.late:complete",
+    "complete": "apps.agents.late:complete",
     "cancel": "apps.runs.control:cancel",
     "decide": "apps.runs.control:decide",
     "expire": "apps.runs.worker.sweeper:_expire",

@@ -8,7 +8,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from ctxmesh_project.console.urls import urlpatterns
+from apps.console.urls import urlpatterns
 from tests.support import manifests
 from tests.support.console import Visitor
 from tests.support.stage import Stage, failing, step

@@ -3,7 +3,7 @@ from itertools import combinations, product
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxmesh_project.console.drawing.layout import Link, arrange
+from apps.console.drawing.layout import Link, arrange
 
 BOX = (100, 40)
 

@@ -6,7 +6,7 @@ from html import unescape
 
 import pytest
 
-from ctxmesh_project.console import sections
+from apps.console import sections
 from tests.support import manifests
 from tests.support.agents import echo
 from tests.support.platform import cli

@@ -5,9 +5,9 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from starlette.routing import Route
 
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.ports import free_port
 from ctxmesh import Client, Refusal, RunFailed
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.ports import free_port
 from tests.support.agents import hang
 from tests.support.manifests import agent, registry, team
 

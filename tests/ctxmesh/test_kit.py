@@ -14,9 +14,9 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.ports import free_port
 from ctxmesh.kit import Busy, Call, Failed, Later, Tools, Unavailable, agent, application, delegate_to, handoff_to
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.ports import free_port
 
 
 class Order(BaseModel):

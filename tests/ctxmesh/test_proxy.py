@@ -9,9 +9,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from apps.devtools.stack.ports import HOST, free_port
 from ctxmesh import dialing
 from ctxmesh.outbound import DeniedAddress, Proxy, parse_networks
-from ctxmesh_project.devstack.ports import HOST, free_port
 from tests.support.forwarder import Forwarder, credentials
 from tests.support.servers import certificate
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from apps.runs.mesh.answers import Outage, judge
+from apps.mesh.answers import Outage, judge
 from ctxmesh import jsontext
 from ctxmesh.guardrails import Guardrails
 from ctxmesh.invoking import HttpReply

@@ -1,10 +1,10 @@
 from contextlib import ExitStack
 from pathlib import Path
 
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.ports import free_port
+from apps.devtools.stack.processes import Process
 from ctxmesh import kit
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.ports import free_port
-from ctxmesh_project.devstack.processes import Process
 from tests.support.manifests import agent, manifest, registry
 from tests.support.mesh import Launcher
 from tests.support.programs import program

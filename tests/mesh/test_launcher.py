@@ -21,11 +21,11 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.ports import free_port
 from ctxmesh import dialing, limits
 from ctxmesh.launcher.outbound import Outbound
 from ctxmesh_project.commands.launcher import command
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.ports import free_port
 from tests.support.agents import Agents, echo, hang
 from tests.support.mesh import HTTP, Launcher, refusal
 from tests.support.platform import cli

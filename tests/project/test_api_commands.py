@@ -9,8 +9,8 @@ from contextlib import suppress
 import pytest
 from click.testing import CliRunner
 
+from apps.devtools.stack.services import CTXMESH
 from ctxmesh_project.cli import main
-from ctxmesh_project.devstack.services import CTXMESH
 from tests.support.agents import hang
 from tests.support.manifests import agent, registry, team, workflow
 from tests.support.waiting import eventually

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
+from apps.devtools.stack import envfile
+from apps.devtools.stack.ports import free_port
+from apps.devtools.stack.processes import Process
+from apps.devtools.stack.services import CTXMESH
 from ctxmesh.client import Client
-from ctxmesh_project.devstack import envfile
-from ctxmesh_project.devstack.ports import free_port
-from ctxmesh_project.devstack.processes import Process
-from ctxmesh_project.devstack.services import CTXMESH
 from tests.support.manifests import agent
 from tests.support.platform import cli, unconfigured_environment
 

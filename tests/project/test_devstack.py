@@ -11,9 +11,9 @@ import redis
 from django.conf import settings
 from django.db import connection
 
-from ctxmesh_project.devstack import programs
-from ctxmesh_project.devstack.processes import Process, StackError
-from ctxmesh_project.devstack.servers import Postgres, Redis
+from apps.devtools.stack import programs
+from apps.devtools.stack.processes import Process, StackError
+from apps.devtools.stack.servers import Postgres, Redis
 from tests.support.platform import sql
 from tests.support.waiting import eventually
 
@@ -54,7 +54,7 @@ def test_data_in_a_closed_folder_survives_a_restart_and_the_folder_stays_closed(
 
 def test_nothing_is_left_running_when_the_parent_is_killed(tmp_path):
     script = (
-        "import pathlib, sys; from ctxmesh_project.devstack.servers import Postgres, Redis;"
+        "import pathlib, sys; from apps.devtools.stack.servers import Postgres, Redis;"
         "here = pathlib.Path(sys.argv[1]); kept = Postgres().start(here, durable=False), Redis().start(here);"
         "print(flush=True); input()"
     )

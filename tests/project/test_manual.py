@@ -12,10 +12,10 @@ from pathlib import Path
 import httpx
 import pytest
 
+from apps.devtools.stack.asgi import served
+from apps.devtools.stack.ports import free_port
+from apps.devtools.stack.processes import Process
 from ctxmesh.kit import Agent, application
-from ctxmesh_project.devstack.asgi import served
-from ctxmesh_project.devstack.ports import free_port
-from ctxmesh_project.devstack.processes import Process
 from tests.support.manifests import agent, registry, team
 from tests.support.platform import ROOT, cli
 

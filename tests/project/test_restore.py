@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from apps.devtools.stack import programs
 from ctxmesh.client import Client
-from ctxmesh_project.devstack import programs
 from tests.support.agents import hang
 from tests.support.manifests import agent, registry, workflow
 from tests.support.platform import ROOT, sql

@@ -4,9 +4,9 @@ import httpx
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack import services
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.processes import Process
 from ctxmesh_project.settings import servers
 from tests.support.platform import cli
 

@@ -3,7 +3,8 @@ import json
 import pytest
 from django.test import Client
 
-from apps.registry import manifests, resources, tokens
+from apps.accounts import tokens
+from apps.registry import manifests, resources
 
 
 @pytest.fixture

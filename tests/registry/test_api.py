@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rest_framework.request import Request
 
-from apps.registry.api.base import paginate
+from apps.core.api import paginate
 from apps.registry.models import AgentDeployment, AuditEntry
 from tests.support.manifests import agent, manifest, registry, team
 from tests.support.platform import sql

@@ -4,7 +4,8 @@ import pytest
 from django.contrib.auth.models import User
 from django.db import connection, transaction
 
-from apps.registry import catalogs, kinds, resources, roles, users
+from apps.accounts import roles, users
+from apps.registry import catalogs, kinds, resources
 from apps.registry.models import AgentRegistry, RoleBinding
 from ctxmesh.access import Party
 from ctxmesh.specs.agent import AgentSpec

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from django.utils import timezone
 
-from apps.registry import tokens
+from apps.accounts import tokens
 from apps.registry.models import SigningKey
 from ctxmesh_project.cli import main
 

@@ -6,7 +6,7 @@ import jwt
 import pytest
 from django.utils import timezone
 
-from apps.registry import keys
+from apps.accounts import keys
 from apps.registry.models import SigningKey
 from ctxmesh.errors import Refusal
 

@@ -8,10 +8,10 @@ import psycopg
 import pytest
 from django.db import OperationalError, connection, transaction
 
-from apps.registry import prepared
-from apps.registry.postgres import base
-from apps.registry.postgres import connection as connection_module
-from ctxmesh_project.devstack.ports import HOST, free_port
+from apps.core import prepared
+from apps.core.postgres import base
+from apps.core.postgres import connection as connection_module
+from apps.devtools.stack.ports import HOST, free_port
 from tests.support.platform import TEMPLATE, cli, sql
 from tests.support.servers import pgbouncer
 from tests.support.waiting import eventually

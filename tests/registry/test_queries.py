@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.urls import URLResolver, get_resolver
 
-from apps.registry.api.base import ApiView
+from apps.core.api import ApiView
 from tests.support.manifests import registry
 
 

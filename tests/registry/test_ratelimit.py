@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from apps.registry import ratelimit, redis
+from apps.accounts import ratelimit
+from apps.core import redis
 from tests.support.waiting import eventually
 
 

@@ -1,7 +1,7 @@
 import pytest
 from django.contrib.auth.models import User
 
-from apps.registry import roles, tokens, users
+from apps.accounts import roles, tokens, users
 from apps.registry.models import AuditEntry, Token
 from ctxmesh.errors import Refusal
 

@@ -9,9 +9,9 @@ from collections import Counter
 import httpx
 import pytest
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.ports import free_port
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack import services
+from apps.devtools.stack.ports import free_port
+from apps.devtools.stack.processes import Process
 from tests.support.agents import hang
 from tests.support.stage import Gate, Stage, fan, step
 from tests.support.waiting import eventually

@@ -9,10 +9,10 @@ import redis.asyncio
 from celery import Celery
 from redis import Redis
 
-from apps.registry import redis as our_redis
+from apps.core import redis as our_redis
+from apps.devtools.stack.ports import HOST, free_port
 from apps.runs import notices
 from apps.runs.queue import canvas
-from ctxmesh_project.devstack.ports import HOST, free_port
 from ctxmesh_project.settings import servers
 from tests.support.servers import Relay, certificate, redis_server
 from tests.support.stage import Stage, fan, step

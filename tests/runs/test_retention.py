@@ -5,10 +5,10 @@ import pytest
 from django.utils import timezone
 
 from apps.conversations.models import Conversation
+from apps.mesh.models import DeadLetter
 from apps.runs import ids
 from apps.runs.engine import births, locking, transitions
 from apps.runs.engine.outcomes import Draft, Spawn, cancelled
-from apps.runs.mesh.models import DeadLetter
 from apps.runs.models import Event, IdempotencyKey, Run, Stream
 from apps.runs.worker import retention
 

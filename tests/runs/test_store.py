@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from apps.runs.agents.executor import AgentExecutor
+from apps.agents.executor import AgentExecutor
 from apps.runs.engine import births, locking, store, transitions
 from apps.runs.engine.outcomes import Draft, cancelled
 from apps.runs.models import Event, Run

@@ -6,7 +6,7 @@ The servers start when a test first needs them, and a developer's own CTXMESH_* 
 import os
 import secrets
 
-from ctxmesh_project.devstack.servers import Postgres, Redis
+from apps.devtools.stack.servers import Postgres, Redis
 from tests.support.platform import unconfigured_environment
 
 POSTGRES = Postgres()

@@ -8,7 +8,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, urlsplit
 
-from ctxmesh_project.devstack.ports import HOST
+from apps.devtools.stack.ports import HOST
 
 PASSWORD = "hunter2/@é"
 

@@ -6,7 +6,7 @@ from importlib import import_module
 
 if __name__ == "__main__":
     import_module("ctxmesh_project.commands.server")
-    issue = import_module("apps.registry.tokens").issue
+    issue = import_module("apps.accounts.tokens").issue
     for line in sys.stdin:
         user, options = json.loads(line)
         print(issue(user, **options), flush=True)

@@ -12,8 +12,8 @@ import httpx
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.processes import Process
 from tests.support.platform import ROOT
 from tests.support.programs import program
 from tests.support.waiting import eventually

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import httpx
 import jwt
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack import services
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.processes import Process
 from tests.support.platform import unconfigured_environment
 
 HTTP = httpx.Client(trust_env=False, timeout=60, limits=httpx.Limits(keepalive_expiry=1))

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from ipaddress import ip_address, ip_network
 
-from apps.registry.mirror.policies import TIER_NAME, tier
+from apps.kubernetes.policies import TIER_NAME, tier
 
 _TIER_ORDERS = {"default": 1_000_000, TIER_NAME: tier()["spec"]["order"]}
 _KEY = r"[a-zA-Z0-9_./-]+"

@@ -14,9 +14,9 @@ import httpx
 import psycopg
 import redis
 
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.servers import Postgres, Redis
+from apps.devtools.stack import services
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.servers import Postgres, Redis
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "migrated"

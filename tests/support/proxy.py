@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 
-from ctxmesh_project.devstack.ports import HOST
+from apps.devtools.stack.ports import HOST
 
 
 @contextmanager

@@ -11,10 +11,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ctxmesh_project.devstack import programs
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.processes import Process
-from ctxmesh_project.devstack.servers import Postgres
+from apps.devtools.stack import programs
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.processes import Process
+from apps.devtools.stack.servers import Postgres
 from tests.support.platform import create_template, sql
 from tests.support.programs import program
 from tests.support.waiting import eventually

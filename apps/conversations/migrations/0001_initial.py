@@ -4,7 +4,7 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -20,7 +20,7 @@ class Migration(migrations.Migration):
                 ("namespace", models.CharField(max_length=63)),
                 ("user_id", models.IntegerField()),
                 ("username", models.TextField()),
-                ("scopes", apps.registry.fields.JSONText(default=list, help_text="Its owner's, when it was opened.")),
+                ("scopes", apps.core.fields.JSONText(default=list, help_text="Its owner's, when it was opened.")),
                 ("team", models.TextField(null=True)),
                 ("active_agent", models.TextField()),
                 ("active_seat", models.TextField(help_text="The active agent's name in the team.")),
@@ -39,7 +39,7 @@ class Migration(migrations.Migration):
                 ("position", models.IntegerField()),
                 ("role", models.TextField(choices=[("user", "user"), ("assistant", "assistant")])),
                 ("agent", models.TextField(null=True)),
-                ("content", apps.registry.fields.JSONText(null=True)),
+                ("content", apps.core.fields.JSONText(null=True)),
                 ("size", models.IntegerField(help_text="Of its content, in bytes.")),
                 ("run_id", models.UUIDField()),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),

@@ -6,7 +6,7 @@ import django.utils.timezone
 from django.conf import settings
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -40,14 +40,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -55,7 +55,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -72,14 +72,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -87,7 +87,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -105,14 +105,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -120,7 +120,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -141,7 +141,7 @@ class Migration(migrations.Migration):
                 ("action", models.CharField(max_length=32)),
                 ("namespace", models.CharField(blank=True, max_length=63)),
                 ("target", models.CharField(max_length=255)),
-                ("detail", apps.registry.fields.JSONText(default=dict)),
+                ("detail", apps.core.fields.JSONText(default=dict)),
             ],
             options={
                 "verbose_name_plural": "audit entries",
@@ -154,14 +154,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -169,7 +169,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -187,14 +187,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -202,7 +202,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
@@ -217,14 +217,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -232,7 +232,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],

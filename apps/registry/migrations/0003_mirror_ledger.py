@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -15,7 +15,7 @@ class Migration(migrations.Migration):
             name="MirrorLedger",
             fields=[
                 ("namespace", models.CharField(max_length=63, primary_key=True, serialize=False)),
-                ("receipts", apps.registry.fields.JSONText(default=list)),
+                ("receipts", apps.core.fields.JSONText(default=list)),
             ],
         ),
     ]

@@ -3,10 +3,10 @@ from typing import Literal
 from django.db import connection
 from rest_framework.request import Request
 
-from apps.registry import redis
-from apps.registry.api.base import ApiView
-from apps.registry.api.openapi import documented
-from apps.registry.postgres import base as postgres
+from apps.core import redis
+from apps.core.api import ApiView
+from apps.core.openapi import documented
+from apps.core.postgres import base as postgres
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 

@@ -12,9 +12,10 @@ from django.db.models import QuerySet
 from django.http import HttpResponseBase, StreamingHttpResponse
 from rest_framework.request import Request
 
-from apps.registry import tokens
-from apps.registry.api.base import bearer, paginate
-from apps.runs import connections, visibility
+from apps.accounts import tokens
+from apps.core import connections
+from apps.core.api import bearer, paginate
+from apps.runs import visibility
 from apps.runs.api.rendering import event_json, run_json
 from apps.runs.api.watcher import watcher
 from apps.runs.engine import store

@@ -7,10 +7,10 @@ from pydantic import Field, model_validator
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.registry.api.base import ApiView, bearer, paginate
-from apps.registry.api.openapi import documented
+from apps.agents import late
+from apps.core.api import ApiView, bearer, paginate
+from apps.core.openapi import documented
 from apps.runs import control, starting, visibility
-from apps.runs.agents import late
 from apps.runs.api import live
 from apps.runs.api.rendering import run_json
 from apps.runs.api.starts import Start, StartingView

@@ -6,7 +6,7 @@ from pydantic import Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.registry.api.base import ApiView
+from apps.core.api import ApiView
 from apps.runs import idempotency, visibility
 from apps.runs.api.rendering import run_json
 from apps.runs.models import Run

@@ -10,7 +10,8 @@ from uuid import UUID
 from cachetools import LRUCache
 from django.db import DatabaseError, InterfaceError
 
-from apps.runs import connections, notices
+from apps.core import connections
+from apps.runs import notices
 from apps.runs.models import Run, Stream
 from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json

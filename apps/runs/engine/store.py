@@ -8,7 +8,7 @@ from uuid import UUID
 
 from pydantic_core import to_json
 
-from apps.registry.prepared import execute as execute
+from apps.core.prepared import execute as execute
 from apps.runs.models import Run
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, assert_never
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError
 
+from apps.core import logs
 from apps.runs.brief import Brief, Principal
 from apps.runs.engine import births, budgets, concurrency, executors
 from apps.runs.engine.outcomes import (
@@ -31,7 +32,6 @@ from apps.runs.engine.store import StaleWrite
 from apps.runs.engine.tree import Claim, Tree
 from apps.runs.models import ANY_EDITOR, Run
 from apps.runs.queue.tickets import Ticket
-from apps.runs.telemetry import logs
 from ctxmesh.failures import AT_REST, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 

@@ -3,7 +3,7 @@
 import django.contrib.postgres.fields
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -27,7 +27,7 @@ class Migration(migrations.Migration):
                 ("run_id", models.UUIDField()),
                 ("type", models.TextField()),
                 ("at", models.DateTimeField()),
-                ("data", apps.registry.fields.JSONText()),
+                ("data", apps.core.fields.JSONText()),
             ],
         ),
         migrations.CreateModel(
@@ -108,16 +108,14 @@ class Migration(migrations.Migration):
                         ]
                     ),
                 ),
-                ("error", apps.registry.fields.JSONText(null=True)),
-                ("action", apps.registry.fields.JSONText(help_text="What a person is asked to decide.", null=True)),
+                ("error", apps.core.fields.JSONText(null=True)),
+                ("action", apps.core.fields.JSONText(help_text="What a person is asked to decide.", null=True)),
                 ("approver", models.TextField(help_text="`editor` if its owner may not decide that.", null=True)),
                 (
                     "state",
-                    apps.registry.fields.JSONText(
-                        help_text="Its executor's progress: small, and loaded at every step."
-                    ),
+                    apps.core.fields.JSONText(help_text="Its executor's progress: small, and loaded at every step."),
                 ),
-                ("brief", apps.registry.fields.JSONText()),
+                ("brief", apps.core.fields.JSONText()),
                 (
                     "attempt",
                     models.IntegerField(default=0, help_text="Raised by each claim, which fences off the last one."),
@@ -143,12 +141,12 @@ class Migration(migrations.Migration):
                 ("created_at", models.DateTimeField()),
                 ("started_at", models.DateTimeField(null=True)),
                 ("finished_at", models.DateTimeField(null=True)),
-                ("input", apps.registry.fields.JSONText(null=True)),
-                ("output", apps.registry.fields.JSONText(null=True)),
-                ("output_schema", apps.registry.fields.JSONText(null=True)),
+                ("input", apps.core.fields.JSONText(null=True)),
+                ("output", apps.core.fields.JSONText(null=True)),
+                ("output_schema", apps.core.fields.JSONText(null=True)),
                 (
                     "memory",
-                    apps.registry.fields.JSONText(
+                    apps.core.fields.JSONText(
                         help_text="What its executor keeps that is too large for `state`.", null=True
                     ),
                 ),

@@ -2,7 +2,7 @@
 
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -23,9 +23,9 @@ class Migration(migrations.Migration):
                 ("stream_id", models.UUIDField(db_index=True)),
                 ("run_id", models.UUIDField(help_text="Its last delivery.")),
                 ("deliveries", models.IntegerField()),
-                ("envelope", apps.registry.fields.JSONText()),
-                ("payload", apps.registry.fields.JSONText(null=True)),
-                ("error", apps.registry.fields.JSONText()),
+                ("envelope", apps.core.fields.JSONText()),
+                ("payload", apps.core.fields.JSONText(null=True)),
+                ("error", apps.core.fields.JSONText()),
                 ("created_at", models.DateTimeField()),
             ],
             options={

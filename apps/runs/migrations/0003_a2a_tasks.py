@@ -3,7 +3,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -17,7 +17,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("call_key", models.TextField(primary_key=True, serialize=False)),
                 ("run_id", models.UUIDField()),
-                ("task_id", apps.registry.fields.JSONText()),
+                ("task_id", apps.core.fields.JSONText()),
                 (
                     "state",
                     models.TextField(

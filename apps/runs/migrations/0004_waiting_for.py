@@ -4,7 +4,7 @@ from typing import Any
 
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 def bound_gated_items(registry: Any, schema_editor: Any) -> None:
@@ -33,7 +33,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="run",
             name="waiting_for",
-            field=apps.registry.fields.JSONText(
+            field=apps.core.fields.JSONText(
                 help_text="What holds it up, unless that is a worker, a person or its sub-runs.", null=True
             ),
         ),

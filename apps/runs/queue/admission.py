@@ -8,7 +8,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from apps.registry import redis
+from apps.core import redis
 from apps.runs.engine import store
 from apps.runs.queue import canvas, shares
 from apps.runs.queue.shares import Usage

@@ -9,7 +9,7 @@ from celery import Signature, chord, signature
 from celery.backends.redis import RedisBackend
 from kombu.transport import redis as kombu_redis
 
-from apps.registry import redis
+from apps.core import redis
 from apps.runs.queue.tickets import Ticket
 
 EXECUTE = "ctxmesh.execute"

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from uuid import UUID
 
-from apps.registry import redis
-from apps.runs import connections, notices
+from apps.core import connections, redis
+from apps.runs import notices
 from apps.runs.queue import admission, canvas
 from apps.runs.queue.shares import Usage
 from apps.runs.queue.tickets import Ticket

@@ -10,7 +10,8 @@ from uuid import UUID
 
 import uvloop
 
-from apps.runs import connections, notices
+from apps.core import connections
+from apps.runs import notices
 from apps.runs.engine.tree import Claim
 
 T = TypeVar("T")

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from apps.runs import connections
+from apps.core import connections
 
 logger = logging.getLogger(__name__)
 

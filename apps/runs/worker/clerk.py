@@ -16,7 +16,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from apps.runs import connections
+from apps.core import connections
 from apps.runs.engine import concurrency, locking, transitions
 from apps.runs.engine.tree import Shift, Tree
 from apps.runs.models import Run

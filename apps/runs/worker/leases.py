@@ -10,8 +10,8 @@ from uuid import UUID
 from django.conf import settings
 from django.db import OperationalError
 
-from apps.registry.postgres import base as postgres
-from apps.registry.postgres.connection import Connection
+from apps.core.postgres import base as postgres
+from apps.core.postgres.connection import Connection
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import fail
 from apps.runs.engine.tree import Tree

@@ -6,9 +6,9 @@ from typing import Any
 from aiohttp import web
 from celery import Celery, signals
 
+from apps.runs import tasks  # noqa: F401
 from apps.runs.queue import shares
 from apps.runs.queue.courier import Mail
-from apps.runs.worker import tasks  # noqa: F401
 from apps.runs.worker.station import Station
 
 

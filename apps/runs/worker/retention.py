@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
+from apps.mesh.models import DeadLetter
 from apps.runs import ids
-from apps.runs.mesh.models import DeadLetter
 from apps.runs.models import Event, IdempotencyKey, Run, Stream
 
 STREAMS_AT_ONCE = 200

@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 from django.conf import settings
 from django.db import InterfaceError, OperationalError
 
-from apps.runs import connections
+from apps.core import connections
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.tree import Claim, Shift, Tree
 from apps.runs.models import Run, Worker

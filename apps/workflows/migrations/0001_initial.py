@@ -5,7 +5,7 @@ import uuid
 import django.utils.timezone
 from django.db import migrations, models
 
-import apps.registry.fields
+import apps.core.fields
 
 
 class Migration(migrations.Migration):
@@ -20,9 +20,7 @@ class Migration(migrations.Migration):
                 ("id", models.TextField(help_text="A digest of the specs.", primary_key=True, serialize=False)),
                 (
                     "specs",
-                    apps.registry.fields.JSONText(
-                        help_text="By name. A spec that was given inline has the empty name."
-                    ),
+                    apps.core.fields.JSONText(help_text="By name. A spec that was given inline has the empty name."),
                 ),
             ],
         ),
@@ -32,14 +30,14 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("namespace", models.CharField(db_collation="C", max_length=63)),
                 ("name", models.CharField(db_collation="C", max_length=63)),
-                ("labels", apps.registry.fields.JSONText(default=dict)),
-                ("annotations", apps.registry.fields.JSONText(default=dict)),
-                ("spec", apps.registry.fields.JSONText(help_text="As its author wrote it, without defaults.")),
+                ("labels", apps.core.fields.JSONText(default=dict)),
+                ("annotations", apps.core.fields.JSONText(default=dict)),
+                ("spec", apps.core.fields.JSONText(help_text="As its author wrote it, without defaults.")),
                 (
                     "generation",
                     models.PositiveIntegerField(default=1, help_text="Goes up each time that the spec changes."),
                 ),
-                ("status", apps.registry.fields.JSONText(default=dict)),
+                ("status", apps.core.fields.JSONText(default=dict)),
                 ("uid", models.UUIDField(default=uuid.uuid4, editable=False)),
                 (
                     "origin",
@@ -47,7 +45,7 @@ class Migration(migrations.Migration):
                         choices=[("api", "API"), ("kubernetes", "Kubernetes")], default="api", max_length=16
                     ),
                 ),
-                ("sync", apps.registry.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
+                ("sync", apps.core.fields.JSONText(default=dict, help_text="The Kubernetes mirror's own notes.")),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
                 ("updated_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],

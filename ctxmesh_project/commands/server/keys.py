@@ -2,7 +2,8 @@
 
 import click
 
-from apps.registry import conditions, keys
+from apps.accounts import keys
+from apps.registry import conditions
 from ctxmesh_project.commands.server import require_secret_key
 
 

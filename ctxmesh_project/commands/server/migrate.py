@@ -4,7 +4,7 @@ import click
 from django.conf import settings
 from django.core.management import execute_from_command_line
 
-from apps.registry.postgres import base as postgres
+from apps.core.postgres import base as postgres
 
 
 @click.command(help=__doc__, context_settings={"ignore_unknown_options": True})

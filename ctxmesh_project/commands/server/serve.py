@@ -6,7 +6,7 @@ import sys
 import click
 import uvicorn
 
-from apps.runs.telemetry.process import counting
+from apps.telemetry.process import counting
 from ctxmesh_project.commands.server import require_secret_key
 
 

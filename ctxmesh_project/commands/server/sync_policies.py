@@ -9,11 +9,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import click
 from django.core.exceptions import ImproperlyConfigured
 
-from apps.registry.mirror import identity, job
-from apps.registry.mirror.cluster import Cluster, Refused, Unreachable
-from apps.registry.mirror.passes import Report
-from apps.registry.mirror.scope import Scope
-from apps.registry.mirror.watching import Watcher
+from apps.kubernetes import identity, job
+from apps.kubernetes.cluster import Cluster, Refused, Unreachable
+from apps.kubernetes.passes import Report
+from apps.kubernetes.scope import Scope
+from apps.kubernetes.watching import Watcher
 from ctxmesh import yamltext
 from ctxmesh_project.terminal.printing import note, say
 

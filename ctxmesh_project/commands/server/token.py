@@ -5,7 +5,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from apps.registry import conditions, roles, tokens, users
+from apps.accounts import roles, tokens, users
+from apps.registry import conditions
 from apps.registry.models import Role, Token
 from ctxmesh import jsontext
 

@@ -2,7 +2,7 @@
 
 import click
 
-from apps.registry import users
+from apps.accounts import users
 from apps.registry.models import Role
 
 command = click.Group(help=__doc__)

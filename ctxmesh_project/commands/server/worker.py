@@ -8,8 +8,8 @@ import click
 from celery.exceptions import SecurityWarning
 from django.conf import settings
 
-from apps.runs.telemetry.process import counting, exporting_spans
 from apps.runs.worker import process
+from apps.telemetry.process import counting, exporting_spans
 from ctxmesh_project.celery import app
 from ctxmesh_project.commands.server import require_secret_key
 

@@ -1,9 +1,9 @@
 import pytest
 
-from apps.registry.mirror import job
-from apps.registry.mirror.scope import Scope
-from ctxmesh_project.devstack import services
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack import services
+from apps.devtools.stack.processes import Process
+from apps.kubernetes import job
+from apps.kubernetes.scope import Scope
 from tests.support.kubernetes import Kubernetes
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, get_args
 import pytest
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from apps.kubernetes import copies, crds
+from apps.kubernetes.objects import Type
 from apps.registry import kinds, manifests
-from apps.registry.mirror import copies, crds
-from apps.registry.mirror.objects import Type
 from ctxmesh.errors import Refusal
 from tests.support.manifests import agent, manifest
 

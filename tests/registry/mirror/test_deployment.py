@@ -12,13 +12,13 @@ import click
 import pytest
 from ruamel.yaml import YAML
 
+from apps.devtools.stack.ports import HOST, free_port
+from apps.kubernetes.objects import DEPLOYMENT, SERVICE, TIER, Type
+from apps.kubernetes.scope import Scope
+from apps.kubernetes.workloads import Workloads
 from apps.registry import kinds
-from apps.registry.mirror.objects import DEPLOYMENT, SERVICE, TIER, Type
-from apps.registry.mirror.scope import Scope
-from apps.registry.mirror.workloads import Workloads
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh_project.cli import main
-from ctxmesh_project.devstack.ports import HOST, free_port
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.waiting import eventually

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from apps.kubernetes import cluster
+from apps.kubernetes.objects import CALICO_POLICY, DEPLOYMENT, PLAIN_POLICY, Type
 from apps.registry import kinds
-from apps.registry.mirror import cluster
-from apps.registry.mirror.objects import CALICO_POLICY, DEPLOYMENT, PLAIN_POLICY, Type
 from tests.support.manifests import agent, registry
 from tests.support.proxy import meddling
 

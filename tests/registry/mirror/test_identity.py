@@ -2,12 +2,12 @@
 
 import pytest
 
+from apps.kubernetes import identity, job
+from apps.kubernetes.cluster import Cluster
+from apps.kubernetes.identity import WrongCluster
+from apps.kubernetes.objects import CALICO_POLICY, DEFINITION, DEPLOYMENT, NAMESPACE, SERVICE, Type
+from apps.kubernetes.scope import Scope
 from apps.registry import kinds, resources
-from apps.registry.mirror import identity, job
-from apps.registry.mirror.cluster import Cluster
-from apps.registry.mirror.identity import WrongCluster
-from apps.registry.mirror.objects import CALICO_POLICY, DEFINITION, DEPLOYMENT, NAMESPACE, SERVICE, Type
-from apps.registry.mirror.scope import Scope
 from apps.registry.models import MirrorCluster, MirrorLedger
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT

@@ -10,9 +10,9 @@ import pytest
 from celery import Celery
 from ruamel.yaml import YAML
 
+from apps.devtools.stack.ports import free_port
+from apps.kubernetes.objects import CALICO_POLICY, Type
 from apps.registry import conditions, kinds
-from apps.registry.mirror.objects import CALICO_POLICY, Type
-from ctxmesh_project.devstack.ports import free_port
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.proxy import meddling

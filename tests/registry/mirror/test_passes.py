@@ -2,9 +2,8 @@
 
 import pytest
 
-from apps.registry import conditions, kinds, resources
-from apps.registry.mirror import cluster, job
-from apps.registry.mirror.objects import (
+from apps.kubernetes import cluster, job
+from apps.kubernetes.objects import (
     AGENT_LABEL,
     AUTOSCALER,
     CALICO_POLICY,
@@ -15,8 +14,9 @@ from apps.registry.mirror.objects import (
     TIER,
     Type,
 )
-from apps.registry.mirror.policies import BASELINE, EGRESS, Policies
-from apps.registry.mirror.scope import Scope
+from apps.kubernetes.policies import BASELINE, EGRESS, Policies
+from apps.kubernetes.scope import Scope
+from apps.registry import conditions, kinds, resources
 from apps.registry.models import MirrorLedger
 from apps.workflows.kind import WORKFLOW
 from ctxmesh.errors import Refusal

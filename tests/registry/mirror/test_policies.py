@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from apps.registry.mirror.objects import AGENT_LABEL, CALICO_POLICY, PLAIN_POLICY, POLICIES
-from apps.registry.mirror.policies import Policies
+from apps.kubernetes.objects import AGENT_LABEL, CALICO_POLICY, PLAIN_POLICY, POLICIES
+from apps.kubernetes.policies import Policies
 from ctxmesh.outbound import parse_networks
 from ctxmesh.specs.agent import LAUNCHER_PORT
 from tests.support.network import Peer, connects

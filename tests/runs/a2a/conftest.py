@@ -13,7 +13,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ctxmesh_project.devstack.asgi import served
+from apps.devtools.stack.asgi import served
 
 
 class Server(AgentExecutor):

@@ -5,7 +5,7 @@ from google.protobuf.json_format import MessageToJson, Parse
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from apps.runs.a2a import parts
+from apps.a2a import parts
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8)

@@ -2,7 +2,7 @@
 
 from mcp.server.mcpserver import MCPServer
 
-from ctxmesh_project.devstack.asgi import served
+from apps.devtools.stack.asgi import served
 from tests.support import manifests
 from tests.support.forwarder import PASSWORD, Forwarder, credentials
 from tests.support.models import Models, calls, says

@@ -1,4 +1,4 @@
-from apps.runs.a2a.models import ServedTask
+from apps.a2a.models import ServedTask
 from apps.runs.models import Run
 from apps.runs.worker import retention
 from tests.runs.test_retention import stream_from

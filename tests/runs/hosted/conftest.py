@@ -1,6 +1,6 @@
 import pytest
 
-from ctxmesh_project.devstack.asgi import served
+from apps.devtools.stack.asgi import served
 from tests.support import manifests
 from tests.support.models import Models
 

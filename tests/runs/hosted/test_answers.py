@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apps.runs.hosted.answers import spoken, structured
-from apps.runs.hosted.completion import Completion
-from apps.runs.hosted.toolbox import Toolbox
+from apps.agents.hosted.answers import spoken, structured
+from apps.agents.hosted.completion import Completion
+from apps.agents.hosted.toolbox import Toolbox
 from tests.support.models import chunk
 
 OBJECT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}

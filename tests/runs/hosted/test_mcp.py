@@ -9,7 +9,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from starlette.responses import JSONResponse
 
-from ctxmesh_project.devstack.asgi import served
+from apps.devtools.stack.asgi import served
 from tests.support.models import calls, says, silence
 from tests.support.stage import Stage
 from tests.support.teams import claims, guard, stored_anywhere

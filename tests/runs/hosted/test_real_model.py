@@ -6,8 +6,8 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from ctxmesh_project.devstack.ports import HOST, free_port
-from ctxmesh_project.devstack.processes import Process
+from apps.devtools.stack.ports import HOST, free_port
+from apps.devtools.stack.processes import Process
 from tests.support.programs import program
 from tests.support.stage import step
 from tests.support.waiting import eventually

@@ -3,8 +3,8 @@ import logging
 import sys
 from uuid import uuid4
 
+from apps.core import logs
 from apps.runs.models import Run
-from apps.runs.telemetry import logs
 from tests.support.manifests import agent, registry
 from tests.support.waiting import eventually
 

@@ -1,0 +1,53 @@
+"""Asking A2A servers to cancel their tasks."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from a2a.types import CancelTaskRequest
+from celery import current_app
+
+from apps.a2a.client.remote import Remote, Trouble
+from apps.a2a.models import RemoteTask
+from apps.agents.invocation import Invocation
+from apps.core import connections
+from apps.registry import catalogs
+from apps.runs.engine import store
+from apps.runs.models import Run
+from ctxmesh.specs.agent import AgentSpec
+
+TOKEN_SECONDS = 60
+
+
+def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
+    """For each task that is worth another try, what went wrong."""
+    troubles, attempts = {}, {}
+    with connections.borrowed():
+        runs = Run.objects.defer(*store.PAYLOADS).in_bulk([task.run_id for task in tasks])
+        for task in tasks:
+            try:
+                if (run := runs.get(task.run_id)) and (remote := _remote(run, task)):
+                    attempts[task.pk] = current_app.conf.station.calls.submit(_ask(remote, task, seconds))
+            except Trouble as trouble:
+                troubles[task.pk] = str(trouble)
+    return troubles | {key: why for key, attempt in attempts.items() if (why := attempt.result())}
+
+
+def _remote(run: Run, task: RemoteTask) -> Remote | None:
+    """None if the agent is an A2A server no longer."""
+    catalog, agent = catalogs.current(run.namespace), run.agent or ""
+    spec = catalog.get(AgentSpec, agent)
+    if spec is None or spec.protocol != "a2a":
+        return None
+    return Remote.of(Invocation(run, agent, spec, catalog, f"{task.pk}:cancel", time.time() + TOKEN_SECONDS, None))
+
+
+async def _ask(remote: Remote, task: RemoteTask, seconds: float) -> str | None:
+    try:
+        async with asyncio.timeout(seconds), remote.connected() as (client, _):
+            await client.cancel_task(CancelTaskRequest(id=task.task_id))
+    except TimeoutError:
+        return "did not answer in time"
+    except Trouble as trouble:  # a refusal is the server's last word, as when the task has ended already
+        return str(trouble) if trouble.may_pass else None
+    return None

@@ -1,0 +1,161 @@
+"""Calling an agent that is an A2A server. The first delivery of a call sends the message, and each later one polls."""
+
+import asyncio
+import hashlib
+from contextlib import suppress
+from datetime import timedelta
+from uuid import NAMESPACE_URL, UUID, uuid5
+
+from a2a.types import AgentCard, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task, TaskState
+from a2a.utils.constants import TERMINAL_TASK_STATES
+from a2a.utils.errors import InvalidParamsError, TaskNotFoundError, UnsupportedOperationError
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, transaction
+from django.utils import timezone
+
+from apps.a2a import parts
+from apps.a2a.client.remote import Remote, Trouble
+from apps.a2a.models import RemoteTask
+from apps.agents.drivers import Driver, Exchange
+from apps.agents.invocation import Invocation
+from apps.agents.replies import Done, Failed, Outage, Pending, Reply
+from apps.core import connections
+from ctxmesh.failures import FailureType
+
+SHORTEST_POLL, LONGEST_POLL = 0.1, 30
+LAST_WORD_SECONDS = 30
+
+_sending: set[asyncio.Task[Reply]] = set()
+
+
+class A2ADriver(Driver):
+    def invoke(self, call: Invocation) -> Exchange:
+        try:
+            remote = Remote.of(call)
+        except Trouble as trouble:
+            return asyncio.sleep(0, Failed(f"{call.agent} {trouble}.", FailureType.PLATFORM_ERROR))
+        if known := RemoteTask.objects.filter(call_key=call.key).first():
+            return _poll(call, remote, known)
+        asking = RemoteTask.objects.filter(context_id=_context_id(call), state=RemoteTask.State.ASKING)
+        return _send_for_good(call, remote, asking.first() if _context_id(call) else None)
+
+
+async def _send_for_good(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
+    """If the run is cancelled meanwhile, the answer is still awaited a while: it names the task to cancel."""
+    sending = asyncio.create_task(_send(call, remote, asking))
+    _sending.add(sending)
+    sending.add_done_callback(_sending.discard)
+    try:
+        return await asyncio.shield(sending)
+    except asyncio.CancelledError:
+        asyncio.get_running_loop().call_later(LAST_WORD_SECONDS, sending.cancel)
+        raise
+
+
+async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
+    now = timezone.now()
+    known = RemoteTask(call.key, call.run.id, context_id=_context_id(call), created_at=now, release_at=now)
+    try:
+        async with remote.connected() as (client, card):
+            answers = []
+            if asking:  # unless the server has forgotten or closed that task
+                with suppress(TaskNotFoundError, UnsupportedOperationError, InvalidParamsError):
+                    answers = [each async for each in client.send_message(_request(call, card, asking.task_id))]
+                    known.question = asking.question
+            [answer] = answers or [each async for each in client.send_message(_request(call, card))]
+            if answer.HasField("message"):
+                known.state, reply = RemoteTask.State.ENDED, _done(call, list(answer.message.parts))
+            elif answer.task.id:
+                known.task_id, reply = answer.task.id, _judge(call, remote, answer.task, known)
+            else:
+                raise Trouble("answered with neither a message nor a task with an id")
+    except Trouble as trouble:
+        return trouble.reply(call.agent)
+    await _keep(known, answered=asking)
+    return reply
+
+
+async def _poll(call: Invocation, remote: Remote, known: RemoteTask) -> Reply:
+    try:
+        async with remote.connected() as (client, _):
+            task = await client.get_task(GetTaskRequest(id=known.task_id, history_length=1))
+            reply = _judge(call, remote, task, known)
+    except Trouble as trouble:  # the task may well outlast a restart of its server, so it keeps its whole timeout
+        reply = trouble.reply(call.agent)
+        return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if trouble.may_pass else reply
+    if known.state != RemoteTask.State.OPEN:
+        await _keep(known)
+    return reply
+
+
+def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> Reply:
+    """What the task's state means for the run. `known` is brought up to date, but not saved."""
+    state, said = task.status.state, list(task.status.message.parts)
+    words = remote.without_credential(" ".join(part.text for part in said if part.text)) or "it gave no reason"
+    if state in TERMINAL_TASK_STATES:
+        known.state = RemoteTask.State.ENDED
+    match state:
+        case TaskState.TASK_STATE_COMPLETED:
+            last = [part for message in task.history[-1:] if message.role == Role.ROLE_AGENT for part in message.parts]
+            return _done(call, [part for each in task.artifacts for part in parts.joined(each.parts)] or said or last)
+        case TaskState.TASK_STATE_FAILED | TaskState.TASK_STATE_REJECTED | TaskState.TASK_STATE_CANCELED:
+            outcome = TaskState.Name(state).removeprefix("TASK_STATE_").lower()
+            return Failed(f"The task of {call.agent} ended as {outcome}: {words}")
+        case TaskState.TASK_STATE_INPUT_REQUIRED if not known.context_id:
+            return Failed(f"{call.agent} needs more input, which only a conversation can give: {words}")
+        case TaskState.TASK_STATE_INPUT_REQUIRED:
+            question = hashlib.sha256(task.status.SerializeToString(deterministic=True)).hexdigest()
+            # Just after it has been answered, a task may still show its last question.
+            if question != known.question or known.state == RemoteTask.State.ASKING:
+                known.state, known.question = RemoteTask.State.ASKING, question
+                known.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
+                return _done(call, said)
+        case TaskState.TASK_STATE_AUTH_REQUIRED:  # it is given to the server directly, and the task then goes on
+            return _later(known, f"{call.agent} waits for authorization: {words}")
+    return _later(known, f"{call.agent} is working on its task.")
+
+
+def _done(call: Invocation, answer: list[Part]) -> Reply:
+    return Done(parts.value_of(answer, call.output_schema))
+
+
+def _later(known: RemoteTask, message: str) -> Pending:
+    """A task's end is noticed within a quarter of its length."""
+    age = (timezone.now() - known.created_at).total_seconds()
+    return Pending(message, min(max(SHORTEST_POLL, age / 4), LONGEST_POLL))
+
+
+def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> SendMessageRequest:
+    takes_data = any(mode in (parts.JSON, "application/*", "*/*") for mode in card.default_input_modes)
+    context_id = None if task_id else _context_id(call)
+    message = Message(
+        message_id=call.key,
+        task_id=task_id,
+        context_id=str(context_id) if context_id else None,
+        role=Role.ROLE_USER,
+        parts=[parts.part_of(call.input, as_text=not takes_data)],
+    )
+    rest = {key: value for key, value in call.body().items() if key not in ("input", "tools")}
+    metadata = {key: value for key, value in rest.items() if parts.is_carried_exactly(value)}
+    return SendMessageRequest(message=message, metadata={"ctxmesh": metadata})
+
+
+def _context_id(call: Invocation) -> UUID | None:
+    """An agent's turns in one conversation share a context. Every other call stands alone."""
+    return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.brief else None
+
+
+async def _keep(known: RemoteTask, answered: RemoteTask | None = None) -> None:
+    """The task has been paid for, so this outlasts a restart of the database."""
+
+    @transaction.atomic
+    def save() -> None:
+        if answered:
+            RemoteTask.objects.filter(pk=answered.pk).delete()
+        if known.task_id:
+            known.save()
+
+    while True:
+        with suppress(DatabaseError, InterfaceError):
+            return await connections.off_loop(save)
+        await asyncio.sleep(0.5)

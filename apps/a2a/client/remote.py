@@ -1,0 +1,117 @@
+"""One call's connection to an A2A server: its card, its credential, and what can go wrong, in words."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import httpx2
+from a2a.client import A2ACardResolver, A2AClientError, AgentCardResolutionError, Client, ClientConfig, ClientFactory
+from a2a.types import AgentCard
+from a2a.utils.constants import TransportProtocol
+from a2a.utils.errors import A2AError
+from cachetools import TTLCache
+
+from apps.agents import credentials, egress, http, replies
+from apps.agents.invocation import Invocation
+from apps.agents.replies import Failed, Outage
+
+BINDINGS = [TransportProtocol.JSONRPC.value, TransportProtocol.HTTP_JSON.value]
+
+_cards: TTLCache[tuple[str, str, str], AgentCard] = TTLCache(256, ttl=60)
+
+
+class Trouble(Exception):
+    """Its message completes "The agent …", and holds no credential."""
+
+    def __init__(self, message: str, *, lost: bool = False, status: int = 0, retry_after: str | None = None) -> None:
+        """`lost` says that there was no connection, or no whole reply."""
+        super().__init__(message)
+        self._lost, self._status, self._retry_after = lost, status, retry_after
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether to repeat a request that changes nothing, or that cancels."""
+        return self._status >= 500 or isinstance(self.reply(""), Outage)
+
+    def reply(self, agent: str) -> Outage | Failed:
+        message = f"{agent} {self}."
+        if self._lost:
+            return Outage(message)
+        return replies.outage(self._status, message, self._retry_after) or Failed(message)
+
+
+@dataclass(frozen=True)
+class Remote:
+    namespace: str
+    agent: str
+    endpoint: str
+    headers: dict[str, str] = field(repr=False)
+    secret: str | None = field(repr=False)
+
+    @classmethod
+    def of(cls, call: Invocation) -> "Remote":
+        """Call it on a worker's thread: it signs, and may read a file."""
+        headers, secret, namespace = http.headers(call), None, call.run.namespace
+        if name := call.spec.secret_ref:
+            if (secret := credentials.read(namespace, name)) is None:
+                raise Trouble(f"has no credential in $CTXMESH_SECRETS_DIR/{namespace}/{name} on the worker")
+            headers["Authorization"] = f"Bearer {secret}"
+        return cls(namespace, call.agent, call.catalog.endpoint(call.agent) or "", headers, secret)
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[tuple[Client, AgentCard]]:
+        """Whatever the block raises is put down to the server, as `Trouble`."""
+        key = (self.namespace, self.agent, self.endpoint)
+        async with egress.client(self.headers) as connection:
+            connection.event_hooks["response"].append(_check_status)
+            try:
+                if (card := _cards.get(key)) is None:
+                    path = "/" if self.endpoint.endswith(".json") else None
+                    card = _cards[key] = await A2ACardResolver(connection, self.endpoint).get_agent_card(path)
+                if not any(each.protocol_binding in BINDINGS for each in card.supported_interfaces):
+                    raise Trouble(f"offers neither {' nor '.join(BINDINGS)} in its card")
+                if self.secret and (header := _api_key_header(card)):
+                    del connection.headers["Authorization"]
+                    connection.headers[header] = self.secret
+                config = ClientConfig(
+                    streaming=False, polling=True, httpx_client=connection, supported_protocol_bindings=BINDINGS
+                )
+                yield ClientFactory(config).create(card), card
+            except Exception as error:
+                _cards.pop(key, None)
+                raise self._explain(error) from None
+
+    def without_credential(self, text: str) -> str:
+        return text.replace(self.headers["Authorization"].removeprefix("Bearer "), "…")
+
+    def _explain(self, error: Exception) -> Trouble:
+        if undelivered := egress.undelivered(error):
+            return Trouble(str(undelivered), lost=undelivered.may_pass)
+        match error:
+            case Trouble():
+                return error
+            case AgentCardResolutionError(status_code=status):
+                return Trouble(f"has no valid agent card at its endpoint{f' (HTTP {status})' if status else ''}")
+            case A2AClientError(__cause__=httpx2.HTTPStatusError(response=response)):
+                return Trouble(f"answered with the HTTP status {response.status_code}")
+            case A2AError():
+                return Trouble(f"answered {type(error).__name__}: {self.without_credential(str(error))}")
+        return Trouble(f"gave a reply that is not valid A2A ({type(error).__name__})")
+
+
+async def _check_status(response: httpx2.Response) -> None:
+    match response.status_code:
+        case 401 | 403 as status:
+            raise Trouble(f"refused its credential with the HTTP status {status}. Check its secretRef")
+        case status if status >= 500 or status in (408, 429):
+            retry_after = response.headers.get("Retry-After")
+            raise Trouble(f"answered with the HTTP status {status}", status=status, retry_after=retry_after)
+
+
+def _api_key_header(card: AgentCard) -> str | None:
+    """Where the server wants its secret, if it takes no bearer token."""
+    schemes = [card.security_schemes[name] for name in sorted(card.security_schemes)]
+    if not all(each.HasField("api_key_security_scheme") for each in schemes):
+        return None
+    keys = (each.api_key_security_scheme for each in schemes)
+    return next((key.name for key in keys if key.location == "header"), None)

@@ -1,0 +1,123 @@
+"""The routes under /a2a. The SDK speaks JSON-RPC; tokens, limits and refusals are the REST API's."""
+
+import asyncio
+import hashlib
+import json
+
+from a2a.server.jsonrpc_models import InvalidRequestError, JSONParseError, JSONRPCError
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from django.db import DatabaseError, InterfaceError
+from django.http import HttpRequest
+from django.utils.http import parse_etags, quote_etag
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from apps.a2a import parts
+from apps.a2a.server.handler import Handler
+from apps.a2a.server.targets import Target
+from apps.core import connections
+from apps.core.api import authenticate, bearer, error_response
+from ctxmesh import jsontext, limits
+from ctxmesh.errors import Refusal, not_found
+
+HUNG_UP = 499
+CARD_MAX_AGE_SECONDS = 60
+
+
+async def card(request: Request) -> Response:
+    target, _ = await _admit(request)
+    body = jsontext.dumps(agent_card_to_dict(await connections.off_loop(target.card)))
+    etag = quote_etag(hashlib.sha256(body).hexdigest()[:32])
+    # Private, because it takes a token: a shared cache must not hand it to anyone else.
+    headers = {"ETag": etag, "Cache-Control": f"private, max-age={CARD_MAX_AGE_SECONDS}", "Vary": "Authorization"}
+    held = parse_etags(",".join(request.headers.getlist("If-None-Match")))
+    if any(each.removeprefix("W/") in (etag, "*") for each in held):
+        return Response(status_code=304, headers=headers)
+    return Response(body, media_type="application/json", headers=headers)
+
+
+async def call(request: Request) -> Response:
+    target, token = await _admit(request)
+    body = await _body(request)
+    if fault := await asyncio.to_thread(_fault_in, body):
+        return JSONResponse(build_error_response(None, fault))
+    handler = Handler(target, token, request.headers.get("traceparent", ""))
+    again = Request(request.scope, lambda: asyncio.sleep(0, {"type": "http.request", "body": body}))
+    answering = asyncio.create_task(JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(again))
+    hung_up = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([answering, hung_up], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        hung_up.cancel()
+        is_abandoned = answering.cancel()  # the run goes on
+    if is_abandoned:
+        raise ClientDisconnect
+    if handler.refusal:
+        raise handler.refusal
+    return answering.result()
+
+
+async def _admit(request: Request) -> tuple[Target, str]:
+    target, credentials = Target(**request.path_params), HttpRequest()
+    credentials.META["HTTP_AUTHORIZATION"] = request.headers.get("Authorization", "")
+    caller = await connections.off_loop(lambda: authenticate(credentials))
+    if target.plural not in ("teams", "workflows") or not str(target).isprintable():
+        raise not_found("The path")
+    caller.require(target.namespace, "read")
+    return target, bearer(credentials)
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.PAYLOAD_BYTES:
+            limit = limits.in_words(limits.PAYLOAD_BYTES)
+            raise Refusal(413, "too_large", f"The request is larger than the limit of {limit}.")
+    return bytes(body)
+
+
+def _fault_in(body: bytes) -> JSONRPCError | None:
+    """What the SDK could not take, or would take seconds of the event loop over."""
+    try:
+        level, count = [jsontext.loads(body)], 0
+        json.dumps(level, ensure_ascii=False).encode()
+    except jsontext.JsonError as error:
+        return JSONParseError(message=f"The body {error}.")
+    except UnicodeError:
+        return JSONParseError(message="The body holds a lone surrogate.")
+    while level := parts.members(level):
+        if (count := count + len(level)) > 2 * parts.MOST_VALUES:
+            return InvalidRequestError(
+                message=f"The data has too many values. Send it as text, with the mediaType {parts.JSON}."
+            )
+    return None
+
+
+def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, ClientDisconnect):
+        return Response(status_code=HUNG_UP)
+    if isinstance(error, HTTPException):
+        wrong_method = Refusal(405, "method_not_allowed", f"This path takes no {request.method}.")
+        error = wrong_method if error.status_code == 405 else not_found("The path")
+    response = error_response(error)
+    return Response(response.content, response.status_code, dict(response.headers))
+
+
+_AGENT = "/a2a/{namespace}/{plural}/{name}"
+
+application = Starlette(
+    routes=[
+        Route(f"{_AGENT}{AGENT_CARD_WELL_KNOWN_PATH}", card),
+        Route(_AGENT, call, methods=["POST"]),
+        Route(f"{_AGENT}/", call, methods=["POST"]),
+    ],
+    exception_handlers=dict.fromkeys(
+        (Refusal, HTTPException, ClientDisconnect, DatabaseError, InterfaceError), _refuse
+    ),
+)

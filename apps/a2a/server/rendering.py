@@ -1,0 +1,46 @@
+"""A run as an A2A task."""
+
+from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
+
+from apps.a2a import parts
+from apps.a2a.models import ServedTask
+from apps.runs.models import Run
+from ctxmesh.failures import Status
+
+STATES = {
+    Status.QUEUED: TaskState.TASK_STATE_WORKING,
+    Status.RUNNING: TaskState.TASK_STATE_WORKING,
+    Status.WAITING: TaskState.TASK_STATE_WORKING,
+    # Not INPUT_REQUIRED: the client may be an agent, and an approval is a person's to give, outside the protocol.
+    Status.REQUIRES_ACTION: TaskState.TASK_STATE_AUTH_REQUIRED,
+    Status.SUCCEEDED: TaskState.TASK_STATE_COMPLETED,
+    Status.FAILED: TaskState.TASK_STATE_FAILED,
+    Status.EXPIRED: TaskState.TASK_STATE_FAILED,
+    Status.CANCELLED: TaskState.TASK_STATE_CANCELED,
+}
+
+
+def task_of(served: ServedTask, with_artifacts: bool = True) -> Task:
+    run, ids = served.run, {"task_id": str(served.id), "context_id": served.context_id}
+    # A handoff that came just after the task was read leaves it working.
+    status = Status.RUNNING if run.handoff_to_id else Status(run.status)
+    task = Task(
+        id=str(served.id),
+        context_id=served.context_id,
+        status=TaskStatus(state=STATES[status], timestamp=run.finished_at or run.created_at),
+        metadata={"runId": str(run.id), "traceId": run.trace_id},
+    )
+    if words := _words(run):
+        said = [Part(text=words.encode(errors="replace").decode())]
+        task.status.message.CopyFrom(Message(message_id=f"{run.id}:{status}", role=Role.ROLE_AGENT, parts=said, **ids))
+    if run.error:
+        task.metadata["errorType"] = run.error["type"]
+    if status == Status.SUCCEEDED and with_artifacts:
+        task.artifacts.append(Artifact(artifact_id="output", name="output", parts=[parts.part_of(run.output)]))
+    return task
+
+
+def _words(run: Run) -> str | None:
+    if run.action:
+        return f"It waits for a person's approval. They give it in the admin, or with `ctxmesh approve {run.id}`."
+    return f"{run.error['type']}: {run.error['message']}" if run.error else None

@@ -1,0 +1,126 @@
+"""What an A2A client can do with tasks. Each is a thin caller of the services behind the REST API."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from uuid import UUID, uuid4
+
+from a2a.types import ListTasksRequest, Message
+from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
+from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
+from a2a.utils.task import validate_page_size
+from django.core import signing
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce
+
+from apps.a2a import parts
+from apps.a2a.models import ServedTask
+from apps.a2a.server.rendering import STATES
+from apps.a2a.server.targets import Target
+from apps.accounts.roles import Caller
+from apps.conversations import services as conversations
+from apps.runs import control, idempotency
+from apps.runs.engine import store
+from apps.runs.models import Run
+from apps.runs.starting import Order
+from apps.workflows.starting import start_workflow
+from ctxmesh.failures import Status
+from ctxmesh.jsontext import Json
+
+_CONTEXT_ID = re.compile(r"[!-~]{1,200}")
+_PAGES = "page of A2A tasks"
+
+
+def start(caller: Caller, target: Target, message: Message, traceparent: str) -> ServedTask:
+    """A message that comes again, with the same `messageId`, gets the task that it began."""
+    caller.require(target.namespace, "run")
+    if message.task_id:
+        get(caller, target, message.task_id)
+        raise UnsupportedOperationError("A task takes no further message. Send it with the contextId alone.")
+    context_id = _checked(message.context_id or str(uuid4()))
+    input = parts.value_of(message.parts, target.input_schema())
+
+    def begin() -> Run:
+        if target.is_team:
+            run = _converse(caller, target, context_id, input, traceparent)
+        else:
+            run = start_workflow(Order(caller, target.namespace, None, traceparent, context_id), target.name, input)
+        ServedTask.objects.create(
+            id=run.id, run=run, stream_id=run.stream_id, target=str(target), context_id=context_id
+        )
+        return run
+
+    run = idempotency.once([caller.user_id, str(target)], message.message_id, [message.context_id, input], begin)
+    return get(caller, target, str(run.id))
+
+
+def get(caller: Caller, target: Target, task_id: str) -> ServedTask:
+    with suppress(ValueError, ServedTask.DoesNotExist):
+        return _with_latest_runs(_visible(caller, target).filter(id=UUID(task_id))).get()
+    raise TaskNotFoundError
+
+
+def cancel(caller: Caller, target: Target, task_id: str) -> ServedTask:
+    while not (task := get(caller, target, task_id)).run.is_final or task.run.handoff_to_id:
+        control.cancel(caller, task.run.id)
+    if task.run.status != Status.CANCELLED:
+        raise TaskNotCancelableError(f"The task has ended already: it {task.run.status}.")
+    return task
+
+
+def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[list[ServedTask], int, int, str]:
+    """The tasks, latest change first; the size of a page; how many there are in all; and the next page's token."""
+    size = request.page_size if request.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
+    validate_page_size(size)
+    tasks = _visible(caller, target)
+    if request.context_id:
+        tasks = tasks.filter(context_id=_checked(request.context_id))
+    found = _with_latest_runs(tasks).annotate(at=Coalesce("run__finished_at", "run__created_at"))
+    if request.status:
+        found = found.filter(run__status__in=[status for status, state in STATES.items() if state == request.status])
+    if request.HasField("status_timestamp_after"):
+        found = found.filter(at__gte=request.status_timestamp_after.ToDatetime(UTC))
+    total = found.count()
+    if request.page_token:
+        at, last = _read_token(request.page_token)
+        found = found.filter(Q(at__lt=at) | Q(at=at, id__lt=last))
+    rows = list((found if request.include_artifacts else found.defer("run__output")).order_by("-at", "-id")[: size + 1])
+    cursor = [rows[size - 1].at.isoformat(), str(rows[size - 1].id)] if len(rows) > size else None
+    return list(rows[:size]), size, total, signing.dumps(cursor, salt=_PAGES) if cursor else ""
+
+
+def _converse(caller: Caller, target: Target, context_id: str, input: Json, traceparent: str) -> Run:
+    """A context is a conversation. Two users who choose the same contextId each get their own."""
+    store.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"{caller.user_id} {target} {context_id}"])
+    earlier = ServedTask.objects.filter(target=str(target), context_id=context_id, run__user_id=caller.user_id)
+    conversation_id = earlier.values_list("stream_id", flat=True).first()
+    conversation_id = conversation_id or conversations.create(caller, target.namespace, team=target.name).id
+    return conversations.send(caller, conversation_id, input, traceparent=traceparent)
+
+
+def _visible(caller: Caller, target: Target) -> QuerySet[ServedTask]:
+    caller.require(target.namespace, "read")
+    tasks = ServedTask.objects.filter(target=str(target))
+    return tasks if caller.can_see_all(target.namespace) else tasks.filter(run__user_id=caller.user_id)
+
+
+def _with_latest_runs(tasks: QuerySet[ServedTask]) -> QuerySet[ServedTask]:
+    """A task goes on through handoffs, so its run is the last of them."""
+    successor = Run.objects.filter(id=OuterRef("run_id")).values("handoff_to_id")
+    while tasks.filter(run__handoff_to_id__isnull=False).update(run_id=Coalesce(Subquery(successor), "run_id")):
+        pass
+    return tasks.select_related("run").defer("run__input", "run__output_schema", "run__memory")
+
+
+def _checked(context_id: str) -> str:
+    if not _CONTEXT_ID.fullmatch(context_id):
+        raise InvalidParamsError("contextId should be at most 200 visible ASCII characters.")
+    return context_id
+
+
+def _read_token(token: str) -> tuple[datetime, str]:
+    try:
+        at, last = signing.loads(token, salt=_PAGES)
+    except signing.BadSignature:
+        raise InvalidParamsError("pageToken should be the nextPageToken of a page.") from None
+    return datetime.fromisoformat(at), last

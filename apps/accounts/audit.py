@@ -1,0 +1,16 @@
+"""The audit log. Services write it in the transaction of the change, so it is the same by any route."""
+
+from apps.accounts.roles import Caller
+from apps.registry.models import AuditEntry
+from ctxmesh.jsontext import Json
+
+
+def record(caller: Caller | None, action: str, namespace: str, target: str, detail: Json = None) -> None:
+    """`caller` is None for a command run on the server. `target` reads like `Workflow/support-flow`."""
+    entry(caller, action, namespace, target, detail).save()
+
+
+def entry(caller: Caller | None, action: str, namespace: str, target: str, detail: Json = None) -> AuditEntry:
+    """An entry that is not saved yet, for a service that writes many at once."""
+    username = caller.username if caller else ""
+    return AuditEntry(username=username, action=action, namespace=namespace, target=target, detail=detail or {})

@@ -1,0 +1,44 @@
+"""Requests a minute for each token, counted in Redis so that all API processes share one count."""
+
+import logging
+import math
+import time
+
+from django.conf import settings
+from redis import RedisError
+
+from apps.accounts import tokens
+from apps.core import redis
+from ctxmesh.errors import Refusal
+
+logger = logging.getLogger(__name__)
+
+WINDOW_MILLISECONDS = 60_000
+PAUSE_SECONDS = 5
+
+# A window opens with its first request. One script, so that no count is ever left without an expiry.
+_COUNT = """
+local count = redis.call('INCR', KEYS[1])
+if count == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+return {count, redis.call('PTTL', KEYS[1])}
+"""
+
+_paused_until = 0.0
+
+
+def spend(token: str) -> None:
+    """Count one request, and refuse it if it is one too many. While Redis is away, requests pass uncounted."""
+    global _paused_until
+    if not settings.RATE_LIMIT or time.monotonic() < _paused_until:
+        return
+    key = f"ctxmesh:rate:{tokens.digest(token)[:32]}"
+    try:
+        count, remaining = redis.client().execute_command("EVAL", _COUNT, 1, key, WINDOW_MILLISECONDS)
+    except RedisError as error:
+        _paused_until = time.monotonic() + PAUSE_SECONDS
+        logger.warning("Rate limits are off for %d seconds, because Redis did not answer: %s", PAUSE_SECONDS, error)
+        return
+    if count > settings.RATE_LIMIT:
+        wait = max(1, math.ceil(remaining / 1000))
+        message = f"This token has made its {settings.RATE_LIMIT:,} requests of this minute. Try again in {wait} s."
+        raise Refusal(429, "rate_limited", message, retry_after=wait)

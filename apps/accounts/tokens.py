@@ -1,0 +1,81 @@
+"""API tokens. A token is random enough that a plain digest protects it, and that keeps authentication cheap."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.utils import timezone
+from pydantic import Field
+
+from apps.accounts import audit, users
+from apps.accounts.roles import Caller
+from apps.core import prepared
+from apps.registry.models import Token
+from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.shapes import Shape
+from ctxmesh.specs.text import Scope
+
+PREFIX_LENGTH = len("ctxm_") + 11
+
+# Every request runs this, and the ORM would spend several times longer building it than PostgreSQL does answering.
+_CALLER = """
+    SELECT u.id, u.username, u.is_superuser, t.scopes,
+           (SELECT json_object_agg(namespace, role) FROM registry_rolebinding WHERE user_id = u.id)
+    FROM registry_token t JOIN auth_user u ON u.id = t.user_id
+    WHERE t.digest = %s AND t.revoked_at IS NULL AND u.is_active
+"""
+
+
+class _Grant(Shape):
+    scopes: list[Scope] = Field(max_length=100)
+
+
+@transaction.atomic
+def issue(
+    username: str,
+    namespace: str | None = None,
+    role: str | None = None,
+    scopes: Sequence[str] = (),
+    superuser: bool = False,
+    caller: Caller | None = None,
+) -> str:
+    """A new token, which cannot be shown again. The role goes to the user, and so to all of their tokens."""
+    users.require_superuser(caller)
+    if (namespace is None) != (role is None):
+        raise invalid("The token is malformed", [Fault(("role",), "a role and a namespace go together")])
+    grant = _Grant.parse({"scopes": list(dict.fromkeys(scopes))}, "The token")
+    user = users.ensure(username)
+    if not user.is_active:
+        raise Refusal(409, "user_inactive", f"The user {username!r} is deactivated, so a token would open nothing.")
+    if superuser:
+        users.set_superuser(caller, user, True)
+    if namespace is not None:
+        users.set_role(caller, user, namespace, role)
+    token = f"ctxm_{secrets.token_hex(28)}"
+    row = Token.objects.create(user=user, prefix=token[:PREFIX_LENGTH], digest=digest(token), scopes=grant.scopes)
+    audit.record(caller, "create_token", namespace or "", f"Token/{row}", {"user": username, "scopes": grant.scopes})
+    return token
+
+
+@transaction.atomic
+def revoke(token: str, caller: Caller | None = None) -> None:
+    """Revoke a token, given whole or by its prefix. Anyone may revoke their own."""
+    prefix = token[:PREFIX_LENGTH]
+    row = Token.objects.filter(prefix=prefix).select_related("user").first() if prefix.isprintable() else None
+    if row is None or (caller and not caller.is_superuser and caller.user_id != row.user_id):
+        raise not_found(f"The token {prefix!r}")
+    if Token.objects.filter(pk=row.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        audit.record(caller, "revoke_token", "", f"Token/{row}", {"user": row.user.username})
+
+
+def authenticate(token: str) -> Caller:
+    row = prepared.execute(_CALLER, [digest(token)]).fetchone()
+    if row is None:
+        raise Refusal(401, "unauthenticated", "The token is unknown or revoked. `ctxmesh token create` makes one.")
+    user_id, username, is_superuser, scopes, roles = row
+    return Caller(user_id, username, is_superuser, roles or {}, tuple(scopes))
+
+
+def digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

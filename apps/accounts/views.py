@@ -1,0 +1,82 @@
+"""What a client can ask about itself and about the platform."""
+
+from functools import cache
+from typing import Literal
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.generators import SchemaGenerator
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts import keys
+from apps.core.api import ApiView, error_response
+from apps.core.openapi import documented
+from ctxmesh.errors import Refusal
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Shape
+
+
+class Identity(Shape):
+    user: str
+    superuser: bool
+    """A superuser is an editor of every namespace."""
+    roles: dict[str, Literal["runner", "viewer", "editor"]]
+    """By namespace."""
+    scopes: list[str]
+    """The most that runs started with this token may exercise."""
+
+
+class JsonWebKeySet(Shape):
+    keys: list[dict[str, str]]
+
+
+class WhoAmI(ApiView):
+    @documented("whoami", returns=Identity, tag="platform")
+    def get(self, request: Request) -> Json:
+        """The token's user, with their roles."""
+        caller = self.caller
+        return {
+            "user": caller.username,
+            "superuser": caller.is_superuser,
+            "roles": caller.roles,
+            "scopes": caller.scopes,
+        }
+
+
+class KeySet(ApiView):
+    public = True
+
+    @documented("getKeySet", returns=JsonWebKeySet, tag="platform")
+    def get(self, request: Request) -> Response:
+        """The public keys that verify run tokens and envelopes."""
+        return Response(keys.key_set(), headers={"Cache-Control": f"max-age={keys.NOTICE_SECONDS // 2}"})
+
+
+class Schema(ApiView):
+    """Public, because a browser sends no token. It is the same for every installation, and shows nothing stored."""
+
+    public = True
+    schema = None
+
+    def get(self, request: Request) -> Json:
+        return _document()
+
+
+class Docs(ApiView):
+    public = True
+    schema = None
+
+    def get(self, request: Request) -> HttpResponse:
+        return render(request, "registry/api_docs.html")
+
+
+@csrf_exempt
+def unknown_path(request: HttpRequest) -> HttpResponse:
+    return error_response(Refusal(404, "not_found", "There is no such route. /api/docs lists them."))
+
+
+@cache
+def _document() -> Json:
+    return SchemaGenerator().get_schema(public=True)

@@ -1,0 +1,71 @@
+"""Stamping and signing the envelope that goes with each call and each hop, for the callee's launcher to check."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from apps.accounts import keys
+from apps.agents.invocation import Invocation
+from apps.runs.models import Run
+from ctxmesh import envelope
+from ctxmesh.access import Party
+from ctxmesh.envelope import Envelope, Postmark
+from ctxmesh.specs.catalog import Catalog
+
+LIFETIME_SECONDS = 60
+"""An envelope is needed only on arrival, however long the answer may take."""
+
+
+def stamp(
+    catalog: Catalog,
+    run: Run,
+    path: Sequence[str],
+    receiver: str,
+    message_id: str,
+    depth: int = 0,
+    budget_remaining: int | None = None,
+) -> Postmark:
+    sender = party(catalog, path[-1]) if path else None
+    return Postmark(
+        trace_id=run.trace_id,
+        registry_id=(sender or party(catalog, receiver)).registry,
+        conversation_id=run.conversation_id,
+        message_id=message_id,
+        sender_agent_id=sender.id if sender else None,
+        receiver_agent_id=party(catalog, receiver).id,
+        role=sender.role if sender else None,
+        depth=depth,
+        path=[f"{run.namespace}/{agent}" for agent in path],
+        budget_remaining=budget_remaining,
+    )
+
+
+def sign(catalog: Catalog, postmark: Postmark, body: bytes, until: float, synchronous: bool = False) -> str:
+    sender = party(catalog, postmark.sender_agent_id or postmark.receiver_agent_id)
+    sealed = Envelope(
+        **dict(postmark),
+        digest=envelope.digest(body),
+        length=len(body),
+        exp=math.ceil(min(until, time.time() + LIFETIME_SECONDS)),
+        receiver=party(catalog, postmark.receiver_agent_id).facing(sender),
+        synchronous=synchronous,
+    )
+    return keys.sign(sealed.model_dump(by_alias=True), envelope.TYPE)
+
+
+def seal(call: Invocation, body: bytes) -> str:
+    """For one of the platform's own calls. A run that delivers a message goes by that message's id and depth."""
+    run, message = call.run, carried_by(call.run)
+    hop = (message.message_id, message.depth, message.budget_remaining) if message else (call.key, 0, None)
+    postmark = stamp(call.catalog, run, run.brief.get("path", []), call.agent, *hop)
+    return sign(call.catalog, postmark, body, call.until)
+
+
+def carried_by(run: Run) -> Postmark | None:
+    return Postmark.model_validate(run.brief["postmark"]) if "postmark" in run.brief else None
+
+
+def party(catalog: Catalog, agent: str) -> Party:
+    """By name or by id. An agent that has been deleted is in no registry."""
+    name = agent.rpartition("/")[2]
+    return catalog.party(name) or Party(id=f"{catalog.namespace}/{name}")

@@ -1,0 +1,68 @@
+"""One turn of a hosted agent: list the tools, ask the model, and say what it wants in the agent protocol's terms."""
+
+import asyncio
+from dataclasses import replace
+
+from apps.agents import replies
+from apps.agents.drivers import Driver, Exchange
+from apps.agents.hosted import answers, deltas, prompt, providers, servers
+from apps.agents.hosted.completion import Completion
+from apps.agents.hosted.servers import Server
+from apps.agents.hosted.toolbox import Toolbox
+from apps.agents.invocation import Invocation
+from apps.agents.replies import Done, Failed, Reply, ToolCalls, ToolOutput, error_result
+from ctxmesh.failures import FailureType
+from ctxmesh.specs.modelroute import ModelRouteSpec
+
+
+class HostedDriver(Driver):
+    def invoke(self, call: Invocation) -> Exchange:
+        return _take_turn(call, servers.of(call))
+
+    def use_tool(self, call: Invocation, tool: replies.ToolCall) -> Exchange:
+        return _use_tool(next((each for each in servers.of(call) if each.name == tool["server"]), None), tool)
+
+
+async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
+    assert call.spec.model
+    route = call.catalog.all(ModelRouteSpec)[call.spec.model.route_ref]
+    try:
+        listings = await asyncio.gather(*(server.list_tools() for server in mcp_servers))
+    except servers.Unavailable as error:
+        return Failed(str(error), FailureType.TOOL_ERROR)
+    offered = {server.name: tools for server, tools in zip(mcp_servers, listings, strict=True)}
+    toolbox = Toolbox(call.tools, offered, call.spec.runtime.tool_policy.deny)
+    async with deltas.shown(call) as show:
+        completion = await providers.complete(call, route.providers, prompt.request(call, toolbox), show)
+    if isinstance(completion, Reply):
+        return completion
+    reply = _read(call, toolbox, completion)
+    return replace(reply, input_tokens=completion.usage.prompt_tokens, output_tokens=completion.usage.completion_tokens)
+
+
+def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:
+    """A turn's `state` is the model's text. A turn with no calls is a repair: its text did not fit the schema."""
+    text = answers.spoken(completion.text)
+    if completion.calls:
+        return ToolCalls([toolbox.resolve(each) for each in completion.tool_calls(len(call.turns))], text)
+    if completion.refusal or completion.finish_reason == "content_filter":
+        return Failed(f"The model refused: {completion.refusal or 'its content filter stopped it.'}")
+    if not text and completion.finish_reason == "length":
+        return Failed("The model ran out of tokens before it began its answer.")
+    if call.output_schema is None:
+        return Done(text)
+    output, fault = answers.structured(text, call.output_schema)
+    if fault is None or not call.checks_output:
+        return Done(output)
+    if all(turn["calls"] for turn in call.turns):
+        return ToolCalls([], text)
+    return Failed(f"Even after a repair turn: {fault}")
+
+
+async def _use_tool(server: Server | None, tool: replies.ToolCall) -> Reply:
+    if server is None:
+        return ToolOutput(error_result("unknown_tool", f"You no longer have {tool['name']!r}. Use a tool on offer."))
+    try:
+        return ToolOutput(await server.call_tool(tool["name"], tool["arguments"]))
+    except servers.Unavailable as error:
+        return ToolOutput(error_result(FailureType.TOOL_ERROR, str(error)))

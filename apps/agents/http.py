@@ -1,0 +1,68 @@
+"""Calling an agent at `POST <endpoint>/invoke`."""
+
+from functools import cache
+
+import aiohttp
+from django.conf import settings
+from yarl import URL
+
+from apps.agents import envelopes, identity, replies
+from apps.agents.drivers import Driver, Exchange
+from apps.agents.invocation import Invocation
+from apps.agents.replies import Failed, Later, Outage, Reply
+from apps.runs.worker import calls
+from ctxmesh import dialing, envelope, invoking, jsontext, outages, outbound
+
+
+class HttpDriver(Driver):
+    def invoke(self, call: Invocation) -> Exchange:
+        body = jsontext.dumps(call.body())
+        url = dialing.invoke_url(call.catalog.endpoint(call.agent) or "")
+        return _post(call.agent, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
+
+
+def headers(call: Invocation) -> dict[str, str]:
+    conversation = {"X-Conversation-Id": call.run.conversation_id} if call.run.conversation_id else {}
+    return {
+        "Authorization": f"Bearer {identity.run_token(call)}",
+        "Idempotency-Key": call.key,
+        "traceparent": call.run.traceparent,
+        **conversation,
+    }
+
+
+async def _post(agent: str, url: URL, headers: dict[str, str], body: bytes) -> Reply:
+    try:
+        reply = await invoking.post(session(), agent, url, headers, body)
+    except invoking.NoReply as error:
+        return Outage(error.message) if error.may_pass else Failed(error.message)
+    return _read(agent, reply.status, reply.retry_after, reply.content)
+
+
+def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> Reply:
+    body = None
+    try:
+        body = jsontext.loads(content)
+        if status == 200 or outages.names_failure(body):
+            return replies.parse(body)
+    except (jsontext.JsonError, replies.Malformed) as error:
+        if status == 200 or body is not None:
+            return Failed(f"The reply of {agent} {error}.")
+    match status, body:
+        case 202, _:
+            return Later()
+        case _, {"error": {"code": str(code), "message": str(said)}}:  # a launcher's refusal
+            message = f"{agent} answered {status} {code}: {said}"
+        case _, {"error": {"message": str(said)}}:
+            message = f"{agent} answered with the HTTP status {status}: {said}"
+        case _:
+            message = f"{agent} answered with the HTTP status {status}."
+    return replies.outage(status, message, retry_after) or Failed(message)
+
+
+@cache
+def session() -> aiohttp.ClientSession:
+    """Made on the worker's event loop, by the first call."""
+    made = dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
+    calls.on_stop(made.close)
+    return made

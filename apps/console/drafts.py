@@ -1,0 +1,98 @@
+"""The editor's text: a resource written out as YAML, and what is wrong with what someone has made of it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from apps.accounts.roles import Caller
+from apps.registry import conditions, kinds, manifests, resources, validation
+from apps.registry.manifests import Manifest
+from apps.registry.models import Resource
+from ctxmesh import yamltext
+from ctxmesh.errors import Fault, Refusal
+from ctxmesh.manifests import Document, Unreadable, read
+from ctxmesh.specs.catalog import Entry
+
+Severity = Literal["malformed", "unsound", "warning"]
+
+
+@dataclass(frozen=True, order=True)
+class Finding:
+    line: int
+    severity: Severity
+    path: str
+    message: str
+
+
+@dataclass
+class Review:
+    manifests: list[Manifest] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    replaced: list[Resource] = field(default_factory=list)
+    broken: list[Resource] = field(default_factory=list)
+    """Other resources, which are sound now and would not be."""
+
+    @property
+    def is_malformed(self) -> bool:
+        return any(finding.severity == "malformed" for finding in self.findings)
+
+
+def review(caller: Caller, text: str, namespace: str) -> Review:
+    """What applying the text would come to. It takes no lock, so it can follow the typing."""
+    result, documents = Review(), []
+    try:
+        documents = read(text.encode())
+    except Unreadable as unreadable:
+        return Review(findings=[Finding(unreadable.line, "malformed", "", unreadable.cause)])
+    if not documents:
+        return Review(findings=[Finding(1, "malformed", "", "there is no manifest here")])
+    for document in documents:
+        try:
+            manifest = manifests.parse(document.value, namespace)
+            caller.require(manifest.namespace, "edit")
+            result.manifests.append(manifest)
+        except Refusal as refusal:
+            faults = refusal.faults or [Fault(("metadata", "namespace"), refusal.message)]
+            result.findings += [_finding(document, "malformed", fault) for fault in faults]
+    if not result.findings:
+        pairs = list(zip(documents, result.manifests, strict=True))
+        for name in {manifest.namespace for manifest in result.manifests}:
+            _judge(name, [pair for pair in pairs if pair[1].namespace == name], result)
+    result.findings.sort()
+    return result
+
+
+def _judge(namespace: str, drafts: list[tuple[Document, Manifest]], result: Review) -> None:
+    stored = {(kind.name, row.name): row for kind, row in _rows(namespace)}
+    entries = {key: Entry(*key, kinds.of(row).spec.model_validate(row.spec), row.labels) for key, row in stored.items()}
+    edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in drafts}
+    verdicts = validation.judge(namespace, list((entries | edited).values()))
+    for document, manifest in drafts:
+        verdict = verdicts[manifest.kind.name, manifest.name]
+        result.findings += [_finding(document, "unsound", fault) for fault in verdict.faults]
+        result.findings += [
+            _finding(document, "warning", Fault(advice.path, f"{advice.message} ({advice.code})"))
+            for advice in verdict.warnings
+        ]
+    for key, row in stored.items():
+        if key in edited:
+            result.replaced.append(row)
+        elif verdicts[key].faults and not conditions.fault_in(row.status):
+            result.broken.append(row)
+
+
+def _rows(namespace: str) -> Iterator[tuple[kinds.Kind, Resource]]:
+    return ((kind, row) for kind in kinds.within(namespace) for row in kind.rows(namespace).order_by("id"))
+
+
+def _finding(document: Document, severity: Severity, fault: Fault) -> Finding:
+    return Finding(document.line(fault.path), severity, fault.where, fault.message)
+
+
+def text_of(row: Resource) -> str:
+    """Only what its author wrote."""
+    whole = resources.render(row)
+    written = ("name", "namespace", "labels", "annotations")
+    whole["metadata"] = {key: value for key in written if (value := whole["metadata"].get(key))}
+    del whole["status"]
+    return yamltext.dumps(whole)

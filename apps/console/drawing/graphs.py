@@ -1,0 +1,81 @@
+"""The picture of a workflow, with or without the path that a run took, and that of a team."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from apps.console.drawing.picture import Arrow, Node, Picture, draw
+from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.graph import Edge, edges
+
+_OUTPUT_OF_A_STEP = re.compile(r"""\bsteps(?:\.(\w+)|\[["']([-\w]+)["']\])\.output""")
+
+
+@dataclass(frozen=True)
+class Trail:
+    """How far a run has come."""
+
+    statuses: Mapping[str, str] = field(default_factory=dict)
+    """Of each step that it came to. A fork's earlier steps are `reused`."""
+    tallies: Mapping[str, str] = field(default_factory=dict)
+    moves: frozenset[tuple[str, str, bool]] = frozenset()
+    """From which step to which, and whether by a failure."""
+
+
+def workflow(spec: WorkflowSpec, trail: Trail | None = None, link: Callable[[Step], str] = lambda step: "") -> Picture:
+    steps = {spec.first.name: spec.first} | spec.by_name
+    ways = edges(spec)
+    nodes = [_step_node(step, trail, link(step)) for step in steps.values()]
+    nodes += _missing({way.target: None for way in ways if way.target not in steps}, "no such step")
+    return draw(nodes, [_way_arrow(way, trail) for way in ways])
+
+
+def team(spec: TeamSpec, link: Callable[[Seat], str] = lambda seat: "") -> Picture:
+    arrows = [
+        Arrow(seat.name, target, looks=looks, tip=f"{seat.name} may {verb} to {target}")
+        for seat in spec.seats.values()
+        for targets, looks, verb in (
+            (seat.delegate_to, "delegation", "delegate"),
+            (seat.transfer_to, "transfer", "transfer"),
+        )
+        for target in targets
+    ]
+    nodes = [_seat_node(seat, seat is spec.lead, link(seat)) for seat in spec.seats.values()]
+    nodes += _missing({each.target: None for each in arrows if each.target not in spec.seats}, "not in the team")
+    return draw(nodes, arrows)
+
+
+def _step_node(step: Step, trail: Trail | None, link: str) -> Node:
+    if step.map or step.loop:
+        icon, detail = ("call_split", f"map of {step.map.completion}") if step.map else ("repeat", "loop")
+    elif step.workflow_ref:
+        icon, detail = "account_tree", step.workflow_ref
+    else:
+        icon, detail = "smart_toy", step.agent_ref or ""
+    tip = f"{step.name}: {detail}"
+    if step.gate:
+        icon, tip = "approval", f"{tip}, once a person approves"
+    if trail is None:
+        return Node(step.name, detail, icon, "gated" if step.gate else "", link, tip)
+    status = trail.statuses.get(step.name, "unreached")
+    detail = " · ".join(filter(None, (detail, trail.tallies.get(step.name))))
+    return Node(step.name, detail, icon, f"is-{status}", link, f"{tip} ({status.replace('_', ' ')})")
+
+
+def _way_arrow(way: Edge, trail: Trail | None) -> Arrow:
+    looks: str = way.kind if way.kind in ("body", "catch") else ""
+    if trail is not None:
+        looks += " taken" if (way.source, way.target, way.kind == "catch") in trail.moves else " untaken"
+    brief = _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], way.label)
+    return Arrow(way.source, way.target, brief, looks, way.label)
+
+
+def _seat_node(seat: Seat, leads: bool, link: str) -> Node:
+    icon = "star" if leads else "account_tree" if seat.workflow else "smart_toy"
+    detail = "supervisor" if leads else seat.agent or seat.workflow or ""
+    return Node(seat.name, detail, icon, "", link, seat.description)
+
+
+def _missing(names: Mapping[str, None], why: str) -> Iterator[Node]:
+    return (Node(name, why, "error", "is-failed") for name in names)

@@ -1,0 +1,42 @@
+"""Lists and counts whose cost does not grow with the table."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from rest_framework.request import Request
+
+from apps.core.api import paginate
+
+PAGE_ROWS = 50
+MOST_COUNTED = 1000
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: list[Any]
+    cursor: str | None
+    """Leads to the next page, if there is one."""
+
+
+def page_of(request: HttpRequest, rows: QuerySet[Any, Any], ordering: Sequence[str], size: int = PAGE_ROWS) -> Page:
+    """A page as the API cuts it."""
+    sized = copy(request)
+    sized.GET = request.GET.copy()  # type: ignore[assignment]
+    sized.GET["limit"] = str(size)  # type: ignore[misc]
+    page = paginate(Request(sized), rows, ordering, lambda row: row).data
+    return Page(page["results"], page["next"] and parse_qs(urlsplit(page["next"]).query)["cursor"][0])
+
+
+def count(rows: QuerySet[Any, Any]) -> int | str:
+    found = rows.values("pk")[: MOST_COUNTED + 1].count()
+    return found if found <= MOST_COUNTED else f"{MOST_COUNTED:,}+"
+
+
+def filled(request: HttpRequest) -> dict[str, str]:
+    """The query, less the fields that a form sent empty."""
+    return {name: value.strip() for name, value in request.GET.items() if isinstance(value, str) and value.strip()}

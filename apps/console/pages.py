@@ -1,0 +1,62 @@
+"""What every page shares: the login, the caller, what a refusal looks like, and the frame."""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any, Concatenate
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.loader import render_to_string
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_http_methods
+
+from apps.accounts.roles import Caller
+from apps.console.site import site
+from apps.console.visitors import caller_of
+from ctxmesh.errors import Refusal
+from ctxmesh_project.terminal.text import printable
+
+View = Callable[Concatenate[HttpRequest, Caller, ...], HttpResponse]
+
+# A second line of defence for agents' text. Unfold's Alpine.js needs `eval`.
+_POLICY = (
+    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_DEAD_ENDS = {"forbidden": "Not allowed", "not_found": "Not found"}
+"""Any other refusal of an action is told on the page that it was taken from."""
+
+
+def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
+    def respond(request: HttpRequest, **arguments: Any) -> HttpResponse:
+        try:
+            if any("\0" in text for text in chain([request.path], request.GET.values(), request.POST.values())):
+                raise Refusal(422, "invalid", "The request holds a NUL character.")
+            return view(request, caller_of(request), **arguments)
+        except Refusal as refusal:
+            if request.method == "POST" and refusal.code not in _DEAD_ENDS:
+                messages.error(request, refusal.message[:1000])
+                return back(request)
+            title = _DEAD_ENDS.get(refusal.code, "Not understood")
+            return render(request, "refusal", title, status=refusal.status, refusal=refusal)
+
+    return site.admin_view(require_http_methods(methods)(respond))  # type: ignore[no-any-return]
+
+
+def render(request: HttpRequest, template: str, title: str, /, status: int = 200, **context: Any) -> HttpResponse:
+    frame = {**site.each_context(request), "title": title, "caller": caller_of(request)}
+    return fragment(request, template, status=status, **frame, **context)
+
+
+def fragment(request: HttpRequest, template: str, /, status: int = 200, **context: Any) -> HttpResponse:
+    # JSON can hold what a page cannot (a lone surrogate), and what would mislead an approver (reordering marks).
+    html = printable(render_to_string(f"console/{template}.html", context, request))
+    return HttpResponse(html, status=status, headers={"Content-Security-Policy": _POLICY})
+
+
+def back(request: HttpRequest) -> HttpResponse:
+    """To the page whose form this was."""
+    origin = request.headers.get("Referer", "")
+    is_ours = url_has_allowed_host_and_scheme(origin, {request.get_host()})
+    return HttpResponseRedirect(origin if is_ours else reverse("admin:index"))

@@ -1,0 +1,44 @@
+"""The admin site: Django's login and sessions, inside Unfold's frame.
+
+No model is registered with it. A ModelAdmin would save rows past the services that keep conditions, catalogs and the
+audit log true, and would judge by Django's permissions where the API judges by namespace roles.
+"""
+
+from typing import Any
+
+from allauth.core import ratelimit
+from django.conf import settings
+from django.contrib import messages
+from django.core.exceptions import NON_FIELD_ERRORS
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from unfold.sites import UnfoldAdminSite
+
+from apps.console import logins, navigation
+from apps.console.visitors import caller_of
+
+
+class ConsoleSite(UnfoldAdminSite):  # type: ignore[misc]
+    login_form = logins.LoginForm
+
+    def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        response: HttpResponse = super().login(request, extra_context)
+        form = getattr(response, "context_data", {}).get("form")
+        if form and form.has_error(NON_FIELD_ERRORS, logins.THROTTLED):
+            response.status_code = 429
+            response["Retry-After"] = settings.LOGIN_WINDOW_SECONDS
+        elif request.method == "POST" and isinstance(response, HttpResponseRedirect):
+            logins.remember_device(request, response)
+        return response
+
+    def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        """The form asks for the old password, so whoever finds a session open could guess at it here."""
+        if request.method == "POST" and not ratelimit.consume(request, action="change_password"):
+            messages.error(request, logins.TOO_MANY)
+            return HttpResponseRedirect(request.path)
+        return super().password_change(request, extra_context)  # type: ignore[no-any-return]
+
+    def get_sidebar_list(self, request: HttpRequest) -> list[dict[str, Any]]:
+        return navigation.sidebar(caller_of(request), request.path)
+
+
+site = ConsoleSite()

@@ -1,0 +1,149 @@
+"""How values are shown."""
+
+import json
+import re
+import secrets
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.html import escape, format_html
+from django.utils.safestring import SafeString, mark_safe
+
+from apps.console import sections
+from apps.registry import conditions, kinds
+from apps.registry.models import Resource
+from apps.runs.models import Run
+from ctxmesh import yamltext
+from ctxmesh.jsontext import Json
+from ctxmesh_project.terminal.text import one_line
+
+register = template.Library()
+
+LONGEST_PAYLOAD = 20_000
+_JSON_TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*"(?=:))|(?P<text>"(?:[^"\\]|\\.)*"?)|(?P<atom>[-+.\w]+)')
+_UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
+_STATUS_WORDS = {"requires_action": "needs approval"}
+
+register.filter("yaml", yamltext.dumps)
+
+
+@register.filter
+def badge(status: str) -> SafeString:
+    return format_html('<span class="badge is-{}">{}</span>', status, status_words(status))
+
+
+@register.filter
+def status_words(status: str) -> str:
+    return _STATUS_WORDS.get(status, status)
+
+
+@register.filter
+def duration(span: timedelta) -> str:
+    seconds = max(0.0, span.total_seconds())
+    for size, unit, smaller, smaller_unit in _UNITS:
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit} {seconds % size // smaller:.0f} {smaller_unit}"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+
+
+@register.filter
+def elapsed(run: Run) -> str:
+    return duration((run.finished_at or timezone.now()) - run.created_at)
+
+
+@register.filter
+def ago(moment: datetime | None) -> SafeString:
+    if moment is None:
+        return mark_safe("")
+    seconds = (timezone.now() - moment).total_seconds()
+    amount = next((f"{abs(seconds) // size:.0f} {unit}" for size, unit, *_ in _UNITS if abs(seconds) >= size), None)
+    words = (f"{amount} ago" if amount else "just now") if seconds >= 0 else f"in {amount or 'under a minute'}"
+    return format_html('<time datetime="{}" title="{} UTC">{}</time>', moment.isoformat(), f"{moment:%F %T}", words)
+
+
+@register.filter
+def tokens(run: Run) -> str:
+    total = run.input_tokens + run.output_tokens
+    return f"{total:,}" if total else ""
+
+
+@register.filter
+def short(run_id: object) -> str:
+    """Ids start with the time, so it is their end that tells them apart."""
+    return str(run_id)[-8:]
+
+
+@register.filter
+def glimpse(value: Json, width: int = 120) -> str:
+    return one_line(value if isinstance(value, str) else _start_of(value, width * 4, None), width)
+
+
+@register.filter
+def payload(value: Json) -> SafeString:
+    """Text as it is, and other JSON indented and coloured. It says so if it leaves anything out."""
+    text = value if isinstance(value, str) else _start_of(value, LONGEST_PAYLOAD, 2)
+    shown = text[:LONGEST_PAYLOAD]
+    note = mark_safe('<p class="clipped">Only the start is shown. The API has all of it.</p>')
+    body = shown if isinstance(value, str) else _coloured(shown)
+    looks = "payload words" if isinstance(value, str) else "payload"
+    return format_html('<pre class="{}">\n{}</pre>{}', looks, body, note if shown != text else "")
+
+
+@register.filter
+def in_full(value: Json) -> SafeString:
+    """Like `payload`, but it leaves nothing out, since a person is to approve it. A long one is not laid out."""
+    if len(value if isinstance(value, str) else _start_of(value, LONGEST_PAYLOAD, 2)) <= LONGEST_PAYLOAD:
+        return payload(value)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return format_html('<pre class="payload words">\n{}</pre>', text)
+
+
+@register.filter
+def fault(row: Resource) -> str | None:
+    return conditions.fault_in(row.status)
+
+
+@register.filter
+def section_of(row: Resource) -> sections.Section:
+    return sections.BY_KIND[kinds.of(row).name]
+
+
+@register.filter
+def page(row: Resource, name: str = "resource") -> str:
+    return section_of(row).url_of(row.namespace, row.name, name)
+
+
+@register.simple_tag
+def resource_url(kind: str, namespace: str, name: str) -> str:
+    return sections.BY_KIND[kind].url_of(namespace, name)
+
+
+@register.simple_tag
+def once() -> SafeString:
+    """Makes a form that is sent twice start one run."""
+    return format_html('<input type="hidden" name="once" value="{}">', secrets.token_hex(16))
+
+
+@register.simple_tag
+def icon(name: str) -> SafeString:
+    return format_html('<span class="material-symbols-outlined" aria-hidden="true">{}</span>', name)
+
+
+def _start_of(value: Json, length: int, indent: int | None) -> str:
+    """More than `length` characters, if there are that many, but without writing out the rest."""
+    text = ""
+    for part in json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(value):
+        if len(text := text + part) > length:
+            break
+    return text
+
+
+def _coloured(text: str) -> SafeString:
+    parts: list[Any] = []
+    end = 0
+    for token in _JSON_TOKEN.finditer(text):
+        parts += [escape(text[end : token.start()]), f'<span class="{token.lastgroup}">{escape(token[0])}</span>']
+        end = token.end()
+    return mark_safe("".join([*parts, escape(text[end:])]))

@@ -1,0 +1,51 @@
+"""The inbox of what waits for a person."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+
+from apps.accounts.roles import Caller
+from apps.console.drawing import graphs
+from apps.console.drawing.picture import Picture
+from apps.console.listing import page_of
+from apps.console.pages import back, render
+from apps.runs import control, visibility
+from apps.runs.api.runs import Decision
+from apps.runs.models import Run
+from ctxmesh.specs.workflow import WorkflowSpec
+
+PAGE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Question:
+    run: Run
+    is_mine: bool
+    """Whether this user may decide it."""
+    plan: Picture | None
+
+
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    page = page_of(request, visibility.approvals(caller), ["created_at", "id"], PAGE_ROWS)
+    return render(request, "approvals", "Approvals", page=page, questions=questions(caller, page.rows))
+
+
+def questions(caller: Caller, runs: list[Run]) -> list[Question]:
+    mine = set(visibility.approvals(caller).filter(id__in=[run.id for run in runs]).values_list("id", flat=True))
+    return [Question(run, run.id in mine, _plan(run)) for run in runs]
+
+
+def _plan(run: Run) -> Picture | None:
+    return graphs.workflow(WorkflowSpec.model_validate(run.action["plan"])) if "plan" in run.action else None
+
+
+def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    form = request.POST
+    body = Decision.parse(
+        {"decision": form.get("decision"), "actionId": form.get("question", ""), "reason": form.get("reason")}
+    )
+    run = control.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
+    messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
+    return back(request)

@@ -1,0 +1,73 @@
+"""Conversations, and taking part in one."""
+
+from collections import defaultdict
+from uuid import UUID
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.accounts.roles import Caller
+from apps.console import sections
+from apps.console.listing import filled, page_of
+from apps.console.pages import render
+from apps.console.sections import Section
+from apps.console.views.approvals import questions
+from apps.console.visitors import namespaces
+from apps.conversations import services
+from apps.runs import idempotency, visibility
+from apps.runs.models import Event, Run
+from ctxmesh.failures import Status
+
+PAGE_TURNS = 30
+MOST_EVENTS = 500
+_ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
+
+
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    filters = {name: value for name, value in filled(request).items() if name in ("namespace", "team", "username")}
+    page = page_of(request, services.conversations(caller).filter(**filters), ["-created_at", "-id"])
+    return render(request, "conversations", "Conversations", page=page, namespaces=namespaces(caller))
+
+
+def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    """Told from its root runs, which also hold what a transcript leaves out: handoffs, failures and waiting turns."""
+    conversation = services.get(caller, id)
+    runs = visibility.runs(caller).filter(conversation_id=str(id), stream_id=id)
+    page = page_of(request, runs.filter(parent_id=None, sender_id=None), ["-created_at", "-id"], PAGE_TURNS)
+    turns = _in_order(page.rows)
+    routing: dict[UUID, list[Event]] = defaultdict(list)
+    events = Event.objects.filter(stream_id=id, root_id__in=[run.id for run in turns], type__in=_ROUTING)
+    for event in events.order_by("-seq")[:MOST_EVENTS]:
+        routing[event.root_id].insert(0, event)
+    return render(
+        request,
+        "conversation",
+        conversation.team or conversation.active_agent,
+        conversation=conversation,
+        page=page,
+        turns=[(run, routing[run.id]) for run in turns],
+        questions=questions(caller, list(runs.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[:3])),
+        can_send=caller.can_run(conversation.namespace) and caller.user_id == conversation.user_id,
+    )
+
+
+def _in_order(runs: list[Run]) -> list[Run]:
+    """Oldest first, but a handoff's successor comes before the messages that were queued in the meantime."""
+    by_id, ordered = {run.id: run for run in runs}, []
+    for first in sorted(runs, key=lambda run: run.ordinal):
+        following: UUID | None = first.id
+        while following and (run := by_id.pop(following, None)):
+            ordered.append(run)
+            following = run.handoff_to_id
+    return ordered
+
+
+def create(request: HttpRequest, caller: Caller, section: Section, namespace: str, name: str) -> HttpResponse:
+    agent, team = (None, name) if section is sections.TEAMS else (name, None)
+    return redirect("admin:conversation", services.create(caller, namespace, agent, team).id)
+
+
+def send(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    text = request.POST.get("text", "").replace("\r\n", "\n")
+    idempotency.once(caller.user_id, request.POST.get("once"), [str(id), text], lambda: services.send(caller, id, text))
+    return redirect("admin:conversation", id)

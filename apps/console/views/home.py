@@ -1,0 +1,53 @@
+"""What runs, waits, failed, and needs me."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+
+from apps.accounts.roles import Caller
+from apps.console import sections
+from apps.console.listing import count
+from apps.console.pages import render
+from apps.console.visitors import readable
+from apps.registry import conditions
+from apps.registry.models import Resource
+from apps.runs import visibility
+from apps.runs.models import Worker
+from ctxmesh.failures import Status
+
+ROWS = 6
+PULSE_RUNS = 80
+
+
+def show(request: HttpRequest, caller: Caller) -> HttpResponse:
+    now, runs = timezone.now(), visibility.runs(caller).defer("input", "output")
+    roots = runs.filter(parent_id=None).order_by("-created_at", "-id")
+    unfinished = runs.filter(finished_at=None)
+    failed = roots.filter(status__in=[Status.FAILED, Status.EXPIRED], created_at__gt=now - timedelta(days=1))
+    pulse = [(run, (run.finished_at or now) - run.created_at) for run in roots[:PULSE_RUNS]]
+    longest = max((span for _, span in pulse), default=timedelta()) or timedelta(seconds=1)
+    return render(
+        request,
+        "home",
+        "Home",
+        counts={
+            each: count(unfinished.filter(status=each)) for each in (Status.RUNNING, Status.QUEUED, Status.WAITING)
+        },
+        approval_count=count(visibility.approvals(caller)),
+        failed_count=count(failed.order_by()),
+        approvals=visibility.approvals(caller).defer("input").order_by("created_at", "id")[:ROWS],
+        active=roots.filter(finished_at=None)[:ROWS],
+        failed=failed[:ROWS],
+        pulse=[(run, f"{max(0.0, span / longest) ** 0.5:.0%}") for run, span in reversed(pulse)],
+        unsound=list(_unsound(caller)),
+        has_worker=Worker.objects.filter(lease_ends_at__gt=now).exists(),
+    )
+
+
+def _unsound(caller: Caller) -> Iterator[Resource]:
+    for section in sections.BY_KIND.values():
+        # A status is stored as text, so the database can only narrow them down.
+        rows = section.kind.model._default_manager.filter(readable(caller), status__contains='"False"').defer("spec")
+        yield from (row for row in rows.order_by("-updated_at")[:ROWS] if conditions.fault_in(row.status))

@@ -1,0 +1,121 @@
+"""Resources of every kind: their lists, and the page of each."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.accounts.roles import Caller
+from apps.console import drafts, sections
+from apps.console.drawing import graphs
+from apps.console.listing import count, filled, page_of
+from apps.console.pages import render
+from apps.console.sections import Section
+from apps.console.visitors import namespaces, readable
+from apps.mesh import deadletters
+from apps.registry import catalogs, resources
+from apps.registry.models import Origin, Resource
+from apps.runs import visibility
+from ctxmesh.access import check_call
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
+
+RECENT = 8
+MOST_IN_MATRIX = 40
+
+
+def index(request: HttpRequest, caller: Caller, section: Section) -> HttpResponse:
+    if not section.kind.namespaced:
+        caller.require("", "read")
+    query = filled(request)
+    rows = section.kind.model._default_manager.filter(readable(caller), name__contains=query.get("name", "").lower())
+    if "namespace" in query:
+        rows = rows.filter(namespace=query["namespace"])
+    page = page_of(request, rows, ["namespace", "name"])
+    return render(
+        request,
+        "resources",
+        section.title,
+        section=section,
+        page=page,
+        rows=[(row, [cell(row) for cell in section.columns.values()]) for row in page.rows],
+        namespaces=namespaces(caller),
+        can_create=caller.is_superuser or any(map(caller.can_edit, caller.roles)),
+    )
+
+
+def show(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
+    caller.require(namespace, "read")
+    row = resources.find(section.kind, namespace, name)
+    particulars = _PARTICULARS.get(section.kind.name)
+    return render(
+        request,
+        "resource",
+        name,
+        section=section,
+        row=row,
+        manifest=drafts.text_of(row),
+        can_edit=caller.can_edit(namespace) and row.origin == Origin.API,
+        can_run=caller.can_run(namespace),
+        **(particulars(caller, row) if particulars else {}),
+    )
+
+
+def delete(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
+    resources.delete(caller, section.kind, namespace, name)
+    messages.success(request, f"The {section.noun} {name} is deleted.")
+    return redirect(section.url)
+
+
+def _workflow(caller: Caller, row: Resource) -> dict[str, Any]:
+    def link(step: Step) -> str:
+        return "" if step.body else _callee_url(row.namespace, step.agent_ref, step.workflow_ref)
+
+    picture = graphs.workflow(WorkflowSpec.model_validate(row.spec), link=link)
+    return {"picture": picture, **_recent(caller, row.namespace, workflow=row.name)}
+
+
+def _team(caller: Caller, row: Resource) -> dict[str, Any]:
+    def link(seat: Seat) -> str:
+        return _callee_url(row.namespace, seat.agent, seat.workflow)
+
+    spec = TeamSpec.model_validate(row.spec)
+    recent = _recent(caller, row.namespace, agent=spec.lead.name)
+    return {"picture": graphs.team(spec, link), **recent}
+
+
+def _agent(caller: Caller, row: Resource) -> dict[str, Any]:
+    registry = catalogs.current(row.namespace).registry_of(row.name)
+    return {"registry": registry, **_recent(caller, row.namespace, agent=row.name)}
+
+
+def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
+    catalog = catalogs.current(row.namespace)
+    members = {name: catalog.all(AgentSpec)[name] for name in catalog.members(row.name)}
+    parties = [party for name in list(members)[:MOST_IN_MATRIX] if (party := catalog.party(name))]
+    matrix = [(source, [(target, check_call(source, target)) for target in parties]) for source in parties]
+    letters = deadletters.visible(caller).filter(namespace=row.namespace, registry=row.name)
+    latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT]
+    return {"members": list(members.items()), "matrix": matrix, "letters": latest, "letter_count": count(letters)}
+
+
+def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:
+    runs = visibility.runs(caller).filter(namespace=namespace, **target).defer("input", "output")
+    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT], "target": target}
+
+
+def _callee_url(namespace: str, agent: str | None, workflow: str | None) -> str:
+    if workflow:
+        return sections.WORKFLOWS.url_of(namespace, workflow)
+    return sections.AGENTS.url_of(namespace, agent) if agent else ""
+
+
+_PARTICULARS: dict[str, Callable[[Caller, Resource], dict[str, Any]]] = {
+    "Workflow": _workflow,
+    "AgentTeam": _team,
+    "AgentDeployment": _agent,
+    "AgentRegistry": _registry,
+}

@@ -1,0 +1,117 @@
+"""One run: its tree, its graph, the node that is picked, and what can be done about it."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.utils import timezone
+
+from apps.accounts.roles import Caller
+from apps.console.drawing import graphs
+from apps.console.listing import filled
+from apps.console.pages import back, render
+from apps.console.trails import trail_of
+from apps.console.views.approvals import questions
+from apps.console.waterfall import waterfall
+from apps.core.api import json_response
+from apps.runs import control, idempotency, visibility
+from apps.runs.api.rendering import run_json
+from apps.runs.filters import Query
+from apps.runs.models import Event, Run
+from apps.workflows import forks
+from apps.workflows.drafts import spec_of
+from ctxmesh.errors import not_found
+from ctxmesh.failures import Status
+
+MOST_QUESTIONS = 3
+MOST_EVENTS = 100
+MOST_ATTEMPTS = 20
+_UNSUCCESSFUL = (Status.FAILED, Status.EXPIRED)
+_HELD_UP = Q(finished_at=None, waiting_for__isnull=False)
+
+
+class Pick(Query):
+    node: UUID | None = None
+    step: str | None = None
+
+
+def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    run = visibility.run(caller, id)
+    tree = visibility.subtree(run)
+    cause = _cause(run, tree)
+    node = _picked(Pick.parse(filled(request), "The address"), run, tree) or cause or run
+    asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MOST_QUESTIONS]
+    events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
+    above = Run.objects.only("kind", "agent", "workflow", "step").in_bulk(run.lineage)
+    return render(
+        request,
+        "run",
+        run.label,
+        run=run,
+        ancestors=[above[each] for each in run.lineage],
+        cause=cause,
+        held_up=[] if run.is_final else tree.filter(_HELD_UP).defer("input").order_by("ordinal")[:MOST_QUESTIONS],
+        questions=questions(caller, list(asking)),
+        waterfall=waterfall(run, timezone.now()),
+        node=node,
+        events=list(events[:MOST_EVENTS])[::-1],
+        attempts=_attempts(node),
+        can_control=caller.can_run(run.namespace),
+        is_conversation=run.conversation_id == str(run.stream_id),
+        **(_as_workflow(run) if run.kind == "workflow" else {}),
+    )
+
+
+def _as_workflow(run: Run) -> dict[str, Any]:
+    spec = spec_of(run.brief, run.workflow)
+    trail = trail_of(run, spec)
+    picture = graphs.workflow(spec, trail, lambda step: f"?step={step.body or step.name}")
+    return {"picture": picture, "fork_steps": list(forks.reached(run)), "last_step": run.state["step"]}
+
+
+def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
+    """The run below whose failure came up to this one. It may have been caught on the way, and then there is none."""
+    if run.status not in _UNSUCCESSFUL:
+        return None
+    failed = tree.filter(status__in=_UNSUCCESSFUL).exclude(id=run.id).order_by("-finished_at", "-ordinal").first()
+    return failed if failed and failed.error["message"] in run.error["message"] else None
+
+
+def _picked(pick: Pick, run: Run, tree: QuerySet[Run]) -> Run | None:
+    if pick.step:
+        return tree.filter(parent_id=run.id, step=pick.step).order_by("-position").first()
+    node = tree.filter(id=pick.node).first() if pick.node else None
+    if pick.node and node is None:
+        raise not_found("That part of the run")
+    return node
+
+
+def _attempts(node: Run) -> list[Run]:
+    """The runs of its step and item, if there are several: retries, and later visits."""
+    if node.step is None:
+        return []
+    same = Run.objects.filter(parent_id=node.parent_id, step=node.step, item=node.item).only("status", "brief")
+    attempts = list(same.order_by("-position")[:MOST_ATTEMPTS])[::-1]
+    return attempts if len(attempts) > 1 else []
+
+
+def as_json(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    return json_response(run_json(visibility.run(caller, id)))
+
+
+def cancel(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    run = control.cancel(caller, id)
+    ending = "is cancelled" if run.status == Status.CANCELLED else f"had already {run.status}"
+    messages.info(request, f"{run.label} {ending}.")
+    return back(request)
+
+
+def fork(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    step, latest = request.POST.get("step", ""), "latest" in request.POST
+    run = idempotency.once(
+        caller.user_id, request.POST.get("once"), [str(id), step, latest], lambda: forks.fork(caller, id, step, latest)
+    )
+    return redirect("admin:run", run.id)

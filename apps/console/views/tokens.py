@@ -1,0 +1,31 @@
+"""API tokens. Anyone sees and revokes their own; a superuser makes them, and sees all."""
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+
+from apps.accounts import tokens, users
+from apps.accounts.roles import Caller
+from apps.console.listing import filled, page_of
+from apps.console.pages import back, render
+from apps.registry.models import Token
+
+
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """A new token is shown in the answer to the form, so that it passes through no cookie or session."""
+    issued = None
+    if request.method == "POST":
+        users.require_superuser(caller)
+        owner = users.find(request.POST.get("user", "").strip())
+        issued = tokens.issue(owner.username, scopes=request.POST.get("scopes", "").split(), caller=caller)
+    rows = Token.objects.select_related("user")
+    if not caller.is_superuser:
+        rows = rows.filter(user_id=caller.user_id)
+    if username := filled(request).get("user"):
+        rows = rows.filter(user__username=username)
+    return render(request, "tokens", "Tokens", page=page_of(request, rows, ["-id"]), issued=issued)
+
+
+def revoke(request: HttpRequest, caller: Caller, prefix: str) -> HttpResponse:
+    tokens.revoke(prefix, caller)
+    messages.success(request, "The token is revoked.")
+    return back(request)

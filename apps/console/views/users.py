@@ -1,0 +1,78 @@
+"""Users and their roles, for superusers."""
+
+from django.contrib import messages
+from django.contrib.auth import password_validation, update_session_auth_hash
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+
+from apps.accounts import audit, users
+from apps.accounts.roles import Caller
+from apps.console.listing import filled, page_of
+from apps.console.pages import back, render
+from apps.console.visitors import namespaces
+from apps.registry.models import Role
+from ctxmesh.errors import Refusal, not_found
+
+
+def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    users.require_superuser(caller)
+    rows = User.objects.filter(username__icontains=filled(request).get("name", "")).prefetch_related("role_bindings")
+    return render(request, "users", "Users", page=page_of(request, rows, ["username"]))
+
+
+def show(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    person = _find(caller, id)
+    bindings = person.role_bindings.order_by("namespace")
+    context = {"person": person, "bindings": bindings, "roles": Role.values, "namespaces": namespaces(caller)}
+    return render(request, "user", person.username, status=200, **context)
+
+
+@transaction.atomic
+def create(request: HttpRequest, caller: Caller) -> HttpResponse:
+    users.require_superuser(caller)
+    username = request.POST.get("username", "").strip()
+    if not User.objects.filter(username=username).exists():
+        audit.record(caller, "create_user", "", f"User/{users.ensure(username)}")
+    return redirect("admin:user", users.find(username).pk)
+
+
+def set_role(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    namespace, role = request.POST.get("namespace", "").strip(), request.POST.get("role") or None
+    users.set_role(caller, _find(caller, id), namespace, role)
+    return back(request)
+
+
+@transaction.atomic
+def set_standing(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    person = _find(caller, id)
+    if person.pk == caller.user_id:
+        raise Refusal(409, "conflict", "Another superuser has to change your standing, so that one is always left.")
+    users.set_active(caller, person, "active" in request.POST)
+    users.set_superuser(caller, person, "superuser" in request.POST)
+    messages.success(request, "Saved.")
+    return back(request)
+
+
+@transaction.atomic
+def set_password(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
+    person, password = _find(caller, id), request.POST.get("password", "")
+    try:
+        password_validation.validate_password(password, person)
+    except ValidationError as error:
+        raise Refusal(422, "invalid", " ".join(error.messages)) from None
+    person.set_password(password)
+    person.save(update_fields=["password"])
+    audit.record(caller, "set_password", "", f"User/{person}")
+    update_session_auth_hash(request, person)
+    messages.success(request, f"{person} can log in with the new password.")
+    return back(request)
+
+
+def _find(caller: Caller, id: int) -> User:
+    users.require_superuser(caller)
+    if person := User.objects.filter(pk=id).first():
+        return person
+    raise not_found("The user")

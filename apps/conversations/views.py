@@ -1,0 +1,92 @@
+"""The routes under /api/conversations."""
+
+from uuid import UUID
+
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.conversations import services, transcript
+from apps.conversations.models import Conversation, Message
+from apps.core.api import ApiView, paginate
+from apps.core.openapi import documented
+from apps.runs.api import live
+from apps.runs.api.rendering import timestamp
+from apps.runs.api.runs import AgentOrTeam
+from apps.runs.api.starts import Input, StartingView
+from apps.runs.models import Event
+from ctxmesh import wire
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Name
+
+
+class StartConversation(AgentOrTeam):
+    namespace: Name = "default"
+
+
+class SendMessage(Input):
+    input: Json
+    if_busy: services.IfBusy = "enqueue"
+    """While an earlier message is being answered: wait in order, answer 409, or cancel the earlier ones."""
+
+
+class Conversations(ApiView):
+    @documented("listConversations", page_of=wire.Conversation, query={"namespace": str})
+    def get(self, request: Request) -> Response:
+        """Conversations, newest first."""
+        found = services.conversations(self.caller)
+        if namespace := request.query_params.get("namespace"):
+            found = found.filter(namespace=namespace)
+        return paginate(request, found, ["-created_at", "-id"], _conversation_json)
+
+    @documented("startConversation", body=StartConversation, returns=wire.Conversation, status=201)
+    def post(self, request: Request) -> Response:
+        """Open a conversation with a team or an agent."""
+        body = StartConversation.parse(request.data)
+        return Response(_conversation_json(services.create(self.caller, body.namespace, body.agent, body.team)), 201)
+
+
+class OneConversation(ApiView):
+    @documented("getConversation", returns=wire.Conversation)
+    def get(self, request: Request, id: UUID) -> Json:
+        """One conversation, with its active agent."""
+        return _conversation_json(services.get(self.caller, id))
+
+
+class Messages(StartingView):
+    @documented("listMessages", page_of=wire.Message)
+    def get(self, request: Request, id: UUID) -> Response:
+        """The transcript, oldest first."""
+        return paginate(request, services.get(self.caller, id).messages.all(), ["position"], _message_json)
+
+    @documented("sendMessage", body=SendMessage, returns=wire.Run, status=202)
+    def post(self, request: Request, id: UUID) -> Response:
+        """Start a run of the active agent. An `Idempotency-Key` header makes the request safe to repeat."""
+        body, trace = SendMessage.parse(request.data), request.headers.get("traceparent", "")
+        return self.accept(
+            request, lambda: services.send(self.caller, id, body.input, body.if_busy, body.scopes, trace)
+        )
+
+
+class Events(ApiView):
+    @documented("listConversationEvents", page_of=wire.Event)
+    def get(self, request: Request, id: UUID) -> Json:
+        """The events of all of its runs. With `Accept: text/event-stream`, live, for as long as the client reads."""
+        conversation = services.get(self.caller, id)
+        feed = live.Feed(id, conversation.namespace, conversation.user_id, Event.objects.filter(stream_id=id))
+        return feed.respond(request)
+
+
+def _conversation_json(conversation: Conversation) -> Json:
+    return {
+        "id": str(conversation.id),
+        "namespace": conversation.namespace,
+        "team": conversation.team,
+        "activeAgent": conversation.active_agent,
+        "owner": conversation.username,
+        "currentRunId": conversation.current_run_id and str(conversation.current_run_id),
+        "createdAt": timestamp(conversation.created_at),
+    }
+
+
+def _message_json(message: Message) -> Json:
+    return {**transcript.as_history(message), "runId": str(message.run_id), "createdAt": timestamp(message.created_at)}

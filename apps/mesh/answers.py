@@ -1,0 +1,103 @@
+"""Judging the reply to a synchronous hop. No text of the callee's leaves here until it has been screened."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from apps.agents import replies, screening
+from ctxmesh import jsontext, outages
+from ctxmesh.errors import Refusal
+from ctxmesh.failures import FailureType, WaitReason
+from ctxmesh.guardrails import Guardrails, Hit
+from ctxmesh.invoking import HttpReply
+from ctxmesh.jsontext import Json
+
+LAUNCHER_REFUSALS = {
+    "invalid_envelope": 401,
+    "cross_registry_denied": 403,
+    "role_denied": 403,
+    "caller_not_allowed": 403,
+}
+"""What the callee's launcher may refuse a call with. The caller is told the same."""
+MAX_QUOTE = 500
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the caller is told, and what the run's record gains."""
+
+    status: int
+    body: Json
+    retry_after: int | None = None
+    failure: str | None = None
+    """A refusal's code, or a failure's type."""
+    hits: Sequence[Hit] = ()
+    usage: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A delivery that failed in a way that may pass."""
+
+    cause: str
+    reason: WaitReason = WaitReason.AGENT_UNAVAILABLE
+    retry_after: float | None = None
+
+
+def refusing(refusal: Refusal) -> Answer:
+    return Answer(refusal.status, refusal.body(), refusal.retry_after, refusal.code)
+
+
+def upstream_failure(message: str, retry_after: int | None = None) -> Answer:
+    return refusing(Refusal(502, "upstream_failure", message, retry_after=retry_after))
+
+
+def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outage:
+    """Only an output or a typed error goes back as the callee wrote it."""
+    try:
+        body = jsontext.loads(reply.content)
+    except jsontext.JsonError as fault:
+        if reply.status == 200:
+            return upstream_failure(f"The reply of {agent} {fault}.")
+        body = None
+    if reply.status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
+        reason = WaitReason.AGENT_BUSY if reply.status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
+        return Outage(_describe(agent, reply.status, body, guardrails), reason, outages.retry_after(reply.retry_after))
+    match reply.status, body:
+        case _, {"error": dict(error)} if reply.status == 200 or "type" in error:
+            failure = error["type"] if outages.names_failure(body) else FailureType.AGENT_ERROR.value
+            screened = guardrails.screen(str(error.get("message") or "The agent gave no reason."), "output")
+            result = {"error": {"type": failure, "message": screened.value}}
+        case (202, _) | (200, {"toolCalls": [_, *_]}):
+            wish = "to answer later" if reply.status == 202 else "to call tools"
+            return upstream_failure(f"{agent} wants {wish}, which takes a run. Send it with ?mode=async.")
+        case 200, {"output": output}:
+            failure, screened = None, guardrails.screen(output, "output")
+            result = {"output": screened.value}
+        case 200, _:
+            return upstream_failure(f"The reply of {agent} has neither an output nor an error.")
+        case status, {"error": {"code": str(code)}} if LAUNCHER_REFUSALS.get(code) == status:
+            return refusing(Refusal(status, code, _describe(agent, status, body, guardrails)))
+        case _:
+            return upstream_failure(_describe(agent, reply.status, body, guardrails))
+    usage = _usage(body.get("usage"))
+    if screened.blocked:
+        answer = refusing(Refusal(403, "guardrail_denied", screening.why_blocked(screened, "output")))
+    else:
+        answer = Answer(reply.status, {**result, "usage": usage} if usage else result, failure=failure)
+    return replace(answer, hits=screened.hits, usage=usage)
+
+
+def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> str:
+    what = f"is busy ({status})" if status in outages.BUSY_STATUSES else f"answered with the HTTP status {status}"
+    match body:
+        # A launcher's refusal. An agent could write the same, so it is screened like any other text.
+        case {"error": {"code": str(), "message": str(message)}}:
+            if quote := guardrails.screen(message, "output").value:
+                return f"{agent} {what}: {quote[:MAX_QUOTE]}"
+    return f"{agent} {what}."
+
+
+def _usage(usage: Json) -> dict[str, int]:
+    counts = {key: usage.get(key) for key in ("inputTokens", "outputTokens")} if isinstance(usage, dict) else {}
+    numbers = {key: count for key, count in counts.items() if isinstance(count, int | float)}
+    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MOST_TOKENS}

@@ -1,0 +1,63 @@
+"""What a person can do with dead letters. The API, the admin and the commands all come here.
+
+A dead letter belongs to the user whose run sent it: whoever may see or control that run may see or control it.
+"""
+
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from apps.accounts import audit
+from apps.accounts.roles import Caller
+from apps.mesh import deliveries, guards
+from apps.mesh.models import DeadLetter
+from apps.registry import catalogs
+from apps.runs import visibility
+from apps.runs.engine import locking
+from apps.runs.models import Run
+from ctxmesh.errors import not_found
+from ctxmesh.specs.registry import RegistrySpec
+
+
+def visible(caller: Caller) -> QuerySet[DeadLetter]:
+    return DeadLetter.objects.filter(visibility.visible_to(caller))
+
+
+def of_registry(caller: Caller, namespace: str, registry: str) -> QuerySet[DeadLetter]:
+    """They outlive a registry that is deleted."""
+    caller.require(namespace, "read")
+    letters = visible(caller).filter(namespace=namespace, registry=registry)
+    if catalogs.current(namespace).get(RegistrySpec, registry) is None and not letters.exists():
+        raise not_found(f"The registry {registry!r}")
+    return letters
+
+
+def find(letters: QuerySet[DeadLetter], letter_id: UUID) -> DeadLetter:
+    if letter := letters.filter(id=letter_id).first():
+        return letter
+    raise not_found("The dead letter")
+
+
+def redrive(caller: Caller, letter: DeadLetter) -> Run:
+    """Deliver it afresh, if today's rules let its sender call its receiver. It spent its hop when it was sent."""
+    with transaction.atomic(), locking.locked_stream(letter.stream_id) as tree:
+        _take(caller, letter, "redrive")
+        catalog, last = tree.catalog, tree.get(letter.run_id)
+        guards.check(catalog, last, last.brief["path"], letter.receiver, deliveries.postmark_of(last).depth)
+        deliveries.require_room(tree)
+        return deliveries.again(tree, last, catalog.registry_of(letter.receiver) or "")
+
+
+@transaction.atomic
+def discard(caller: Caller, letter: DeadLetter) -> None:
+    _take(caller, letter, "discard")
+
+
+def _take(caller: Caller, letter: DeadLetter, action: str) -> None:
+    """Of two people who act on one letter at once, one finds it gone."""
+    caller.require(letter.namespace, "run")
+    taken, _ = visible(caller).filter(id=letter.id, run_id=letter.run_id).delete()
+    if not taken:
+        raise not_found("The dead letter")
+    audit.record(caller, action, letter.namespace, f"DeadLetter/{letter.id}")

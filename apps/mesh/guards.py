@@ -1,0 +1,52 @@
+"""Whether one agent may send to another, by today's resources."""
+
+from collections.abc import Sequence
+
+from apps.agents.envelopes import party
+from apps.runs.engine import store
+from apps.runs.engine.tree import Tree
+from apps.runs.models import Run
+from ctxmesh import access
+from ctxmesh.errors import Refusal, did_you_mean
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import Guards, RegistrySpec
+
+
+def of(catalog: Catalog, registry: str | None) -> Guards:
+    spec = catalog.get(RegistrySpec, registry or "")
+    return spec.guards if spec else Guards()
+
+
+def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth: int) -> None:
+    """`path` ends with the sender, which acts for the user of `run`."""
+    # First, so that an outsider cannot learn which agents there are.
+    if (spec := catalog.get(AgentSpec, path[-1])) and spec.external:
+        raise Refusal(403, "caller_not_allowed", f"{path[-1]!r} is external, so it may answer calls but make none.")
+    _require_target(catalog, path[-1], receiver)
+    sender = party(catalog, path[-1])
+    if denial := access.check_call(sender, party(catalog, receiver)) or access.check_path(path, receiver):
+        raise Refusal(403, denial.code, denial.message)
+    if depth > (most := of(catalog, catalog.registry_of(receiver)).max_depth):
+        raise Refusal(403, "depth_exceeded", f"A chain may be {most} hops long (maxDepth). Answer with what you have.")
+    if not catalog.may_run(run.user_id):
+        raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
+
+
+def spend_hop(tree: Tree, receiver: str) -> int:
+    """Take one hop from the budget, and say how many are left. A stream is one conversation, or one root run."""
+    budget = of(tree.catalog, tree.catalog.registry_of(receiver)).hop_budget
+    spent = store.execute(
+        "UPDATE runs_stream SET hops = hops + 1 WHERE id = %s AND hops < %s RETURNING hops", [tree.stream_id, budget]
+    ).fetchone()
+    if spent is None:
+        raise Refusal(429, "budget_exceeded", f"All {budget:,} hops are spent (hopBudget). Answer with what you have.")
+    return budget - int(spent[0])
+
+
+def _require_target(catalog: Catalog, sender: str, target: str) -> None:
+    if "/" in target:  # whether or not it exists, which is no business of the sender's
+        raise Refusal(403, "cross_registry_denied", f"{target!r} is in another namespace, and so another registry.")
+    if catalog.party(target) is None:
+        hint = did_you_mean(target, catalog.members(catalog.registry_of(sender) or ""))
+        raise Refusal(404, "unknown_target", f"There is no agent {target!r}{hint}.")

@@ -1,0 +1,27 @@
+"""Watching one call to an agent or a tool."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from django.conf import settings
+from opentelemetry import context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from apps.agents.invocation import Invocation
+from apps.core import logs
+from apps.telemetry import counts
+
+
+@contextmanager
+def observed(call: Invocation) -> Iterator[None]:
+    """Enter it in the call's own task. A library that passes on the current span then passes on the run's."""
+    if settings.TRACING:
+        context.attach(TraceContextTextMapPropagator().extract({"traceparent": call.run.traceparent}))
+    started = time.monotonic()
+    try:
+        with logs.about(call.run):
+            yield
+    finally:
+        if call.run.state.get("phase") != "tool":
+            counts.CALL_SECONDS.observe(call.run.namespace, call.agent, seconds=time.monotonic() - started)

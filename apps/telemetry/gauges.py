@@ -1,0 +1,54 @@
+"""How things stand, read from PostgreSQL at each scrape. No query reads a run that has ended and been exported."""
+
+from collections.abc import Iterator, Sequence
+
+from django.db.models import Count, Min, Sum
+from django.db.models.functions import Now
+from django.utils import timezone
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from apps.mesh.models import DeadLetter
+from apps.runs.models import Run, Worker
+from ctxmesh.failures import FINAL, Status
+
+
+def of_namespaces(namespaces: Sequence[str]) -> Iterator[Metric]:
+    """An idle namespace gets zeros: to an autoscaler, an absent series is an error."""
+    runs = Run.objects.filter(namespace__in=namespaces)
+    due = runs.filter(due_at__lte=Now()).values_list("namespace").annotate(count=Count("*"), oldest=Min("due_at"))
+    now = timezone.now()
+    queues = {namespace: (count, max(0, (now - oldest).total_seconds())) for namespace, count, oldest in due}
+    depth = _gauge("ctxmesh_queue_depth", "Runs that wait for nothing but a worker.")
+    age = _gauge("ctxmesh_queue_oldest_seconds", "How long the oldest of those has waited.")
+    for namespace in namespaces:
+        count, seconds = queues.get(namespace, (0, 0))
+        depth.add_metric([namespace], count)
+        age.add_metric([namespace], seconds)
+    yield from (depth, age)
+
+    rows = runs.filter(finished_at=None).values_list("namespace", "status").annotate(count=Count("*"))
+    counts = {(namespace, status): count for namespace, status, count in rows}
+    unfinished = _gauge("ctxmesh_runs", "Runs that have not ended.", "status")
+    for series in ((namespace, status) for namespace in namespaces for status in Status if status not in FINAL):
+        unfinished.add_metric(series, counts.get(series, 0))
+    yield unfinished
+
+    dead = _gauge("ctxmesh_dead_letters", "Messages in a registry's dead-letter queue.", "registry")
+    letters = DeadLetter.objects.filter(namespace__in=namespaces).values_list("namespace", "registry")
+    for namespace, registry, count in letters.annotate(count=Count("*")):
+        dead.add_metric([namespace, registry], count)
+    yield dead
+
+
+def of_fleet() -> Iterator[Metric]:
+    fleet = Worker.objects.filter(lease_ends_at__gt=Now(), slots__gt=0).aggregate(
+        workers=Count("*"), slots=Sum("slots", default=0)
+    )
+    yield GaugeMetricFamily("ctxmesh_workers", "Workers that are taking work.", fleet["workers"])
+    yield GaugeMetricFamily("ctxmesh_worker_slots", "How many calls they can make at once.", fleet["slots"])
+    unexported = Run.objects.filter(span_pending=True).count()
+    yield GaugeMetricFamily("ctxmesh_spans_pending", "Runs whose span is yet to be exported.", unexported)
+
+
+def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, help, labels=("namespace", *labels))

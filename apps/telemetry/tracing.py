@@ -1,0 +1,61 @@
+"""What a worker does once an exporter is set. Nothing imports this module otherwise."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+from uuid import UUID
+
+from celery import Task, signals
+from django.db import DatabaseError, InterfaceError
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.instrumentation.celery import CeleryInstrumentor
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
+
+from apps.core import connections
+from apps.runs.models import Run
+from apps.runs.queue import canvas
+from apps.runs.queue.tickets import Ticket
+from apps.runs.worker import chores
+from apps.telemetry import export
+
+EXPORT_SECONDS = 0.5
+
+
+@contextmanager
+def traced_worker() -> Iterator[None]:
+    """A task's span is a leaf right under its run's. Those that die with a worker therefore leave no orphan.
+
+    For the same reason the provider is not made global, where other libraries would hang their spans on a task's.
+    """
+    own = {"service.name": "ctxmesh", "service.version": version("ctxmesh")}
+    process = {"service.instance.id": f"{socket.gethostname()}:{os.getpid()}"}
+    resource = Resource.create(own | process).merge(OTELResourceDetector().detect())
+    provider = TracerProvider(ParentBased(ALWAYS_OFF, local_parent_sampled=ALWAYS_OFF), resource)
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    signals.task_prerun.connect(_place_under_run)  # first, so that the instrumentation finds it
+    CeleryInstrumentor().instrument(tracer_provider=provider, skip_dep_check=True)
+
+    exporter = export.Exporter(OTLPSpanExporter(), resource)
+    chores.register(exporter.export_spans, EXPORT_SECONDS)
+    chores.register(export.give_up_on_old_spans, seconds=60)
+    try:
+        yield
+    finally:
+        provider.shutdown()
+        with suppress(DatabaseError, InterfaceError):
+            exporter.export_spans()
+
+
+def _place_under_run(task: "Task[..., Any]", args: list[str], **_: Any) -> None:
+    """A message carries ids only, and the sweeper may have sent it, so its context comes from its run."""
+    run_id = UUID(Ticket(*args).run_id if task.name == canvas.EXECUTE else args[0])
+    traceparent = None
+    with suppress(Run.DoesNotExist, DatabaseError, InterfaceError), connections.borrowed():
+        traceparent = Run.objects.only("trace_id", "brief").get(id=run_id).traceparent
+    task.request.update(traceparent=traceparent)

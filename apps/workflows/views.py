@@ -1,0 +1,79 @@
+"""The routes that start workflows."""
+
+from uuid import UUID
+
+from pydantic import Field, RootModel
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.api import ApiView
+from apps.core.openapi import documented
+from apps.runs.api.starts import Start, StartingView
+from apps.workflows import forks, planning
+from apps.workflows.starting import start_workflow
+from ctxmesh import jsontext, limits, patterns, wire
+from ctxmesh.errors import Refusal
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Shape
+from ctxmesh.specs.workflow import WorkflowSpec
+
+
+class StartWorkflow(Start):
+    conversation_id: str | None = Field(None, pattern=patterns.VISIBLE_ASCII, max_length=200)
+    """Passed to each agent. The id of one of your conversations also puts the run among that one's events."""
+    require_approval: bool = False
+    """Pause before the first step, until a person approves."""
+
+
+class StartInlineWorkflow(StartWorkflow):
+    spec: WorkflowSpec
+
+
+class ForkRun(Shape):
+    from_step: str = Field(max_length=63)
+    """A step that the run came to."""
+    latest: bool = False
+    """Use today's spec in place of the pinned one."""
+
+
+class JsonSchema(RootModel[dict[str, Json]]):
+    pass
+
+
+class WorkflowRuns(StartingView):
+    def start(self, request: Request, workflow: str | WorkflowSpec, body: StartWorkflow) -> Response:
+        order = self.order(body.namespace, body.scopes, body.conversation_id)
+        return self.accept(request, lambda: start_workflow(order, workflow, body.input, body.require_approval))
+
+
+class StoredRuns(WorkflowRuns):
+    @documented("startWorkflow", body=StartWorkflow, returns=wire.Run, status=202)
+    def post(self, request: Request, name: str) -> Response:
+        """Start a stored workflow. An `Idempotency-Key` header makes the request safe to repeat."""
+        return self.start(request, name, StartWorkflow.parse(request.data))
+
+
+class InlineRuns(WorkflowRuns):
+    @documented("startInlineWorkflow", body=StartInlineWorkflow, returns=wire.Run, status=202)
+    def post(self, request: Request) -> Response:
+        """Start a workflow that is not stored."""
+        body = StartInlineWorkflow.parse(request.data)
+        if len(jsontext.dumps(body.spec.written())) > limits.MANIFEST_BYTES:
+            limit = limits.in_words(limits.MANIFEST_BYTES)
+            raise Refusal(413, "too_large", f"The spec is larger than the limit of {limit}.")
+        return self.start(request, body.spec, body)
+
+
+class SpecSchema(ApiView):
+    @documented("getWorkflowSchema", returns=JsonSchema)
+    def get(self, request: Request) -> Json:
+        """The JSON Schema of a workflow's `spec`."""
+        return planning.spec_schema()
+
+
+class Fork(StartingView):
+    @documented("forkRun", body=ForkRun, returns=wire.Run, status=202)
+    def post(self, request: Request, id: UUID) -> Response:
+        """Run a workflow again from a step, reusing the outputs from before it."""
+        body, trace = ForkRun.parse(request.data), request.headers.get("traceparent", "")
+        return self.accept(request, lambda: forks.fork(self.caller, id, body.from_step, body.latest, trace))
