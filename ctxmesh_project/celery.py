@@ -4,3 +4,4 @@ from celery import Celery
 app = Celery("ctxmesh", fixups=[])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()
+app.autodiscover_tasks()

@@ -10,7 +10,11 @@ urlpatterns = [
     path("", include("apps.runs.urls")),
     path("", include("apps.workflows.urls")),
     path("", include("apps.conversations.urls")),
+    path("", include("apps.mesh.urls")),
+    path("", include("apps.telemetry.urls")),
     path("", include("apps.registry.urls")),
+    path("", include("apps.accounts.urls")),
+    path("", include("apps.core.urls")),
     path("admin/", include("apps.console.urls")),
     path("", RedirectView.as_view(url="/admin/")),
 ]

@@ -12,6 +12,8 @@ from tests.support.agents import Agents
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
 
+pytest_plugins = ["tests.support.services"]
+
 PLATFORMS = pytest.StashKey[list[Platform]]()
 
 

@@ -23,7 +23,7 @@ class RemoteTask(models.Model):
     tries = models.IntegerField(default=0)
 
     class Meta:
-        app_label = "runs"
+        db_table = "runs_remotetask"
 
     def __str__(self) -> str:
         return self.call_key
@@ -41,7 +41,7 @@ class ServedTask(models.Model):
     context_id = models.TextField()
 
     class Meta:
-        app_label = "runs"
+        db_table = "runs_servedtask"
         indexes = [models.Index(name="servedtask_in_context", fields=["target", "context_id", "id"])]
 
     def __str__(self) -> str:

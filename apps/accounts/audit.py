@@ -1,8 +1,8 @@
 """The audit log. Services write it in the transaction of the change, so it is the same by any route."""
 
-from apps.accounts.roles import Caller
-from apps.registry.models import AuditEntry
+from apps.accounts.models import AuditEntry
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 
 
 def record(caller: Caller | None, action: str, namespace: str, target: str, detail: Json = None) -> None:

@@ -24,7 +24,7 @@ from django.utils.crypto import salted_hmac
 from jwt.algorithms import ECAlgorithm
 
 from apps.accounts import audit
-from apps.registry.models import SigningKey
+from apps.accounts.models import SigningKey
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json
 

@@ -1,54 +1,10 @@
-"""What a user may do in each namespace."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+"""Reading users' roles from the database."""
 
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 
-from apps.registry.models import Role, RoleBinding
-from ctxmesh.errors import Refusal, not_found
-
-Right = Literal["read", "run", "edit"]
-
-_RUNNING = (Role.RUNNER, Role.EDITOR)
-
-
-@dataclass(frozen=True)
-class Caller:
-    user_id: int
-    username: str
-    is_superuser: bool = False
-    roles: Mapping[str, str] = field(default_factory=dict)
-    scopes: tuple[str, ...] = ()
-
-    def role(self, namespace: str) -> str | None:
-        return Role.EDITOR.value if self.is_superuser else self.roles.get(namespace)
-
-    def can_read(self, namespace: str) -> bool:
-        return self.role(namespace) is not None
-
-    def can_see_all(self, namespace: str) -> bool:
-        """Whether other users' runs and conversations are visible too."""
-        return self.role(namespace) in (Role.VIEWER, Role.EDITOR)
-
-    def can_run(self, namespace: str) -> bool:
-        return self.role(namespace) in _RUNNING
-
-    def can_edit(self, namespace: str) -> bool:
-        return self.role(namespace) == Role.EDITOR
-
-    def require(self, namespace: str, right: Right) -> None:
-        """Refuse, unless the right is theirs. The empty namespace holds the tenants, and no role reaches it."""
-        if not namespace and not self.is_superuser:
-            raise Refusal(403, "forbidden", "Only a superuser may see or change tenants.")
-        if not self.can_read(namespace):
-            raise not_found(f"The namespace {namespace!r}")
-        if (right == "run" and not self.can_run(namespace)) or (right == "edit" and not self.can_edit(namespace)):
-            needed = "runner or editor" if right == "run" else "editor"
-            message = f"{self.username} is a {self.role(namespace)} in {namespace!r}; this takes the role {needed}."
-            raise Refusal(403, "forbidden", message)
+from apps.accounts.models import RoleBinding
+from ctxmesh.roles import MAY_RUN, Caller
 
 
 def caller_for(user: User) -> Caller:
@@ -65,5 +21,5 @@ def may_run(user_id: int, namespace: str) -> bool:
 
 def runners(namespace: str) -> QuerySet[User, int]:
     """The ids of the users who may start runs in a namespace."""
-    bound = RoleBinding.objects.filter(namespace=namespace, role__in=_RUNNING).values("user")
+    bound = RoleBinding.objects.filter(namespace=namespace, role__in=MAY_RUN).values("user")
     return User.objects.filter(Q(is_superuser=True) | Q(pk__in=bound), is_active=True).values_list("pk", flat=True)

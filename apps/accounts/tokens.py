@@ -9,10 +9,10 @@ from django.utils import timezone
 from pydantic import Field
 
 from apps.accounts import audit, users
-from apps.accounts.roles import Caller
+from apps.accounts.models import Token
 from apps.core import prepared
-from apps.registry.models import Token
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.roles import Caller
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.text import Scope
 

@@ -9,9 +9,9 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
-from apps.registry.models import Role, RoleBinding
+from apps.accounts.models import RoleBinding
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.roles import Caller, Role
 from ctxmesh.shapes import Name, Shape
 
 
@@ -42,8 +42,8 @@ def set_role(caller: Caller | None, user: User, namespace: str, role: str | None
     """Give the user a role in place of any that they had there. None takes it away."""
     require_superuser(caller)
     _Binding.parse({"namespace": namespace}, "The role")
-    if role not in (*Role.values, None):
-        raise invalid("The role is malformed", [Fault(("role",), f"should be one of {', '.join(Role.values)}")])
+    if role not in (*list(Role), None):
+        raise invalid("The role is malformed", [Fault(("role",), f"should be one of {', '.join(list(Role))}")])
     binding = RoleBinding.objects.filter(user=user, namespace=namespace)
     if binding.values_list("role", flat=True).first() == role:
         return

@@ -1,19 +1,13 @@
 """What a client can ask about itself and about the platform."""
 
-from functools import cache
 from typing import Literal
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.views.decorators.csrf import csrf_exempt
-from drf_spectacular.generators import SchemaGenerator
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts import keys
-from apps.core.api import ApiView, error_response
+from apps.core.api import ApiView
 from apps.core.openapi import documented
-from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 
@@ -52,31 +46,3 @@ class KeySet(ApiView):
     def get(self, request: Request) -> Response:
         """The public keys that verify run tokens and envelopes."""
         return Response(keys.key_set(), headers={"Cache-Control": f"max-age={keys.NOTICE_SECONDS // 2}"})
-
-
-class Schema(ApiView):
-    """Public, because a browser sends no token. It is the same for every installation, and shows nothing stored."""
-
-    public = True
-    schema = None
-
-    def get(self, request: Request) -> Json:
-        return _document()
-
-
-class Docs(ApiView):
-    public = True
-    schema = None
-
-    def get(self, request: Request) -> HttpResponse:
-        return render(request, "registry/api_docs.html")
-
-
-@csrf_exempt
-def unknown_path(request: HttpRequest) -> HttpResponse:
-    return error_response(Refusal(404, "not_found", "There is no such route. /api/docs lists them."))
-
-
-@cache
-def _document() -> Json:
-    return SchemaGenerator().get_schema(public=True)

@@ -18,6 +18,7 @@ from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.team import Seat
+from ctxmesh.specs.workflow import WorkflowSpec
 
 
 def offer(catalog: Catalog, run: Run) -> list[Json]:
@@ -31,7 +32,7 @@ def offer(catalog: Catalog, run: Run) -> list[Json]:
     )
     task = {"type": "string", "description": "All that the member needs to know: it sees nothing else."}
     for name in seat.delegate_to:
-        workflow = catalog.of_kind("Workflow").get(team.seats[name].workflow or "") if name in team.seats else None
+        workflow = catalog.all(WorkflowSpec).get(team.seats[name].workflow or "") if name in team.seats else None
         if workflow:
             task.pop("type", None)  # a workflow's input is seldom text
         if workflow and workflow.input_schema:

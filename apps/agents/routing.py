@@ -10,6 +10,7 @@ from ctxmesh import access
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 
 DELEGATE, HAND_OFF = "delegate_to", "handoff_to"
 
@@ -64,9 +65,7 @@ def menu(catalog: Catalog, team: TeamSpec, names: Sequence[str]) -> str:
     """The targets, one to a line, for a tool's description."""
     lines = []
     for seat in filter(None, map(team.seats.get, names)):
-        spec = (
-            catalog.get(AgentSpec, seat.agent) if seat.agent else catalog.of_kind("Workflow").get(seat.workflow or "")
-        )
+        spec = catalog.get(AgentSpec, seat.agent) if seat.agent else catalog.all(WorkflowSpec).get(seat.workflow or "")
         description = seat.description or (spec.description if spec else "")
         lines.append(f"- {seat.name}: {description}" if description else f"- {seat.name}")
     return "\n".join(lines)

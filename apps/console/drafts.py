@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from apps.accounts.roles import Caller
-from apps.registry import conditions, kinds, manifests, resources, validation
-from apps.registry.manifests import Manifest
-from apps.registry.models import Resource
+from apps.registry import resources
+from apps.registry.models import Resource, rows_of
 from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document, Unreadable, read
+from ctxmesh.resources import conditions, kinds, manifests, validation
+from ctxmesh.resources.manifests import Manifest
+from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Entry
 
 Severity = Literal["malformed", "unsound", "warning"]
@@ -64,7 +65,7 @@ def review(caller: Caller, text: str, namespace: str) -> Review:
 
 def _judge(namespace: str, drafts: list[tuple[Document, Manifest]], result: Review) -> None:
     stored = {(kind.name, row.name): row for kind, row in _rows(namespace)}
-    entries = {key: Entry(*key, kinds.of(row).spec.model_validate(row.spec), row.labels) for key, row in stored.items()}
+    entries = {key: Entry(*key, row.kind.spec.model_validate(row.spec), row.labels) for key, row in stored.items()}
     edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in drafts}
     verdicts = validation.judge(namespace, list((entries | edited).values()))
     for document, manifest in drafts:
@@ -82,7 +83,7 @@ def _judge(namespace: str, drafts: list[tuple[Document, Manifest]], result: Revi
 
 
 def _rows(namespace: str) -> Iterator[tuple[kinds.Kind, Resource]]:
-    return ((kind, row) for kind in kinds.within(namespace) for row in kind.rows(namespace).order_by("id"))
+    return ((kind, row) for kind in kinds.within(namespace) for row in rows_of(kind, namespace).order_by("id"))
 
 
 def _finding(document: Document, severity: Severity, fault: Fault) -> Finding:

@@ -4,11 +4,11 @@ from typing import Any
 
 from django.urls import reverse
 
-from apps.accounts.roles import Caller
 from apps.console import sections
 from apps.console.listing import count
 from apps.mesh import deadletters
 from apps.runs import visibility
+from ctxmesh.roles import Caller
 
 
 def sidebar(caller: Caller, path: str) -> list[dict[str, Any]]:

@@ -11,10 +11,10 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_http_methods
 
-from apps.accounts.roles import Caller
 from apps.console.site import site
 from apps.console.visitors import caller_of
 from ctxmesh.errors import Refusal
+from ctxmesh.roles import Caller
 from ctxmesh_project.terminal.text import printable
 
 View = Callable[Concatenate[HttpRequest, Caller, ...], HttpResponse]

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from django.urls import reverse
 
-from apps.registry import kinds
-from apps.registry.kinds import Kind
 from apps.registry.models import Resource
-from apps.workflows.kind import WORKFLOW
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import kinds
+from ctxmesh.resources.kinds import WORKFLOW, Kind
 
 
 @dataclass(frozen=True)

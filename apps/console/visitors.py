@@ -6,8 +6,9 @@ from django.contrib.auth.models import User
 from django.db.models import Q
 from django.http import HttpRequest
 
-from apps.accounts.roles import Caller, caller_for
+from apps.accounts.roles import caller_for
 from apps.registry.models import Namespace
+from ctxmesh.roles import Caller
 
 
 def caller_of(request: HttpRequest) -> Caller:

@@ -8,7 +8,6 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
 from apps.conversations import turns
 from apps.conversations.models import Conversation
 from apps.registry import catalogs
@@ -21,6 +20,7 @@ from apps.runs.starting import Order
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.failures import WaitReason
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.team import TeamSpec
 

@@ -20,11 +20,11 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from apps.accounts import ratelimit, tokens
-from apps.accounts.roles import Caller
 from apps.core.openapi import query_parameters
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.shapes import MOST_FAULTS
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ from datetime import datetime
 
 from apps.kubernetes.objects import Type, is_ours
 from apps.kubernetes.problems import Problem
-from apps.registry import conditions, kinds
-from apps.registry.conditions import SYNCED, VALIDATED
 from apps.registry.models import Origin, Resource
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import conditions
+from ctxmesh.resources.conditions import SYNCED, VALIDATED
 
 _WHO_OWNS_IT = {
     Origin.API.value: "The API owns this resource. Changes made with kubectl are undone.",
@@ -16,7 +16,7 @@ _WHO_OWNS_IT = {
 
 
 def of(row: Resource) -> Json:
-    kind = kinds.of(row)
+    kind = row.kind
     spec = kind.spec.model_validate(row.spec).written()
     return Type.of(kind).new(row.namespace, row.name, spec, row.labels, row.annotations)
 

@@ -9,8 +9,8 @@ import json
 from pydantic import BaseModel
 
 from apps.kubernetes.objects import GROUP, VERSION
-from apps.registry.kinds import Kind
 from ctxmesh.jsontext import Json
+from ctxmesh.resources.kinds import Kind
 from ctxmesh.shapes import DNS_LABEL
 from ctxmesh.specs.status import Status
 

@@ -4,13 +4,14 @@ Each side takes what the other lacks to have been deleted. That is only true whi
 """
 
 from apps.kubernetes.cluster import Cluster, Refused
+from apps.kubernetes.models import MirrorCluster
 from apps.kubernetes.objects import DEFINITION, GROUP, NAMESPACE, Type, is_ours
 from apps.kubernetes.scope import Scope
-from apps.registry import conditions, kinds
-from apps.registry.conditions import SYNCED
-from apps.registry.kinds import Kind
-from apps.registry.models import MirrorCluster, Origin, Resource
+from apps.registry.models import Origin, Resource, model_of
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import conditions, kinds
+from ctxmesh.resources.conditions import SYNCED
+from ctxmesh.resources.kinds import Kind
 
 
 class WrongCluster(Exception):
@@ -74,8 +75,8 @@ def _remembered() -> str | None:
 def _doubt(cluster: Cluster, scope: Scope) -> str | None:
     """Say why a database that remembers no cluster should not take this one, if there is a reason."""
     mirrored: dict[tuple[Kind, str], list[Resource]] = {}
-    for kind in kinds.every():
-        for row in kind.model._default_manager.only("namespace", "name", "origin", "sync"):
+    for kind in kinds.ALL:
+        for row in model_of(kind)._default_manager.only("namespace", "name", "origin", "sync"):
             if row.origin == Origin.KUBERNETES or row.sync.get("reason") == SYNCED:
                 mirrored.setdefault((kind, row.namespace), []).append(row)
     for (kind, namespace), rows in mirrored.items():
@@ -86,7 +87,7 @@ def _doubt(cluster: Cluster, scope: Scope) -> str | None:
         return "it holds none of the objects that this database was mirrored to"
 
     for namespace in ("", *(scope.names or ())):
-        for kind in kinds.every() if scope.names is None else kinds.within(namespace):
+        for kind in kinds.ALL if scope.names is None else kinds.within(namespace):
             for live in _visible(cluster, kind, namespace):
                 if is_ours(live) and "status" in live and scope.covers(namespace, live["spec"]):
                     return "it holds copies that were written from another database"

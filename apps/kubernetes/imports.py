@@ -7,11 +7,12 @@ from django.db import transaction
 
 from apps.kubernetes.objects import IDENTITY_NOTE, OWNER_LABEL, is_ours
 from apps.kubernetes.problems import Key, Problem
-from apps.registry import manifests, namespaces, resources
-from apps.registry.manifests import Manifest
+from apps.registry import namespaces, resources
 from apps.registry.models import Origin, Resource
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import manifests
+from ctxmesh.resources.manifests import Manifest
 
 _CLAIMED_TWICE = Problem(
     "NameConflict",

@@ -9,9 +9,10 @@ from apps.kubernetes.objects import CALICO_POLICY, Type
 from apps.kubernetes.passes import Report
 from apps.kubernetes.policies import tier
 from apps.kubernetes.scope import Scope
-from apps.registry import catalogs, kinds
+from apps.registry import catalogs
 from apps.registry.models import Origin
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import kinds
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.registry import RegistrySpec
 
@@ -26,7 +27,7 @@ def sync(scope: Scope, prune_orphans: bool = False) -> list[Report]:
 def namespaces(cluster: Cluster, scope: Scope) -> set[str]:
     found = scope.known_namespaces()
     if scope.names is None:
-        for kind in kinds.every():
+        for kind in kinds.ALL:
             if kind.namespaced:
                 try:
                     found |= cluster.namespaces_with(Type.of(kind))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from apps.kubernetes.policies import BASELINE, EGRESS, Policies, name_for
 from apps.kubernetes.problems import Key, Problem
 from apps.kubernetes.writer import Writer
-from apps.registry.kinds import AGENT, REGISTRY
+from ctxmesh.resources.kinds import AGENT, REGISTRY
 
 _HELD_BACK = Problem("Refused", "The network policy of the registry that it left cannot be changed.")
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from apps.registry.kinds import Kind
-from apps.registry.manifests import API_VERSION
 from ctxmesh.jsontext import Json
+from ctxmesh.resources.kinds import Kind
+from ctxmesh.resources.manifests import API_VERSION
 
 GROUP, VERSION = API_VERSION.split("/")
 AGENT_LABEL = f"{GROUP}/agent"

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from django.db import connection
 from django.utils import timezone
 
+from apps.core.postgres import base as postgres
 from apps.kubernetes import copies, identity, imports, membership, workloads
 from apps.kubernetes.cluster import Cluster, Refused
 from apps.kubernetes.objects import (
@@ -25,9 +25,10 @@ from apps.kubernetes.policies import BASELINE, EGRESS, TIER_NAME, Policies, tier
 from apps.kubernetes.problems import Key, Problem
 from apps.kubernetes.scope import Scope
 from apps.kubernetes.writer import Writer
-from apps.registry import catalogs, kinds, resources
-from apps.registry.kinds import AGENT, REGISTRY, Kind
-from apps.registry.models import Origin, Resource
+from apps.registry import catalogs, resources
+from apps.registry.models import Origin, Resource, rows_of
+from ctxmesh.resources import kinds
+from ctxmesh.resources.kinds import AGENT, REGISTRY, Kind
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.registry import RegistrySpec
@@ -54,23 +55,10 @@ class Report:
 
 
 def run(cluster: Cluster, scope: Scope, namespace: str, prune_orphans: bool = False) -> Report:
-    with _turn(namespace):
+    # Copies of the job take turns, so that none acts on a list which is older than another's writes.
+    with postgres.exclusive(f"ctxmesh mirror {namespace}"):
         identity.require(cluster, scope)  # each time, since a cluster can be built anew at the same address
         return _Pass(cluster, scope, namespace, prune_orphans).run()
-
-
-@contextmanager
-def _turn(namespace: str) -> Iterator[None]:
-    """Copies of the job take turns, so that none acts on a list which is older than another's writes."""
-    key = f"ctxmesh mirror {namespace}"
-    with connection.cursor() as cursor:
-        # If this machine dies, PostgreSQL finds out and frees the lock within half a minute.
-        cursor.execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3")
-        cursor.execute("SELECT pg_advisory_lock(hashtextextended(%s, 0))", [key])
-        try:
-            yield
-        finally:
-            cursor.execute("SELECT pg_advisory_unlock(hashtextextended(%s, 0))", [key])
 
 
 class _Pass:
@@ -116,7 +104,7 @@ class _Pass:
         self._read_homes(from_kubectl | {key[0] for key, each in live.items() if not is_ours(each)})
         found = imports.changes(rows, live, self._may_remove)
         rejected = imports.store(self._namespace, found)
-        self._report.changes += [f"removed {kinds.of(row).name} {row.name!r}" for row in found.gone]
+        self._report.changes += [f"removed {row.kind.name} {row.name!r}" for row in found.gone]
         self._report.changes += [
             f"stored {each.kind.name} {each.name!r}" for each in found.manifests if each.key[1:] not in rejected
         ]
@@ -133,7 +121,7 @@ class _Pass:
                     self._homes[kind.name] = identity.home(self._cluster, kind, self._namespace_uid)
 
     def _may_remove(self, row: Resource) -> bool:
-        home = self._homes.get(kinds.of(row).name)
+        home = self._homes.get(row.kind.name)
         return self._prune_orphans or (home is not None and home == row.sync.get("home"))
 
     def _isolate(self, catalog: Catalog) -> Problem | None:
@@ -188,7 +176,7 @@ class _Pass:
             self._publish({agent: rendered.url(agent) for name, agent in agents.items() if name in served})
 
     def _publish(self, urls: Mapping[str, str]) -> None:
-        known = AGENT.rows(self._namespace).values_list("name", "status")
+        known = rows_of(AGENT, self._namespace).values_list("name", "status")
         if changed := {name: urls.get(name) for name, status in known if status.get("url") != urls.get(name)}:
             resources.set_urls(self._namespace, changed)
 
@@ -221,7 +209,7 @@ class _Pass:
             if note != row.sync:
                 row.sync = note
                 changed.append(row)
-        kind.rows(self._namespace).bulk_update(changed, ["sync"], batch_size=200)
+        rows_of(kind, self._namespace).bulk_update(changed, ["sync"], batch_size=200)
 
     def _read(self, type_: Type) -> Problem | None:
         """Returns why the type cannot be listed. That a cluster has no Calico is no problem."""

@@ -10,10 +10,10 @@ from apps.kubernetes.objects import CALICO_POLICY, PLAIN_POLICY, Type
 from apps.kubernetes.policies import Policies
 from apps.kubernetes.problems import Key
 from apps.kubernetes.workloads import Workloads
-from apps.registry import kinds
-from apps.registry.models import Namespace, Resource
+from apps.registry.models import Namespace, Resource, rows_of
 from ctxmesh.jsontext import Json
 from ctxmesh.outbound import Network, parse_networks
+from ctxmesh.resources import kinds
 from ctxmesh.shapes import DNS_LABEL
 
 _POLICY_TYPES = {"calico": CALICO_POLICY, "plain": PLAIN_POLICY}
@@ -62,7 +62,7 @@ class Scope:
         return {
             (kind.name, row.name): row
             for kind in kinds.within(namespace)
-            for row in kind.rows(namespace).order_by("name")
+            for row in rows_of(kind, namespace).order_by("name")
             if self.covers(namespace, row.spec)
         }
 

@@ -15,8 +15,8 @@ from apps.kubernetes.identity import WrongCluster
 from apps.kubernetes.objects import POLICIES, WORKLOADS, Type, contents, digest
 from apps.kubernetes.passes import Report
 from apps.kubernetes.scope import Scope
-from apps.registry import kinds
 from apps.registry.models import Namespace, Tenant
+from ctxmesh.resources import kinds
 
 logger = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 from apps.kubernetes.cluster import Cluster, Refused
+from apps.kubernetes.models import MirrorLedger
 from apps.kubernetes.objects import DEPLOYMENT, Type, contents, digest, is_ours, written_name
 from apps.kubernetes.problems import Problem
-from apps.registry.models import MirrorLedger
 from ctxmesh.jsontext import Json
 
 _AT_ONCE = 8

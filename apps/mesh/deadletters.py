@@ -9,7 +9,6 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
 from apps.mesh import deliveries, guards
 from apps.mesh.models import DeadLetter
 from apps.registry import catalogs
@@ -17,6 +16,7 @@ from apps.runs import visibility
 from apps.runs.engine import locking
 from apps.runs.models import Run
 from ctxmesh.errors import not_found
+from ctxmesh.roles import Caller
 from ctxmesh.specs.registry import RegistrySpec
 
 

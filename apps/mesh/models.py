@@ -21,7 +21,7 @@ class DeadLetter(models.Model):
     created_at = models.DateTimeField()
 
     class Meta:
-        app_label = "runs"
+        db_table = "runs_deadletter"
         indexes = [models.Index(name="deadletter_queue", fields=["namespace", "registry", "created_at", "id"])]
 
     def __str__(self) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from django.db.models import Value
 
 from apps.accounts import roles
-from apps.registry import conditions, kinds
-from apps.registry.models import Namespace
+from apps.registry.models import Namespace, rows_of
+from ctxmesh.resources import conditions, kinds
 from ctxmesh.specs.catalog import Catalog, Entry
 from ctxmesh.specs.tenant import TenantSpec
 
@@ -38,7 +38,7 @@ def _entries(namespace: str) -> Iterator[Entry]:
     """All kinds in one statement, so from one snapshot: a catalog never holds half of an apply."""
     by_name = {kind.name: kind for kind in kinds.within(namespace)}
     first, *rest = (
-        kind.rows(namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status")
+        rows_of(kind, namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status")
         for kind in by_name.values()
     )
     for _, kind, name, spec, labels, status in first.union(*rest, all=True).order_by("id"):
@@ -47,7 +47,7 @@ def _entries(namespace: str) -> Iterator[Entry]:
 
 
 def _tenant(namespace: str) -> tuple[str, TenantSpec] | None:
-    for name, spec in kinds.TENANT.rows("").order_by("id").values_list("name", "spec"):
+    for name, spec in rows_of(kinds.TENANT, "").order_by("id").values_list("name", "spec"):
         if namespace in spec["namespaces"]:
             return name, TenantSpec.model_validate(spec)
     return None

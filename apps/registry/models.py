@@ -1,15 +1,13 @@
-"""Resources, and who may use them. Write through the services (`resources`, `users`, `tokens`), never directly:
-they keep conditions, catalogs and the audit log true.
-"""
+"""Stored resources. Write through `resources`, never directly: it keeps conditions, catalogs and the audit log true."""
 
 import uuid
 
-from django.conf import settings
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.utils import timezone
 
 from apps.core.fields import JSONText
+from ctxmesh.resources import kinds
+from ctxmesh.resources.kinds import Kind
 
 
 class Origin(models.TextChoices):
@@ -42,6 +40,10 @@ class Resource(models.Model):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}".removeprefix("/")
 
+    @property
+    def kind(self) -> Kind:
+        return kinds.BY_NAME[type(self).__name__]
+
 
 class AgentRegistry(Resource):
     class Meta(Resource.Meta):
@@ -54,6 +56,12 @@ class AgentDeployment(Resource):
 
 class AgentTeam(Resource):
     pass
+
+
+class Workflow(Resource):
+    class Meta:
+        db_table = "workflows_workflow"
+        constraints = [models.UniqueConstraint(fields=["namespace", "name"], name="workflows_workflow_name")]
 
 
 class ModelRoute(Resource):
@@ -82,91 +90,9 @@ class Namespace(models.Model):
         return self.name
 
 
-class MirrorLedger(models.Model):
-    """What the mirror has written to a namespace of the cluster. Losing a receipt costs one write."""
-
-    namespace = models.CharField(max_length=63, primary_key=True)
-    receipts = JSONText(default=list)
-    uids = ArrayField(models.TextField(), default=list, db_default=[], help_text="What it may prune unasked.")
-
-    def __str__(self) -> str:
-        return self.namespace
+def model_of(kind: Kind) -> type[Resource]:
+    return next(model for model in Resource.__subclasses__() if model.__name__ == kind.name)
 
 
-class MirrorCluster(models.Model):
-    """The one cluster that this database is mirrored to."""
-
-    id = models.BooleanField(primary_key=True, default=True)
-    uid = models.TextField(help_text="That of its namespace kube-system.")
-
-    class Meta:
-        constraints = [models.CheckConstraint(condition=models.Q(id=True), name="registry_one_cluster")]
-
-    def __str__(self) -> str:
-        return self.uid
-
-
-class Role(models.TextChoices):
-    RUNNER = "runner"
-    VIEWER = "viewer"
-    EDITOR = "editor"
-
-
-class RoleBinding(models.Model):
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="role_bindings")
-    namespace = models.CharField(max_length=63, db_index=True)
-    role = models.CharField(max_length=16, choices=Role)
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["user", "namespace"], name="registry_one_role_per_namespace"),
-            models.CheckConstraint(condition=models.Q(role__in=Role.values), name="registry_role_is_known"),
-        ]
-
-    def __str__(self) -> str:
-        return f"{self.user} is {self.role} in {self.namespace}"
-
-
-class Token(models.Model):
-    """An API token. Only its digest is kept, with enough of its start to tell it from the others."""
-
-    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="tokens")
-    prefix = models.CharField(max_length=16, unique=True)
-    digest = models.CharField(max_length=64, unique=True)
-    scopes = ArrayField(models.TextField(), default=list, blank=True)
-    created_at = models.DateTimeField(default=timezone.now)
-    revoked_at = models.DateTimeField(null=True, blank=True)
-
-    def __str__(self) -> str:
-        return self.prefix
-
-
-class SigningKey(models.Model):
-    """The private key is derived from this salt and the secret key, so the database alone cannot sign."""
-
-    kid = models.CharField(max_length=64, primary_key=True)
-    salt = models.CharField(max_length=64)
-    created_at = models.DateTimeField(default=timezone.now)
-    signs_from = models.DateTimeField(default=timezone.now)
-    retired_at = models.DateTimeField(null=True, blank=True)
-
-    def __str__(self) -> str:
-        return self.kid
-
-
-class AuditEntry(models.Model):
-    """Who did what. It holds names, not references, so it outlives the users and resources that it speaks of."""
-
-    at = models.DateTimeField(default=timezone.now)
-    username = models.CharField(max_length=150, blank=True, help_text="Empty for a command run on the server.")
-    action = models.CharField(max_length=32)
-    namespace = models.CharField(max_length=63, blank=True)
-    target = models.CharField(max_length=255)
-    detail = JSONText(default=dict)
-
-    class Meta:
-        verbose_name_plural = "audit entries"
-        indexes = [models.Index(fields=["namespace", "-id"], name="registry_audit_by_namespace")]
-
-    def __str__(self) -> str:
-        return f"{self.username or 'the server'}: {self.action} {self.target}"
+def rows_of(kind: Kind, namespace: str) -> models.QuerySet[Resource]:
+    return model_of(kind)._default_manager.filter(namespace=namespace)

@@ -13,13 +13,15 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
-from apps.registry import conditions, kinds, namespaces, validation
-from apps.registry.kinds import Kind
-from apps.registry.manifests import API_VERSION, Manifest, contradictions
-from apps.registry.models import AuditEntry, Origin, Resource
+from apps.accounts.models import AuditEntry
+from apps.registry import namespaces
+from apps.registry.models import Origin, Resource, model_of, rows_of
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import conditions, kinds, validation
+from ctxmesh.resources.kinds import Kind
+from ctxmesh.resources.manifests import API_VERSION, Manifest, contradictions
+from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Entry
 
 Change = Literal["created", "configured", "unchanged"]
@@ -75,7 +77,7 @@ def remove(caller: Caller | None, namespace: str, rows: Sequence[Resource], orig
     """Delete rows of a namespace that this transaction has locked, and judge what is left once."""
     for row in rows:
         _require_owner(row, origin)
-        audit.record(caller, "delete", namespace, f"{kinds.of(row).name}/{row.name}", _audit_detail(row, "deleted"))
+        audit.record(caller, "delete", namespace, f"{row.kind.name}/{row.name}", _audit_detail(row, "deleted"))
         row.delete()
     _Draft(namespace).save()
     namespaces.revise([namespace])
@@ -85,11 +87,11 @@ def set_urls(namespace: str, urls: Mapping[str, str | None]) -> None:
     """Record where the cluster serves each of these `image` agents, or that it no longer does."""
     with transaction.atomic():
         namespaces.lock([namespace])
-        rows = list(kinds.AGENT.rows(namespace).filter(name__in=urls))
+        rows = list(rows_of(kinds.AGENT, namespace).filter(name__in=urls))
         for row in rows:
             row.status.pop("url", None)
             row.status |= {"url": urls[row.name]} if urls[row.name] else {}
-        kinds.AGENT.rows(namespace).bulk_update(rows, ["status"], batch_size=200)
+        rows_of(kinds.AGENT, namespace).bulk_update(rows, ["status"], batch_size=200)
         namespaces.revise([namespace])
 
 
@@ -100,7 +102,7 @@ def holds(row: Resource, manifest: Manifest) -> bool:
 
 
 def find(kind: Kind, namespace: str, name: str) -> Resource:
-    row = kind.rows(namespace).filter(name=name).first()
+    row = rows_of(kind, namespace).filter(name=name).first()
     if row is None:
         raise not_found(f"The {kind.name} {f'{namespace}/{name}'.removeprefix('/')!r}")
     return row
@@ -117,7 +119,7 @@ def render(row: Resource) -> Json:
         "generation": row.generation,
         "creationTimestamp": conditions.timestamp(row.created_at),
     }
-    kind, status = kinds.of(row).name, conditions.with_sync(row.status, row.sync)
+    kind, status = row.kind.name, conditions.with_sync(row.status, row.sync)
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": row.spec, "status": status}
 
 
@@ -130,7 +132,7 @@ class _Draft:
         self._rows = {
             (kind.name, row.name): row
             for kind in kinds.within(namespace)
-            for row in kind.rows(namespace).order_by("id")
+            for row in rows_of(kind, namespace).order_by("id")
         }
         self._edited: set[tuple[str, str]] = set()
 
@@ -139,7 +141,9 @@ class _Draft:
         row = self._rows.get(key)
         change: Change = "configured" if row else "created"
         if row is None:
-            row = self._rows[key] = manifest.kind.model(namespace=self._namespace, name=manifest.name, origin=origin)
+            row = self._rows[key] = model_of(manifest.kind)(
+                namespace=self._namespace, name=manifest.name, origin=origin
+            )
         else:
             _require_owner(row, origin)
             _require_same_registry_id(row, manifest)
@@ -174,14 +178,14 @@ class _Draft:
 
 
 def _entry(row: Resource) -> Entry:
-    kind = kinds.of(row)
+    kind = row.kind
     return Entry(kind.name, row.name, kind.spec.model_validate(row.spec), row.labels)
 
 
 def _require_owner(row: Resource, origin: str) -> None:
     if row.origin != origin:
         owner = "Kubernetes; change it with kubectl" if row.origin == Origin.KUBERNETES else "the API; change it there"
-        raise Refusal(409, "read_only", f"The {kinds.of(row).name} {str(row)!r} was created through {owner}.")
+        raise Refusal(409, "read_only", f"The {row.kind.name} {str(row)!r} was created through {owner}.")
 
 
 def _require_same_registry_id(row: Resource, manifest: Manifest) -> None:

@@ -11,12 +11,14 @@ from rest_framework.response import Response
 
 from apps.core.api import ApiView, paginate, route
 from apps.core.openapi import documented
-from apps.registry import kinds, manifests, resources
-from apps.registry.kinds import Kind
-from apps.registry.manifests import Envelope, Manifest, Metadata
+from apps.registry import resources
+from apps.registry.models import rows_of
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import Document, read
+from ctxmesh.resources import kinds, manifests
+from ctxmesh.resources.kinds import Kind
+from ctxmesh.resources.manifests import Envelope, Manifest, Metadata
 from ctxmesh.shapes import MOST_FAULTS, Name, Shape
 
 
@@ -69,7 +71,7 @@ class Collection(ApiView):
     def get(self, request: Request, namespace: str = "") -> Response:
         """The resources of this kind, by name."""
         self.caller.require(namespace, "read")
-        return paginate(request, self.kind.rows(namespace), ["name"], resources.render)
+        return paginate(request, rows_of(self.kind, namespace), ["name"], resources.render)
 
 
 class Item(ApiView):
@@ -104,7 +106,7 @@ class Item(ApiView):
 
 
 def routes() -> list[URLPattern]:
-    return [route("api/apply", Apply), *(each for kind in kinds.every() for each in _routes_of(kind))]
+    return [route("api/apply", Apply), *(each for kind in kinds.ALL for each in _routes_of(kind))]
 
 
 def _routes_of(kind: Kind) -> list[URLPattern]:

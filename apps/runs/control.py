@@ -3,12 +3,12 @@
 from uuid import UUID
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
 from apps.runs import visibility
 from apps.runs.engine import locking, transitions
 from apps.runs.engine.outcomes import Decision, cancelled
 from apps.runs.models import ANY_EDITOR, Run
 from ctxmesh.errors import Refusal
+from ctxmesh.roles import Caller
 
 
 def controllable(caller: Caller, run_id: UUID) -> Run:

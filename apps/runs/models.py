@@ -236,3 +236,16 @@ class IdempotencyKey(models.Model):
 
     def __str__(self) -> str:
         return self.id
+
+
+class Pin(models.Model):
+    """A workflow and all that it refers to, as they were when a run started. Runs with the same specs share one."""
+
+    id = models.TextField(primary_key=True, help_text="A digest of the specs.")
+    specs = JSONText(help_text="By name. A spec that was given inline has the empty name.")
+
+    class Meta:
+        db_table = "workflows_pin"
+
+    def __str__(self) -> str:
+        return self.id

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from apps.accounts.roles import Caller
 from apps.agents import drafts
 from apps.runs.brief import Brief
 from apps.runs.engine import births, budgets, locking, transitions
@@ -15,6 +14,7 @@ from apps.runs.engine.tree import Tree
 from apps.runs.models import Run, Stream
 from ctxmesh.errors import Refusal, did_you_mean, not_found
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog

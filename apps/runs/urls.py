@@ -1,9 +1,5 @@
 from apps.core.api import route
-from apps.mesh import views as mesh
 from apps.runs.api import health, runs
-from apps.telemetry.views import Metrics
-
-_LETTERS = "api/namespaces/<str:namespace>/agentregistries/<str:name>/dead-letters"
 
 urlpatterns = [
     route("api/runs/<uuid:id>", runs.OneRun),
@@ -15,9 +11,4 @@ urlpatterns = [
     route("api/runs/<uuid:id>/complete", runs.Complete),
     route("api/approvals", runs.Approvals),
     route("api/health", health.Health),
-    route("api/mesh/hops", mesh.Hops),
-    route(_LETTERS, mesh.DeadLetters),
-    route(f"{_LETTERS}/<uuid:id>", mesh.OneDeadLetter),
-    route(f"{_LETTERS}/<uuid:id>/redrive", mesh.Redrive),
-    route("metrics", Metrics),
 ]

@@ -4,11 +4,11 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from apps.accounts.roles import Caller
 from apps.runs.engine import store
 from apps.runs.models import Event, Run
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
+from ctxmesh.roles import Caller
 
 
 def visible_to(caller: Caller, owner: str = "user_id") -> Q:

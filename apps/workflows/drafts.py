@@ -5,12 +5,13 @@ from dataclasses import replace
 from apps.runs import starting
 from apps.runs.brief import Brief, pin_budget
 from apps.runs.engine.outcomes import Draft
-from apps.workflows import kind, pins
+from apps.workflows import pins
 from ctxmesh import schemas
 from ctxmesh.errors import invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.compiler import check_in_catalog
 from ctxmesh.workflow.compiler.references import referenced_workflows
 from ctxmesh.workflow.interpreter import beginning
 
@@ -23,7 +24,7 @@ def stored(catalog: Catalog, name: str, input: Json) -> Draft:
 
 
 def inline(catalog: Catalog, spec: WorkflowSpec, input: Json) -> Draft:
-    if faults := kind.check(None, spec, catalog).faults:
+    if faults := check_in_catalog(None, spec, catalog).faults:
         raise invalid("The workflow is unsound", faults, "unsound")
     return _pin(catalog, pins.INLINE, spec, input)
 

@@ -7,7 +7,6 @@ from uuid import UUID
 from django.db import transaction
 
 from apps.accounts import audit
-from apps.accounts.roles import Caller
 from apps.runs import control, ids, starting, visibility
 from apps.runs.brief import Brief
 from apps.runs.engine.outcomes import Draft
@@ -19,6 +18,7 @@ from apps.workflows.starting import draft_workflow
 from ctxmesh import schemas
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec

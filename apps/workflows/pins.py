@@ -8,7 +8,7 @@ from threading import Lock
 from cachetools import LRUCache
 from django.db import transaction
 
-from apps.workflows.models import Pin
+from apps.runs.models import Pin
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.cel import Evaluator
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from functools import cache
 
-from apps.accounts.roles import Caller
 from apps.agents import identity
 from apps.agents.executor import AgentExecutor
 from apps.agents.invocation import Turn
@@ -17,6 +16,7 @@ from ctxmesh import access
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec

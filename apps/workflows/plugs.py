@@ -1,16 +1,12 @@
 """What this app adds to the apps below it."""
 
 from apps.agents.drafts import register_workflows
-from apps.registry import kinds
 from apps.runs import starting
 from apps.runs.engine import executors
 from apps.runs.worker import chores
 from apps.workflows import drafts, planning
 from apps.workflows.executor import WorkflowExecutor
-from apps.workflows.kind import WORKFLOW
 from ctxmesh.workflow.cel.parser import load_grammar
-
-kinds.register(WORKFLOW)
 
 executors.register(drafts.EXECUTOR, WorkflowExecutor())
 register_workflows(drafts.delegated)

@@ -1,12 +1,12 @@
 """Starting a workflow for a user."""
 
-from apps.accounts.roles import Caller
 from apps.runs import starting
 from apps.runs.engine.outcomes import Draft
 from apps.runs.models import Run
 from apps.runs.starting import Order
 from apps.workflows import drafts
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec

@@ -90,7 +90,7 @@ async def serve(config: Config) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with AsyncExitStack() as stack:
         # No network is denied, since the operator chose the agent's address and the platform's.
-        session = await stack.enter_async_context(dialing.session([]))
+        session = await stack.enter_async_context(dialing.session([], direct=True))
         keyring = Keyring(session, config.platform)
         stack.callback(asyncio.create_task(keyring.keep_fresh()).cancel)
         outbound = Port(Outbound(config.agent, config.platform, session).routes())

@@ -47,21 +47,15 @@ class Catalog:
         self._runners = frozenset(runners)
         self._entries: dict[tuple[type[Shape], str], Entry] = {}
         self._by_type: dict[type[Shape], dict[str, Any]] = {}
-        self._by_kind: dict[str, dict[str, Any]] = {}
         for entry in entries:
             self._entries[type(entry.spec), entry.name] = entry
-            specs = self._by_kind[entry.kind] = self._by_type.setdefault(type(entry.spec), {})
-            specs[entry.name] = entry.spec
+            self._by_type.setdefault(type(entry.spec), {})[entry.name] = entry.spec
 
     def get(self, spec_type: type[S], name: str) -> S | None:
         return self.all(spec_type).get(name)
 
     def all(self, spec_type: type[S]) -> Mapping[str, S]:
         return self._by_type.get(spec_type, {})
-
-    def of_kind(self, kind: str) -> Mapping[str, Any]:
-        """Like `all`, for a kind whose spec belongs to an app above this one."""
-        return self._by_kind.get(kind, {})
 
     def fault(self, spec_type: type[Shape], name: str) -> str | None:
         """Why a resource is unsound. None if it is sound, or absent."""

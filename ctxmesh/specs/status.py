@@ -52,3 +52,8 @@ class AgentStatus(Status):
     """The AgentRegistry that it belongs to."""
     url: str | None = None
     """Where the cluster serves an `image` agent."""
+
+
+class WorkflowStatus(Status):
+    spec_hash: str | None = None
+    """A digest of the spec, which each run pins when it starts."""

@@ -1,0 +1,1 @@
+"""The workflow language: CEL, the compiler that checks a spec, and the interpreter that walks it."""

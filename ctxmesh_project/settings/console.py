@@ -15,10 +15,18 @@ INSTALLED_APPS = [
     "rest_framework",
     "drf_spectacular",
     "drf_spectacular_sidecar",
+    "apps.core",
+    "apps.accounts",
     "apps.registry",
     "apps.runs",
+    "apps.agents",
     "apps.workflows",
     "apps.conversations",
+    "apps.a2a",
+    "apps.mesh",
+    "apps.kubernetes",
+    "apps.telemetry",
+    "apps.devtools",
     "ctxmesh_project",
 ]
 

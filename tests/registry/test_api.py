@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from rest_framework.request import Request
 
+from apps.accounts.models import AuditEntry
 from apps.core.api import paginate
-from apps.registry.models import AgentDeployment, AuditEntry
+from apps.registry.models import AgentDeployment
 from tests.support.manifests import agent, manifest, registry, team
 from tests.support.platform import sql
 

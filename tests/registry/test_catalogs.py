@@ -5,9 +5,11 @@ from django.contrib.auth.models import User
 from django.db import connection, transaction
 
 from apps.accounts import roles, users
-from apps.registry import catalogs, kinds, resources
-from apps.registry.models import AgentRegistry, RoleBinding
+from apps.accounts.models import RoleBinding
+from apps.registry import catalogs, resources
+from apps.registry.models import AgentRegistry
 from ctxmesh.access import Party
+from ctxmesh.resources import kinds
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.modelroute import ModelRouteSpec
 from ctxmesh.specs.team import TeamSpec

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from django.utils import timezone
 
 from apps.accounts import tokens
-from apps.registry.models import SigningKey
+from apps.accounts.models import SigningKey
 from ctxmesh_project.cli import main
 
 pytestmark = pytest.mark.django_db

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from apps.registry import kinds
-from apps.registry.manifests import parse
 from ctxmesh.errors import Refusal
 from ctxmesh.manifests import read
+from ctxmesh.resources import kinds
+from ctxmesh.resources.manifests import parse
 from tests.support.manifests import agent, manifest, registry, team
 from tests.support.platform import ROOT
 
@@ -103,7 +103,7 @@ def test_a_manifest_past_the_size_limit_is_refused():
     assert caught.value.status == 413
 
 
-@pytest.mark.parametrize("kind", kinds.every(), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", kinds.ALL, ids=lambda kind: kind.name)
 def test_every_field_of_every_kind_is_described(kind):
     schema = kind.spec.model_json_schema()
     shapes = [schema, *schema.get("$defs", {}).values()]

@@ -5,9 +5,11 @@ from django.core import serializers
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from apps.registry import conditions, kinds, resources
-from apps.registry.models import AgentDeployment, AgentTeam, AuditEntry, Namespace, Origin
+from apps.accounts.models import AuditEntry
+from apps.registry import resources
+from apps.registry.models import AgentDeployment, AgentTeam, Namespace, Origin
 from ctxmesh.errors import Refusal
+from ctxmesh.resources import conditions, kinds
 from tests.support.manifests import agent, registry, team
 
 TEAM = [registry(), agent("boss"), agent("a"), team("t", "boss", ["a"])]

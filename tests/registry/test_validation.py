@@ -1,7 +1,7 @@
 import pytest
 
-from apps.registry.manifests import parse
-from apps.registry.validation import review
+from ctxmesh.resources.manifests import parse
+from ctxmesh.resources.validation import review
 from tests.support.manifests import agent, manifest, registry, team, workflow
 
 STAFF = [registry(), agent("boss"), agent("a"), agent("b"), agent("guest", external=True), agent("far", registry="far")]

@@ -27,11 +27,11 @@ from apps.a2a.server import tasks
 from apps.a2a.server.rendering import task_of
 from apps.a2a.server.targets import Target
 from apps.accounts import tokens
-from apps.accounts.roles import Caller
 from apps.core import connections
 from apps.core.api import as_refusal
 from apps.runs.api.watcher import watcher
 from ctxmesh.errors import Refusal
+from ctxmesh.roles import Caller
 
 T = TypeVar("T")
 

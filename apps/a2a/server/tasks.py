@@ -17,7 +17,6 @@ from apps.a2a import parts
 from apps.a2a.models import ServedTask
 from apps.a2a.server.rendering import STATES
 from apps.a2a.server.targets import Target
-from apps.accounts.roles import Caller
 from apps.conversations import services as conversations
 from apps.runs import control, idempotency
 from apps.runs.engine import store
@@ -26,6 +25,7 @@ from apps.runs.starting import Order
 from apps.workflows.starting import start_workflow
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 
 _CONTEXT_ID = re.compile(r"[!-~]{1,200}")
 _PAGES = "page of A2A tasks"

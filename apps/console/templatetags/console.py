@@ -12,11 +12,11 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from apps.console import sections
-from apps.registry import conditions, kinds
 from apps.registry.models import Resource
 from apps.runs.models import Run
 from ctxmesh import yamltext
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import conditions
 from ctxmesh_project.terminal.text import one_line
 
 register = template.Library()
@@ -107,7 +107,7 @@ def fault(row: Resource) -> str | None:
 
 @register.filter
 def section_of(row: Resource) -> sections.Section:
-    return sections.BY_KIND[kinds.of(row).name]
+    return sections.BY_KIND[row.kind.name]
 
 
 @register.filter

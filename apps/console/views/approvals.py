@@ -6,7 +6,6 @@ from uuid import UUID
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 
-from apps.accounts.roles import Caller
 from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.listing import page_of
@@ -14,6 +13,7 @@ from apps.console.pages import back, render
 from apps.runs import control, visibility
 from apps.runs.api.runs import Decision
 from apps.runs.models import Run
+from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
 
 PAGE_ROWS = 10

@@ -4,12 +4,12 @@ from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from apps.accounts.roles import Caller
+from apps.accounts.models import AuditEntry
 from apps.console import sections
 from apps.console.listing import filled, page_of
 from apps.console.pages import render
 from apps.console.visitors import namespaces
-from apps.registry.models import AuditEntry
+from ctxmesh.roles import Caller
 
 _FILTERS = ("namespace", "username", "action", "target")
 

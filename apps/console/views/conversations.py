@@ -6,7 +6,6 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console import sections
 from apps.console.listing import filled, page_of
 from apps.console.pages import render
@@ -17,6 +16,7 @@ from apps.conversations import services
 from apps.runs import idempotency, visibility
 from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
+from ctxmesh.roles import Caller
 
 PAGE_TURNS = 30
 MOST_EVENTS = 500

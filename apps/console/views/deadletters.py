@@ -6,11 +6,11 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console.listing import filled, page_of
 from apps.console.pages import render
 from apps.console.visitors import namespaces
 from apps.mesh import deadletters
+from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:

@@ -7,17 +7,17 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console import drafts, sections
 from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.pages import fragment, render
 from apps.console.sections import Section
-from apps.registry import kinds, namespaces, resources
-from apps.registry.manifests import API_VERSION, Manifest
+from apps.registry import namespaces, resources
 from apps.registry.models import Resource
 from ctxmesh import yamltext
 from ctxmesh.errors import Refusal
+from ctxmesh.resources.manifests import API_VERSION, Manifest
+from ctxmesh.roles import Caller
 from ctxmesh.specs.team import TeamSpec
 from ctxmesh.specs.workflow import WorkflowSpec
 
@@ -78,7 +78,7 @@ def _save(request: HttpRequest, caller: Caller, found: drafts.Review, row: Resou
         raise Refusal(422, "invalid", "Nothing was saved, because the manifest is malformed.")
     if row is not None:
         namespaces.lock([row.namespace, *(manifest.namespace for manifest in found.manifests)])
-        if request.POST.get("seen") != _version(resources.find(kinds.of(row), row.namespace, row.name)):
+        if request.POST.get("seen") != _version(resources.find(row.kind, row.namespace, row.name)):
             message = "Someone changed this while you were editing, so nothing was saved. Save again to overwrite that."
             raise Refusal(409, "conflict", message)
     applied = resources.apply(caller, found.manifests)

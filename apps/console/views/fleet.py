@@ -5,10 +5,10 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from apps.accounts import keys
-from apps.accounts.roles import Caller
 from apps.console.pages import render
 from apps.runs.models import Run, Worker
 from ctxmesh.errors import Refusal
+from ctxmesh.roles import Caller
 
 
 def show(request: HttpRequest, caller: Caller) -> HttpResponse:

@@ -6,16 +6,16 @@ from datetime import timedelta
 from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
-from apps.accounts.roles import Caller
 from apps.console import sections
 from apps.console.listing import count
 from apps.console.pages import render
 from apps.console.visitors import readable
-from apps.registry import conditions
-from apps.registry.models import Resource
+from apps.registry.models import Resource, model_of
 from apps.runs import visibility
 from apps.runs.models import Worker
 from ctxmesh.failures import Status
+from ctxmesh.resources import conditions
+from ctxmesh.roles import Caller
 
 ROWS = 6
 PULSE_RUNS = 80
@@ -49,5 +49,7 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
 def _unsound(caller: Caller) -> Iterator[Resource]:
     for section in sections.BY_KIND.values():
         # A status is stored as text, so the database can only narrow them down.
-        rows = section.kind.model._default_manager.filter(readable(caller), status__contains='"False"').defer("spec")
+        rows = (
+            model_of(section.kind)._default_manager.filter(readable(caller), status__contains='"False"').defer("spec")
+        )
         yield from (row for row in rows.order_by("-updated_at")[:ROWS] if conditions.fault_in(row.status))

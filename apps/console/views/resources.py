@@ -7,7 +7,6 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console import drafts, sections
 from apps.console.drawing import graphs
 from apps.console.listing import count, filled, page_of
@@ -16,9 +15,10 @@ from apps.console.sections import Section
 from apps.console.visitors import namespaces, readable
 from apps.mesh import deadletters
 from apps.registry import catalogs, resources
-from apps.registry.models import Origin, Resource
+from apps.registry.models import Origin, Resource, model_of
 from apps.runs import visibility
 from ctxmesh.access import check_call
+from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.team import Seat, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
@@ -31,7 +31,9 @@ def index(request: HttpRequest, caller: Caller, section: Section) -> HttpRespons
     if not section.kind.namespaced:
         caller.require("", "read")
     query = filled(request)
-    rows = section.kind.model._default_manager.filter(readable(caller), name__contains=query.get("name", "").lower())
+    rows = model_of(section.kind)._default_manager.filter(
+        readable(caller), name__contains=query.get("name", "").lower()
+    )
     if "namespace" in query:
         rows = rows.filter(namespace=query["namespace"])
     page = page_of(request, rows, ["namespace", "name"])

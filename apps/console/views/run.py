@@ -9,7 +9,6 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
-from apps.accounts.roles import Caller
 from apps.console.drawing import graphs
 from apps.console.listing import filled
 from apps.console.pages import back, render
@@ -25,6 +24,7 @@ from apps.workflows import forks
 from apps.workflows.drafts import spec_of
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
+from ctxmesh.roles import Caller
 
 MOST_QUESTIONS = 3
 MOST_EVENTS = 100

@@ -4,13 +4,13 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 
-from apps.accounts.roles import Caller
 from apps.console.listing import filled, page_of
 from apps.console.pages import render
 from apps.console.visitors import namespaces
 from apps.runs import visibility
 from apps.runs.filters import RunFilters
 from ctxmesh.failures import Status
+from ctxmesh.roles import Caller
 
 
 class Filters(RunFilters):

@@ -5,12 +5,13 @@ from uuid import UUID
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console import sections
 from apps.console.pages import render
 from apps.console.visitors import readable
 from apps.conversations.services import conversations
+from apps.registry.models import model_of
 from apps.runs import visibility
+from ctxmesh.roles import Caller
 
 MOST_OF_A_KIND = 20
 
@@ -24,7 +25,8 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = [
         row
         for section in sections.BY_KIND.values()
-        for row in section.kind.model._default_manager.filter(readable(caller), name__contains=text.lower())
+        for row in model_of(section.kind)
+        ._default_manager.filter(readable(caller), name__contains=text.lower())
         .defer("spec")
         .order_by("namespace", "name")[:MOST_OF_A_KIND]
     ]

@@ -5,7 +5,6 @@ import json
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.accounts.roles import Caller
 from apps.console import sections
 from apps.console.pages import render
 from apps.console.sections import Section
@@ -16,6 +15,7 @@ from apps.workflows.starting import start_workflow
 from ctxmesh import jsontext
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 
 _BLANKS: dict[str, Json] = {"string": "", "number": 0, "integer": 0, "boolean": False, "array": [], "object": {}}
 

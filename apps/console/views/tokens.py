@@ -4,10 +4,10 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 
 from apps.accounts import tokens, users
-from apps.accounts.roles import Caller
+from apps.accounts.models import Token
 from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
-from apps.registry.models import Token
+from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:

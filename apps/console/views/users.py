@@ -9,12 +9,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.accounts import audit, users
-from apps.accounts.roles import Caller
 from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
 from apps.console.visitors import namespaces
-from apps.registry.models import Role
 from ctxmesh.errors import Refusal, not_found
+from ctxmesh.roles import Caller, Role
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
@@ -26,7 +25,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def show(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     person = _find(caller, id)
     bindings = person.role_bindings.order_by("namespace")
-    context = {"person": person, "bindings": bindings, "roles": Role.values, "namespaces": namespaces(caller)}
+    context = {"person": person, "bindings": bindings, "roles": list(Role), "namespaces": namespaces(caller)}
     return render(request, "user", person.username, status=200, **context)
 
 

@@ -9,6 +9,7 @@ from ctxmesh.specs.checks.references import dangling
 from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.team import RosterEntry, Seat, Supervisor, TeamSpec
 from ctxmesh.specs.verdicts import Advice, Verdict
+from ctxmesh.specs.workflow import WorkflowSpec
 
 
 def check_team(name: str, spec: TeamSpec, catalog: Catalog) -> Verdict:
@@ -47,7 +48,7 @@ def _membership_faults(path: Path, seat: Supervisor | RosterEntry, registry: str
         if agent in catalog.all(AgentSpec) and catalog.registry_of(agent) != registry:
             yield Fault(at, f"the agent {agent!r} is not a member of the registry {registry!r}")
     elif isinstance(seat, RosterEntry) and (name := seat.workflow_ref):
-        at, workflows = (*path, "workflowRef"), catalog.of_kind("Workflow")
+        at, workflows = (*path, "workflowRef"), catalog.all(WorkflowSpec)
         yield from dangling(at, "Workflow", name, workflows)
         if name in workflows and workflows[name].registry_ref != registry:
             yield Fault(at, f"the workflow {name!r} does not belong to the registry {registry!r}")

@@ -4,19 +4,38 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from threading import Lock
+from weakref import WeakKeyDictionary
 
 from cachetools import LRUCache, cached
 
 from ctxmesh.errors import Fault
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.verdicts import Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.compiler.budget import budget_warnings
 from ctxmesh.workflow.compiler.expressions import check_expressions
 from ctxmesh.workflow.compiler.flow import Flow
-from ctxmesh.workflow.compiler.references import World, cycle_among, reference_faults, referenced_workflows
+from ctxmesh.workflow.compiler.references import AgentFacts, World, cycle_among, reference_faults, referenced_workflows
 from ctxmesh.workflow.compiler.structure import structure_faults, structure_warnings
 
 MOST_FAULTS = 500
+
+
+def check_in_catalog(name: str | None, spec: WorkflowSpec, catalog: Catalog) -> Verdict:
+    return check_workflow(name, spec, _world_of(catalog))
+
+
+_worlds: WeakKeyDictionary[Catalog, World] = WeakKeyDictionary()
+
+
+def _world_of(catalog: Catalog) -> World:
+    if (world := _worlds.get(catalog)) is None:
+        specs = catalog.all(AgentSpec).items()
+        agents = {name: AgentFacts(catalog.registry_of(name), spec.runtime.output_schema) for name, spec in specs}
+        world = _worlds[catalog] = World(catalog.all(RegistrySpec), agents, catalog.all(WorkflowSpec))
+    return world
 
 
 def check_workflow(name: str | None, spec: WorkflowSpec, world: World) -> Verdict:

@@ -3,7 +3,7 @@
 import click
 
 from apps.accounts import keys
-from apps.registry import conditions
+from ctxmesh.resources import conditions
 from ctxmesh_project.commands.server import require_secret_key
 
 

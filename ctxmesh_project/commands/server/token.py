@@ -6,9 +6,10 @@ from rich.table import Table
 from rich.text import Text
 
 from apps.accounts import roles, tokens, users
-from apps.registry import conditions
-from apps.registry.models import Role, Token
+from apps.accounts.models import Token
 from ctxmesh import jsontext
+from ctxmesh.resources import conditions
+from ctxmesh.roles import Role
 
 command = click.Group(help=__doc__)
 
@@ -16,7 +17,7 @@ command = click.Group(help=__doc__)
 @command.command()
 @click.argument("user")
 @click.option("-n", "--namespace", help="Where the role holds.")
-@click.option("--role", type=click.Choice(Role.values), help="Replaces the user's role in that namespace.")
+@click.option("--role", type=click.Choice(list(Role)), help="Replaces the user's role in that namespace.")
 @click.option("--scope", "scopes", multiple=True, help="A scope that the token's runs may exercise. Repeatable.")
 @click.option("--superuser", is_flag=True, help="Make the user an editor of every namespace, and of tenants.")
 def create(user: str, namespace: str | None, role: str | None, scopes: tuple[str, ...], superuser: bool) -> None:

@@ -3,14 +3,14 @@
 import click
 
 from apps.accounts import users
-from apps.registry.models import Role
+from ctxmesh.roles import Role
 
 command = click.Group(help=__doc__)
 
 
 @command.command()
 @click.argument("user")
-@click.argument("role", type=click.Choice([*Role.values, "none"]))
+@click.argument("role", type=click.Choice([*list(Role), "none"]))
 @click.option("-n", "--namespace", required=True, help="Where the role holds.")
 def role(user: str, role: str, namespace: str) -> None:
     """Set USER's role in a namespace. `none` takes it away."""

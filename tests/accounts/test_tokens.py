@@ -2,7 +2,7 @@ import pytest
 from django.contrib.auth.models import User
 
 from apps.accounts import roles, tokens, users
-from apps.registry.models import AuditEntry, Token
+from apps.accounts.models import AuditEntry, Token
 from ctxmesh.errors import Refusal
 
 pytestmark = pytest.mark.django_db

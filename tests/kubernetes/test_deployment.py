@@ -16,7 +16,7 @@ from apps.devtools.stack.ports import HOST, free_port
 from apps.kubernetes.objects import DEPLOYMENT, SERVICE, TIER, Type
 from apps.kubernetes.scope import Scope
 from apps.kubernetes.workloads import Workloads
-from apps.registry import kinds
+from ctxmesh.resources import kinds
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh_project.cli import main
 from tests.support.manifests import agent, registry

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from apps.accounts import keys
-from apps.registry.models import SigningKey
+from apps.accounts.models import SigningKey
 from ctxmesh.errors import Refusal
 
 

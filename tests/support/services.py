@@ -1,10 +1,13 @@
+"""Fixtures that reach the services and the API in this process, on the test database."""
+
 import json
 
 import pytest
 from django.test import Client
 
 from apps.accounts import tokens
-from apps.registry import manifests, resources
+from apps.registry import resources
+from ctxmesh.resources import manifests
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from apps.kubernetes import copies, crds
 from apps.kubernetes.objects import Type
-from apps.registry import kinds, manifests
+from apps.registry.models import model_of
 from ctxmesh.errors import Refusal
+from ctxmesh.resources import kinds, manifests
 from tests.support.manifests import agent, manifest
 
 SCALARS = [
@@ -64,13 +65,13 @@ class Documents:
         return self._random.choice(self._choices[shape, name])
 
 
-@pytest.mark.parametrize("kind", kinds.every(), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", kinds.ALL, ids=lambda kind: kind.name)
 def test_whatever_the_rest_api_accepts_the_cluster_accepts_and_keeps_whole(kube, namespace, kind):
     documents, at = Documents(), namespace if kind.namespaced else ""
     for _ in range(40):
         given = manifest(kind.name, "any", at or None, documents.of(kind.spec))
         parsed = manifests.parse(given)
-        copy = copies.of(kind.model(namespace=at, name="any", spec=parsed.written))
+        copy = copies.of(model_of(kind)(namespace=at, name="any", spec=parsed.written))
         for body in (given, copy):
             stored = kube.api.post(Type.of(kind).path(at), json=body, params={"dryRun": "All"})
             assert stored.status_code == 201, stored.text
@@ -92,7 +93,7 @@ def test_the_largest_metadata_that_the_rest_api_takes_fits_in_the_cluster(apply,
             apply(too_large)
 
 
-@pytest.mark.parametrize("kind", kinds.every(), ids=lambda kind: kind.name)
+@pytest.mark.parametrize("kind", kinds.ALL, ids=lambda kind: kind.name)
 def test_every_field_has_a_description(kind):
     def undescribed(schema, path):
         for name, each in schema.get("items", schema).get("properties", {}).items():

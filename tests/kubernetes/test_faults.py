@@ -6,7 +6,8 @@ import pytest
 
 from apps.kubernetes import cluster
 from apps.kubernetes.objects import CALICO_POLICY, DEPLOYMENT, PLAIN_POLICY, Type
-from apps.registry import kinds
+from apps.registry.models import rows_of
+from ctxmesh.resources import kinds
 from tests.support.manifests import agent, registry
 from tests.support.proxy import meddling
 
@@ -20,7 +21,7 @@ def meddle(sync, kube, monkeypatch):
 
 
 def stored(namespace):
-    return sorted(kinds.AGENT.rows(namespace).values_list("name", flat=True))
+    return sorted(rows_of(kinds.AGENT, namespace).values_list("name", flat=True))
 
 
 @pytest.mark.parametrize("status", [403, 404, 410, 500])

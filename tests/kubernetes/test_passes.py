@@ -3,6 +3,7 @@
 import pytest
 
 from apps.kubernetes import cluster, job
+from apps.kubernetes.models import MirrorLedger
 from apps.kubernetes.objects import (
     AGENT_LABEL,
     AUTOSCALER,
@@ -16,10 +17,11 @@ from apps.kubernetes.objects import (
 )
 from apps.kubernetes.policies import BASELINE, EGRESS, Policies
 from apps.kubernetes.scope import Scope
-from apps.registry import conditions, kinds, resources
-from apps.registry.models import MirrorLedger
-from apps.workflows.kind import WORKFLOW
+from apps.registry import resources
+from apps.registry.models import rows_of
 from ctxmesh.errors import Refusal
+from ctxmesh.resources import conditions, kinds
+from ctxmesh.resources.kinds import WORKFLOW
 from tests.support.manifests import agent, manifest, registry, workflow
 from tests.support.waiting import eventually
 
@@ -32,7 +34,7 @@ def condition(live, name="Validated"):
 
 
 def row(namespace, name, kind=kinds.AGENT):
-    return kind.rows(namespace).filter(name=name).first()
+    return rows_of(kind, namespace).filter(name=name).first()
 
 
 def members(kube, namespace, registry, type_=CALICO_POLICY):

@@ -5,10 +5,12 @@ import pytest
 from apps.kubernetes import identity, job
 from apps.kubernetes.cluster import Cluster
 from apps.kubernetes.identity import WrongCluster
+from apps.kubernetes.models import MirrorCluster, MirrorLedger
 from apps.kubernetes.objects import CALICO_POLICY, DEFINITION, DEPLOYMENT, NAMESPACE, SERVICE, Type
 from apps.kubernetes.scope import Scope
-from apps.registry import kinds, resources
-from apps.registry.models import MirrorCluster, MirrorLedger
+from apps.registry import resources
+from apps.registry.models import model_of, rows_of
+from ctxmesh.resources import kinds
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.proxy import meddling
@@ -27,11 +29,11 @@ def mirrored(apply, sync, kube, namespace):
 
 
 def urls(namespace):
-    return {row.name: row.status.get("url") for row in kinds.AGENT.rows(namespace)}
+    return {row.name: row.status.get("url") for row in rows_of(kinds.AGENT, namespace)}
 
 
 def rows(namespace):
-    return [list(kind.rows(namespace).order_by("name").values()) for kind in (kinds.AGENT, kinds.REGISTRY)]
+    return [list(rows_of(kind, namespace).order_by("name").values()) for kind in (kinds.AGENT, kinds.REGISTRY)]
 
 
 def objects(kube, namespace):
@@ -56,7 +58,7 @@ def forget_the_cluster(namespace):
     """Leaves the database as version 0.1.0 wrote it."""
     MirrorCluster.objects.all().delete()
     MirrorLedger.objects.update(uids=[])
-    for row in kinds.AGENT.rows(namespace):
+    for row in rows_of(kinds.AGENT, namespace):
         row.sync.pop("home", None)
         row.save()
 
@@ -122,7 +124,7 @@ def test_a_database_that_remembers_no_cluster_refuses_one_with_only_the_same_nam
 def test_an_empty_database_is_refused_and_once_adopted_deletes_only_when_asked(
     mirrored, sync, kube, namespace, settings
 ):
-    for model in (kinds.AGENT.model, kinds.REGISTRY.model, MirrorLedger, MirrorCluster):
+    for model in (model_of(kinds.AGENT), model_of(kinds.REGISTRY), MirrorLedger, MirrorCluster):
         model.objects.all().delete()
     before = objects(kube, namespace)
     for settings.KUBE_NAMESPACES in (["*"], [namespace]):
@@ -167,7 +169,7 @@ def test_a_namespace_that_is_ending_missing_or_new_deletes_nothing_unasked(mirro
 
 def test_definitions_that_were_installed_anew_delete_nothing_unasked(apply, sync, kube, namespace):
     def stored():
-        return dict(kinds.REGISTRY.rows(namespace).values_list("name", "uid"))
+        return dict(rows_of(kinds.REGISTRY, namespace).values_list("name", "uid"))
 
     for name in ("applied-again", "left-out"):
         kube.create(REGISTRIES, namespace, registry(name))

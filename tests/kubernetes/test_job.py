@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from apps.devtools.stack.ports import free_port
 from apps.kubernetes.objects import CALICO_POLICY, Type
-from apps.registry import conditions, kinds
+from ctxmesh.resources import conditions, kinds
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.proxy import meddling

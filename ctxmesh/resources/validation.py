@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from apps.registry import conditions, kinds
-from apps.registry.manifests import Manifest, contradictions
+from ctxmesh.resources import conditions, kinds
+from ctxmesh.resources.manifests import Manifest, contradictions
 from ctxmesh.specs.catalog import Catalog, Entry
 from ctxmesh.specs.verdicts import Verdict
 

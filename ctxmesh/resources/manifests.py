@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, field_validator
 
-from apps.registry import kinds
-from apps.registry.kinds import Kind
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.resources import kinds
+from ctxmesh.resources.kinds import Kind
 from ctxmesh.shapes import Name, Shape, without_unset
 from ctxmesh.specs.catalog import Entry
 from ctxmesh.specs.text import LabelKey, LabelValue
@@ -99,8 +99,8 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
     faults: list[Fault] = []
     envelope = _collect(Envelope, _without_server_fields(value), (), faults)
     kind = spec = None
-    if isinstance(kind_name := value.get("kind"), str) and (kind := kinds.named(kind_name)) is None:
-        names = [each.name for each in kinds.every()]
+    if isinstance(kind_name := value.get("kind"), str) and (kind := kinds.BY_NAME.get(kind_name)) is None:
+        names = [each.name for each in kinds.ALL]
         hint = did_you_mean(kind_name, names) or f"; the kinds are {', '.join(names)}"
         faults.append(Fault(("kind",), f"unknown kind {kind_name[:63]!r}{hint}"))
     if kind and isinstance(value.get("spec"), dict):

@@ -1,0 +1,4 @@
+from apps.core.api import route
+from apps.telemetry.views import Metrics
+
+urlpatterns = [route("metrics", Metrics)]
