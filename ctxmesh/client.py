@@ -21,7 +21,7 @@ from ctxmesh.manifests import read
 from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-LONGEST_POLL = 30
+MAX_POLL = 30
 RETRY_SECONDS = 0.5
 
 
@@ -50,7 +50,7 @@ class Client:
             raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=httpx.Timeout(LONGEST_POLL + 60, connect=10),
+            timeout=httpx.Timeout(MAX_POLL + 60, connect=10),
         )
 
     def __enter__(self) -> Self:
@@ -161,7 +161,7 @@ class Client:
         deadline, outage = time.monotonic() + timeout, _Outage(self._patience)
         while True:
             with outage.tolerated():
-                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), LONGEST_POLL)), 3))
+                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), MAX_POLL)), 3))
                 if run.is_at_rest:
                     return run
             if time.monotonic() >= deadline:

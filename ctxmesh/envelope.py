@@ -25,7 +25,7 @@ def digest(body: bytes) -> str:
     return hashlib.sha256(body).hexdigest()
 
 
-class Postmark(Wire):
+class MessageHeaders(Wire):
     """Where a message comes from and goes to. Agents and registries are named as `<namespace>/<name>`."""
 
     trace_id: str
@@ -46,7 +46,7 @@ class Postmark(Wire):
     """The hops that were left after this one."""
 
 
-class Envelope(Postmark):
+class Envelope(MessageHeaders):
     """A postmark, tied to one body, with the rules that the receiver's launcher holds it to. It travels signed."""
 
     digest: str

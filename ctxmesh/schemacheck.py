@@ -17,8 +17,8 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
-MOST_FAULTS = 20
-MOST_MEMORY = 512 * 1024 * 1024
+MAX_FAULTS = 20
+MAX_MEMORY = 512 * 1024 * 1024
 _FULLY_REPORTED_BYTES = 64 * 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -40,7 +40,7 @@ def check(schema: bytes, value: bytes) -> tuple[Finding | None, list[Finding]]:
     try:
         if len(value) > _FULLY_REPORTED_BYTES:  # the library makes all of its errors before it yields one
             validator.validate(instance)
-        errors = list(islice(validator.iter_errors(instance), MOST_FAULTS))
+        errors = list(islice(validator.iter_errors(instance), MAX_FAULTS))
     except jsonschema_rs.ValidationError as first:
         errors = [first]
     return None, list(map(_finding, errors))
@@ -79,7 +79,7 @@ def _refuse_to_fetch(uri: str) -> NoReturn:
 def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # macOS has no such limit, and there the clock bounds the memory
-        resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+        resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     lines = iter(sys.stdin.buffer)
     for seconds, schema, value in zip(lines, lines, lines, strict=False):
         signal.setitimer(signal.ITIMER_PROF, float(seconds))

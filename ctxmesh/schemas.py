@@ -18,7 +18,7 @@ from ctxmesh.errors import Fault, Path
 from ctxmesh.jsontext import Json
 from ctxmesh.schemacheck import Finding
 
-MOST_FAULTS = schemacheck.MOST_FAULTS
+MAX_FAULTS = schemacheck.MAX_FAULTS
 SCHEMA_SECONDS, VALUE_SECONDS = 0.5, 1.0
 TOO_COSTLY = (
     f"is too costly as a JSON Schema: it takes more than {SCHEMA_SECONDS:g} s or 512 MiB to prepare; "

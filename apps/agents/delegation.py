@@ -17,7 +17,7 @@ from ctxmesh import access, jsontext
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
-from ctxmesh.specs.team import Seat
+from ctxmesh.specs.team import TeamMember
 from ctxmesh.specs.workflow import WorkflowSpec
 
 
@@ -32,7 +32,7 @@ def offer(catalog: Catalog, run: Run) -> list[Json]:
     )
     task = {"type": "string", "description": "All that the member needs to know: it sees nothing else."}
     for name in seat.delegate_to:
-        workflow = catalog.all(WorkflowSpec).get(team.seats[name].workflow or "") if name in team.seats else None
+        workflow = catalog.all(WorkflowSpec).get(team.members[name].workflow or "") if name in team.members else None
         if workflow:
             task.pop("type", None)  # a workflow's input is seldom text
         if workflow and workflow.input_schema:
@@ -96,7 +96,7 @@ def _draft(catalog: Catalog, run: Run, call: ToolCall) -> Draft:
     return replace(draft, brief={**draft.brief, "path": path, "scopes": scopes})
 
 
-def _draft_for(catalog: Catalog, run: Run, target: Seat, task: Json) -> Draft:
+def _draft_for(catalog: Catalog, run: Run, target: TeamMember, task: Json) -> Draft:
     if target.agent:
         if cycle := access.check_path(identity.path_through(run), target.agent):
             raise Refused(cycle.code, cycle.message, target.agent)

@@ -9,7 +9,7 @@ from apps.agents.invocation import Invocation
 from apps.runs.models import Run
 from ctxmesh import envelope
 from ctxmesh.access import Party
-from ctxmesh.envelope import Envelope, Postmark
+from ctxmesh.envelope import Envelope, MessageHeaders
 from ctxmesh.specs.catalog import Catalog
 
 LIFETIME_SECONDS = 60
@@ -24,9 +24,9 @@ def stamp(
     message_id: str,
     depth: int = 0,
     budget_remaining: int | None = None,
-) -> Postmark:
+) -> MessageHeaders:
     sender = party(catalog, path[-1]) if path else None
-    return Postmark(
+    return MessageHeaders(
         trace_id=run.trace_id,
         registry_id=(sender or party(catalog, receiver)).registry,
         conversation_id=run.conversation_id,
@@ -40,7 +40,7 @@ def stamp(
     )
 
 
-def sign(catalog: Catalog, postmark: Postmark, body: bytes, until: float, synchronous: bool = False) -> str:
+def sign(catalog: Catalog, postmark: MessageHeaders, body: bytes, until: float, synchronous: bool = False) -> str:
     sender = party(catalog, postmark.sender_agent_id or postmark.receiver_agent_id)
     sealed = Envelope(
         **dict(postmark),
@@ -61,8 +61,8 @@ def seal(call: Invocation, body: bytes) -> str:
     return sign(call.catalog, postmark, body, call.until)
 
 
-def carried_by(run: Run) -> Postmark | None:
-    return Postmark.model_validate(run.brief["postmark"]) if "postmark" in run.brief else None
+def carried_by(run: Run) -> MessageHeaders | None:
+    return MessageHeaders.model_validate(run.brief["postmark"]) if "postmark" in run.brief else None
 
 
 def party(catalog: Catalog, agent: str) -> Party:

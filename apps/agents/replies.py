@@ -7,10 +7,10 @@ from ctxmesh import jsontext, outages
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
-MOST_TOOL_CALLS = 1024
-MOST_TOKENS = 10**12
-LONGEST_NAME = 200
-LONGEST_MESSAGE = 4096
+MAX_TOOL_CALLS = 1024
+MAX_TOKENS = 10**12
+MAX_NAME_LENGTH = 200
+MAX_MESSAGE = 4096
 
 
 class Result(TypedDict):
@@ -115,8 +115,8 @@ def parse(body: Json) -> Done | ToolCalls | Failed:
         type = FailureType(error["type"]) if error.get("type") in list(FailureType) else FailureType.AGENT_ERROR
         return Failed(str(error.get("message") or "The agent gave no reason."), type, **usage)
     if calls := body.get("toolCalls"):
-        if not isinstance(calls, list) or len(calls) > MOST_TOOL_CALLS:
-            raise Malformed(f"should have a list of at most {MOST_TOOL_CALLS:,} as its toolCalls")
+        if not isinstance(calls, list) or len(calls) > MAX_TOOL_CALLS:
+            raise Malformed(f"should have a list of at most {MAX_TOOL_CALLS:,} as its toolCalls")
         return ToolCalls([tool_call(index, each) for index, each in enumerate(calls)], body.get("state"), **usage)
     if "output" in body:
         return Done(body["output"], **usage)
@@ -125,9 +125,11 @@ def parse(body: Json) -> Done | ToolCalls | Failed:
 
 def tool_call(index: int, call: Json) -> ToolCall:
     match call:
-        case {"id": str(id), "name": str(name)} if max(len(id), len(name)) <= LONGEST_NAME:
+        case {"id": str(id), "name": str(name)} if max(len(id), len(name)) <= MAX_NAME_LENGTH:
             return ToolCall(id=id, name=name, arguments=read_arguments(call.get("arguments", {})))
-    raise Malformed(f"should give toolCalls[{index}] an id and a name, as strings of at most {LONGEST_NAME} characters")
+    raise Malformed(
+        f"should give toolCalls[{index}] an id and a name, as strings of at most {MAX_NAME_LENGTH} characters"
+    )
 
 
 def read_arguments(arguments: Json) -> Json:
@@ -140,6 +142,6 @@ def read_arguments(arguments: Json) -> Json:
 
 def _usage(usage: Json) -> dict[str, int]:
     counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [-1]
-    if not all(type(count) in (int, float) and 0 <= count <= MOST_TOKENS and count % 1 == 0 for count in counts):
+    if not all(type(count) in (int, float) and 0 <= count <= MAX_TOKENS and count % 1 == 0 for count in counts):
         raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
     return dict(zip(("input_tokens", "output_tokens"), map(int, counts), strict=True))

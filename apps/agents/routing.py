@@ -9,7 +9,7 @@ from apps.runs.models import Run
 from ctxmesh import access
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
-from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import WorkflowSpec
 
 DELEGATE, HAND_OFF = "delegate_to", "handoff_to"
@@ -27,23 +27,23 @@ def refuse(tree: Tree, run: Run, call: ToolCall, refused: Refused) -> None:
     tree.emit(run, "route_error", {**data, "tool": call["name"], "callId": call["id"]})
 
 
-def place(catalog: Catalog, seating: Seating | None) -> tuple[TeamSpec, Seat] | None:
+def place(catalog: Catalog, seating: Seating | None) -> tuple[TeamSpec, TeamMember] | None:
     """None if the team or the seat has gone since."""
-    if seating and (team := catalog.get(TeamSpec, seating["team"])) and seating["seat"] in team.seats:
-        return team, team.seats[seating["seat"]]
+    if seating and (team := catalog.get(TeamSpec, seating["team"])) and seating["seat"] in team.members:
+        return team, team.members[seating["seat"]]
     return None
 
 
-def find_target(team: TeamSpec, allowed: Sequence[str], call: ToolCall, field: str) -> Seat:
+def find_target(team: TeamSpec, allowed: Sequence[str], call: ToolCall, field: str) -> TeamMember:
     name = call["arguments"].get(field)
     if not isinstance(name, str):
         raise Refused("invalid_arguments", f"{field} must be a name, as a string. {choices(allowed)}")
-    if name not in team.seats:
+    if name not in team.members:
         raise Refused("unknown_target", f"The team has no {name[:100]!r}. {choices(allowed)}", name[:100])
-    return team.seats[name]
+    return team.members[name]
 
 
-def check_target(catalog: Catalog, run: Run, team: TeamSpec, allowed: Sequence[str], target: Seat) -> None:
+def check_target(catalog: Catalog, run: Run, team: TeamSpec, allowed: Sequence[str], target: TeamMember) -> None:
     callee = target.agent or target.workflow
     if target.name not in allowed:
         raise Refused("target_not_allowed", f"You may not pass this to {target.name!r}. {choices(allowed)}", callee)
@@ -64,7 +64,7 @@ def choices(allowed: Sequence[str]) -> str:
 def menu(catalog: Catalog, team: TeamSpec, names: Sequence[str]) -> str:
     """The targets, one to a line, for a tool's description."""
     lines = []
-    for seat in filter(None, map(team.seats.get, names)):
+    for seat in filter(None, map(team.members.get, names)):
         spec = catalog.get(AgentSpec, seat.agent) if seat.agent else catalog.all(WorkflowSpec).get(seat.workflow or "")
         description = seat.description or (spec.description if spec else "")
         lines.append(f"- {seat.name}: {description}" if description else f"- {seat.name}")

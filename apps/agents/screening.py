@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from apps.agents.replies import LONGEST_MESSAGE, Done, Failed, Outage, Pending, Reply, Result, ToolCalls, error_result
+from apps.agents.replies import MAX_MESSAGE, Done, Failed, Outage, Pending, Reply, Result, ToolCalls, error_result
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import schemas
@@ -28,11 +28,11 @@ def judge(reply: Reply, guardrails: Guardrails, output_schema: Json) -> Judged:
             reply = replace(reply, output=screening.value)
         case Failed(message):
             screening = guardrails.screen(message, "output")
-            reply = replace(reply, message=(screening.value or "")[:LONGEST_MESSAGE])
+            reply = replace(reply, message=(screening.value or "")[:MAX_MESSAGE])
         case Outage(message) | Pending(message):  # the call goes on, whatever becomes of its explanation
             screening = guardrails.screen(message, "output")
             message = why_blocked(screening, "agent's explanation") if screening.blocked else screening.value
-            return Judged(replace(reply, message=message[:LONGEST_MESSAGE]), screening.hits)
+            return Judged(replace(reply, message=message[:MAX_MESSAGE]), screening.hits)
         case ToolCalls(calls, state):
             written = [[call["id"], call["name"], call["arguments"]] for call in calls]
             screening = guardrails.screen([state, *written], "output")
@@ -53,7 +53,7 @@ def judge(reply: Reply, guardrails: Guardrails, output_schema: Json) -> Judged:
 
 def misfit(output_schema: Json, output: Json) -> str | None:
     if output_schema is not None and (faults := schemas.mismatches(output_schema, output, ("output",))):
-        return f"The output does not fit its schema: {'; '.join(map(str, faults))}"[:LONGEST_MESSAGE]
+        return f"The output does not fit its schema: {'; '.join(map(str, faults))}"[:MAX_MESSAGE]
     return None
 
 

@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from apps.core.api import paginate
 
 PAGE_ROWS = 50
-MOST_COUNTED = 1000
+MAX_COUNTED = 1000
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def page_of(request: HttpRequest, rows: QuerySet[Any, Any], ordering: Sequence[s
 
 
 def count(rows: QuerySet[Any, Any]) -> int | str:
-    found = rows.values("pk")[: MOST_COUNTED + 1].count()
-    return found if found <= MOST_COUNTED else f"{MOST_COUNTED:,}+"
+    found = rows.values("pk")[: MAX_COUNTED + 1].count()
+    return found if found <= MAX_COUNTED else f"{MAX_COUNTED:,}+"
 
 
 def filled(request: HttpRequest) -> dict[str, str]:

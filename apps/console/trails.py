@@ -9,7 +9,7 @@ from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
 from ctxmesh.specs.workflow import WorkflowSpec
 
-_MOST_TELLING = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
+_MAX_TELLING = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
 
 
 def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
@@ -38,4 +38,4 @@ def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
 
 
 def _unfinished(children: Counter[str]) -> str | None:
-    return next((status for status in _MOST_TELLING if children[status]), None)
+    return next((status for status in _MAX_TELLING if children[status]), None)

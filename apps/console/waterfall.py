@@ -10,8 +10,8 @@ from uuid import UUID
 
 from apps.runs.models import Run
 
-MOST_OF_A_STEP = 20
-MOST_ROWS = 400
+MAX_OF_A_STEP = 20
+MAX_ROWS = 400
 
 _COLUMNS = """
     id, parent_id, position, kind, agent, workflow, step, item, status, brief, children,
@@ -65,7 +65,7 @@ class Waterfall:
 
 
 def waterfall(top: Run, now: datetime) -> Waterfall:
-    parameters = {"top": top.id, "telling": _TELLING, "of_a_step": MOST_OF_A_STEP, "rows": MOST_ROWS}
+    parameters = {"top": top.id, "telling": _TELLING, "of_a_step": MAX_OF_A_STEP, "rows": MAX_ROWS}
     first, *rest = Run.objects.raw(_SHOWN, parameters)
     below: dict[UUID | None, list[Any]] = defaultdict(list)
     for run in sorted(rest, key=lambda run: run.position or 0):

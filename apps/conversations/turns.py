@@ -62,7 +62,7 @@ def speaking(catalog: Catalog, agent: str, speaker: Seating | None) -> Brief:
 def _check_seat(catalog: Catalog, conversation: Conversation) -> None:
     """The pointer follows today's team. If its seat can no longer take a conversation, the supervisor does."""
     if team := catalog.get(TeamSpec, conversation.team or ""):
-        seat = team.seats.get(conversation.active_seat, team.lead)
+        seat = team.members.get(conversation.active_seat, team.lead)
         spec = catalog.get(AgentSpec, seat.agent or "")
         if spec is None or spec.external:
             seat = team.lead

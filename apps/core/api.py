@@ -25,11 +25,11 @@ from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
-from ctxmesh.shapes import MOST_FAULTS
+from ctxmesh.shapes import MAX_FAULTS
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_PAGE, LARGEST_PAGE = 100, 1000
+DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE = 100, 1000
 
 
 class JsonRequest(Request):
@@ -70,7 +70,7 @@ class ApiView(APIView):
         known = query_parameters(getattr(self, request.method.lower()))
         if known is None and request.method not in ("GET", "HEAD"):
             return  # a launcher's route, which must serve launchers of other versions
-        unknown = [name for name in request.query_params if name not in (known or ())][:MOST_FAULTS]
+        unknown = [name for name in request.query_params if name not in (known or ())][:MAX_FAULTS]
         choices = f" (this route takes {', '.join(known) if known else 'none'})"
         faults = [
             Fault((name[:100],), f"unknown parameter{did_you_mean(name, known or ()) or choices}") for name in unknown
@@ -185,9 +185,9 @@ def paginate(
 
 
 def _limit(request: Request) -> int:
-    text = request.query_params.get("limit", str(DEFAULT_PAGE))
-    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= LARGEST_PAGE):
-        raise invalid("The query is malformed", [Fault(("limit",), f"should be a number from 1 to {LARGEST_PAGE:,}")])
+    text = request.query_params.get("limit", str(DEFAULT_PAGE_SIZE))
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PAGE_SIZE):
+        raise invalid("The query is malformed", [Fault(("limit",), f"should be a number from 1 to {MAX_PAGE_SIZE:,}")])
     return int(text)
 
 

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
 RESYNC_SECONDS = 300
-LONGEST_RETRY_SECONDS = 15
+MAX_RETRY_SECONDS = 15
 
 _EVERYWHERE = "*"
 
@@ -62,7 +62,7 @@ class Watcher:
             if place == _EVERYWHERE:
                 self._schedule(place, RESYNC_SECONDS)
         else:
-            self._retry_seconds[place] = min(2 * self._retry_seconds.get(place, 0.25), LONGEST_RETRY_SECONDS)
+            self._retry_seconds[place] = min(2 * self._retry_seconds.get(place, 0.25), MAX_RETRY_SECONDS)
             self._schedule(place, self._retry_seconds[place])
 
     def _attempt(self, what: str, action: Callable[[], bool]) -> bool:
@@ -125,7 +125,7 @@ class Watcher:
                 self._follow(type_, namespace, version)
             except (Unreachable, Refused) as error:  # the passes meet the same trouble, and report it
                 is_absent = isinstance(error, Refused) and error.status == 404
-                self.stop.wait(LONGEST_RETRY_SECONDS if is_absent else 1)
+                self.stop.wait(MAX_RETRY_SECONDS if is_absent else 1)
 
     def _follow(self, type_: Type, namespace: str, version: str) -> None:
         seen: dict[str, str] = {}

@@ -100,4 +100,4 @@ def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> st
 def _usage(usage: Json) -> dict[str, int]:
     counts = {key: usage.get(key) for key in ("inputTokens", "outputTokens")} if isinstance(usage, dict) else {}
     numbers = {key: count for key, count in counts.items() if isinstance(count, int | float)}
-    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MOST_TOKENS}
+    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MAX_TOKENS}

@@ -13,19 +13,19 @@ from apps.agents import drafts, envelopes
 from apps.agents.executor import AgentExecutor
 from apps.mesh import guards, senders
 from apps.mesh.models import DeadLetter
-from apps.mesh.senders import Attempt, Sender
+from apps.mesh.senders import HopRequest, Sender
 from apps.runs import idempotency
 from apps.runs.brief import Brief
 from apps.runs.engine import births, budgets, transitions
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
-from ctxmesh.envelope import Postmark
+from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 
 EXECUTOR = "delivery"
-LONGEST_PAUSE = 300
+MAX_PAUSE = 300
 
 
 class DeliveryExecutor(AgentExecutor):
@@ -41,7 +41,7 @@ class DeliveryExecutor(AgentExecutor):
             _bury(tree, run, failures)
 
 
-def send(attempt: Attempt, body: bytes, key: str | None) -> str:
+def send(attempt: HopRequest, body: bytes, key: str | None) -> str:
     """The message's id. A repeat of a key, by the same agent for the same user, is no new message and costs no hop."""
     with senders.sending(attempt) as sender:
         payload = senders.parse_payload(body)
@@ -62,7 +62,7 @@ def require_room(tree: Tree) -> None:
         raise Refusal(429, quota.code, quota.message, retry_after=1)
 
 
-def postmark_of(delivery: Run) -> Postmark:
+def postmark_of(delivery: Run) -> MessageHeaders:
     postmark = envelopes.carried_by(delivery)
     assert postmark
     return postmark
@@ -71,7 +71,7 @@ def postmark_of(delivery: Run) -> Postmark:
 def pause(failures: int) -> float:
     """Before the delivery that follows so many failures."""
     doubled = float(settings.REDELIVERY_SECONDS) * 2.0 ** (failures - 1) if failures else 0
-    return min(doubled, LONGEST_PAUSE) * random.uniform(0.75, 1.25)
+    return min(doubled, MAX_PAUSE) * random.uniform(0.75, 1.25)
 
 
 def _accept(sender: Sender, payload: Json) -> Run:
@@ -85,7 +85,7 @@ def _accept(sender: Sender, payload: Json) -> Run:
     return delivery
 
 
-def _deliver(tree: Tree, sent_by: Run, postmark: Postmark, payload: Json, carried: Brief) -> Run:
+def _deliver(tree: Tree, sent_by: Run, postmark: MessageHeaders, payload: Json, carried: Brief) -> Run:
     draft = drafts.for_agent(tree.catalog, envelopes.party(tree.catalog, postmark.receiver_agent_id).name, payload)
     trace = Brief(parent_span=sent_by.span_id, trace_flags=sent_by.brief.get("trace_flags", "01"))
     brief = carried | trace | Brief(postmark=postmark.as_json())

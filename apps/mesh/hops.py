@@ -18,11 +18,11 @@ from apps.agents import envelopes, identity
 from apps.agents.invocation import lineage
 from apps.mesh import senders
 from apps.mesh.answers import Answer, Outage
-from apps.mesh.senders import Attempt, Sender
+from apps.mesh.senders import HopRequest, Sender
 from apps.runs.engine import budgets, locking
 from apps.runs.models import Run
 from ctxmesh import dialing, envelope, jsontext
-from ctxmesh.envelope import Postmark
+from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Guardrails
 from ctxmesh.jsontext import Json
@@ -34,11 +34,11 @@ from ctxmesh.specs.catalog import Catalog
 class Hop:
     """A hop that has been allowed, with its request to the callee."""
 
-    attempt: Attempt
+    attempt: HopRequest
     claims: dict[str, Json]
     """The caller's."""
     receiver: str
-    postmark: Postmark
+    postmark: MessageHeaders
     until: float
     """Its deadline, as a Unix time."""
     unavailable_seconds: int
@@ -51,7 +51,7 @@ class Hop:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-def allow(attempt: Attempt, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
+def allow(attempt: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
     with senders.sending(attempt) as sender:
         payload, receiver, catalog = senders.parse_payload(body), sender.receiver(), sender.tree.catalog
         _require_synchronous(catalog, receiver)
@@ -125,7 +125,7 @@ def _addressed(hop: Hop, catalog: Catalog) -> Hop:
     return replace(hop, url=url, headers={**hop.headers, **credentials})
 
 
-def _callee_token(sender: Sender, receiver: str, postmark: Postmark, until: float) -> str:
+def _callee_token(sender: Sender, receiver: str, postmark: MessageHeaders, until: float) -> str:
     """It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call."""
     own = {
         "aud": postmark.receiver_agent_id,

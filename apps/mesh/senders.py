@@ -15,7 +15,7 @@ from apps.runs.engine import budgets, locking
 from apps.runs.engine.tree import Tree
 from apps.runs.models import Run
 from ctxmesh import jsontext, limits
-from ctxmesh.envelope import Postmark
+from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Hit, Stage
 from ctxmesh.jsontext import Json
@@ -23,7 +23,7 @@ from ctxmesh.specs.agent import AgentSpec
 
 
 @dataclass(frozen=True)
-class Attempt:
+class HopRequest:
     """What a launcher asks for on its agent's behalf."""
 
     token: str
@@ -40,7 +40,7 @@ class Sender:
     tree: Tree
     run: Run
     claims: dict[str, Json]
-    attempt: Attempt
+    attempt: HopRequest
 
     @property
     def path(self) -> list[str]:
@@ -90,7 +90,7 @@ class Sender:
             raise Refusal(403, "guardrail_denied", screening.why_blocked(screened, stage))
         return screened.value
 
-    def spend_hop(self, receiver: str, message_id: str | None = None) -> Postmark:
+    def spend_hop(self, receiver: str, message_id: str | None = None) -> MessageHeaders:
         left = guards.spend_hop(self.tree, receiver)
         message_id = message_id or str(ids.new_id())
         return envelopes.stamp(self.tree.catalog, self.run, self.path, receiver, message_id, self.next_depth, left)
@@ -99,7 +99,7 @@ class Sender:
         hop = {"from": self.name, "to": self.target, "mode": self.attempt.mode, "depth": self.next_depth}
         self.tree.emit(self.run, type, hop | data)
 
-    def note_allowed(self, postmark: Postmark, **data: Json) -> None:
+    def note_allowed(self, postmark: MessageHeaders, **data: Json) -> None:
         self.note("hop", allowed=True, messageId=postmark.message_id, budgetRemaining=postmark.budget_remaining, **data)
 
     def note_hits(self, agent: str, stage: Stage, hits: Sequence[Hit]) -> None:
@@ -109,7 +109,7 @@ class Sender:
 
 
 @contextmanager
-def locked(attempt: Attempt) -> Iterator[Sender]:
+def locked(attempt: HopRequest) -> Iterator[Sender]:
     """The sender, under its tree's lock, if the call that its token came with is still open."""
     claims = identity.verify(attempt.token)
     if attempt.launcher not in (None, claims["aud"]):
@@ -127,7 +127,7 @@ def locked(attempt: Attempt) -> Iterator[Sender]:
 
 
 @contextmanager
-def sending(attempt: Attempt) -> Iterator[Sender]:
+def sending(attempt: HopRequest) -> Iterator[Sender]:
     """Like `locked`, but a refusal inside the block is committed as an event, and then raised."""
     refused = None
     with locked(attempt) as sender:
@@ -141,7 +141,7 @@ def sending(attempt: Attempt) -> Iterator[Sender]:
         raise refused
 
 
-def refuse_oversized(attempt: Attempt) -> None:
+def refuse_oversized(attempt: HopRequest) -> None:
     limit = limits.in_words(limits.PAYLOAD_BYTES)
     with sending(attempt):
         raise Refusal(413, "too_large", f"The payload is larger than the limit of {limit}.")

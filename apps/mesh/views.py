@@ -12,7 +12,7 @@ from apps.core.api import ApiView, bearer, paginate
 from apps.core.openapi import documented
 from apps.mesh import deadletters, deliveries, hops, relay, senders
 from apps.mesh.models import DeadLetter
-from apps.mesh.senders import Attempt
+from apps.mesh.senders import HopRequest
 from apps.runs.api.rendering import timestamp
 from apps.runs.api.starts import StartingView
 from ctxmesh import envelope, wire
@@ -40,7 +40,7 @@ class Hops(ApiView):
 
     def post(self, request: Request) -> Json:
         query = HopQuery.parse(request.query_params.dict(), "The query")
-        attempt = Attempt(bearer(request), query.target, query.mode, query.launcher)
+        attempt = HopRequest(bearer(request), query.target, query.mode, query.launcher)
         if query.oversized:
             senders.refuse_oversized(attempt)
         if attempt.mode == "async":

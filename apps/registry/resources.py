@@ -46,7 +46,7 @@ def apply(
 
     with transaction.atomic():
         namespaces.lock(names)
-        drafts = {name: _Draft(name) for name in names}
+        drafts = {name: _NamespaceEdit(name) for name in names}
         applied = [drafts[manifest.namespace].put(manifest, origin) for manifest in manifests]
         namespaces.revise([name for name, draft in drafts.items() if draft.save()])
         AuditEntry.objects.bulk_create(
@@ -79,7 +79,7 @@ def remove(caller: Caller | None, namespace: str, rows: Sequence[Resource], orig
         _require_owner(row, origin)
         audit.record(caller, "delete", namespace, f"{row.kind.name}/{row.name}", _audit_detail(row, "deleted"))
         row.delete()
-    _Draft(namespace).save()
+    _NamespaceEdit(namespace).save()
     namespaces.revise([namespace])
 
 
@@ -123,7 +123,7 @@ def render(row: Resource) -> Json:
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": row.spec, "status": status}
 
 
-class _Draft:
+class _NamespaceEdit:
     """The resources of one locked namespace, changed in memory and then saved together."""
 
     def __init__(self, namespace: str) -> None:

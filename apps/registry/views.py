@@ -19,7 +19,7 @@ from ctxmesh.manifests import Document, read
 from ctxmesh.resources import kinds, manifests
 from ctxmesh.resources.kinds import Kind
 from ctxmesh.resources.manifests import Envelope, Manifest, Metadata
-from ctxmesh.shapes import MOST_FAULTS, Name, Shape
+from ctxmesh.shapes import MAX_FAULTS, Name, Shape
 
 
 class WriteQuery(Shape):
@@ -140,7 +140,7 @@ def _parse(documents: Sequence[Document], namespace: str) -> list[Manifest]:
                 raise
             which = _describe(document.value, number)
             faults += [Fault(fault.path, f"{fault.message} (in {which})") for fault in refusal.faults]
-        if len(faults) >= MOST_FAULTS:
+        if len(faults) >= MAX_FAULTS:
             break
     if faults:
         raise invalid("Nothing was stored, because of malformed manifests", faults)

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 BATCH = 200
 BATCHES_AT_ONCE = 16
 """Across the fleet."""
-MOST_EVENTS = 128
+MAX_EVENTS = 128
 PATIENCE = timedelta(days=1)
 
 # Events are indexed by their stream alone, and a run has none before its own `ordinal`.
@@ -59,7 +59,7 @@ class Exporter:
         pending = Run.objects.filter(id__in=run_ids, span_pending=True).defer(*store.PAYLOADS)
         runs = [run for run in pending if spans.is_sampled(run)]
         events = defaultdict(list)
-        for run_id, type, at, data in store.execute(_EVENTS, {"runs": [run.id for run in runs], "most": MOST_EVENTS}):
+        for run_id, type, at, data in store.execute(_EVENTS, {"runs": [run.id for run in runs], "most": MAX_EVENTS}):
             events[run_id].append(Event(type=type, at=at, data=json.loads(data)))
         others = Run.objects.only("trace_id").in_bulk([each for run in runs for each in spans.related(run).values()])
         # With content, each payload is loaded as its span is made, and dropped with its run.

@@ -16,7 +16,7 @@ from apps.runs.models import Event, Run
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json
 
-LONGEST_NAME, LONGEST_CONTENT = 200, 8192
+MAX_NAME_LENGTH, MAX_CONTENT = 200, 8192
 
 EVENT_FIELDS = (
     *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth", "allowed"),
@@ -51,7 +51,7 @@ def span_of(
     ]
     status = Status()
     if run.error and run.status != "cancelled":
-        status = Status(StatusCode.ERROR, _text(run.error["message" if with_content else "type"], LONGEST_CONTENT))
+        status = Status(StatusCode.ERROR, _text(run.error["message" if with_content else "type"], MAX_CONTENT))
     return ReadableSpan(
         "agent.invoke" if run.kind == "agent" else "workflow.run",
         _context(run.trace_id, run.span_id),
@@ -106,7 +106,7 @@ def _content(run: Run) -> Iterator[tuple[str, str]]:
 
 
 def _messages(value: Json, **message: str) -> str:
-    content = _text(value if isinstance(value, str) else jsontext.dumps(value).decode(), LONGEST_CONTENT)
+    content = _text(value if isinstance(value, str) else jsontext.dumps(value).decode(), MAX_CONTENT)
     return json.dumps([{**message, "parts": [{"type": "text", "content": content}]}], ensure_ascii=False)
 
 
@@ -114,7 +114,7 @@ def _event_attributes(data: Mapping[str, Json]) -> dict[str, Any]:
     fields = {key: data[key] for key in EVENT_FIELDS if isinstance(data.get(key), str | int)}
     if "decision" in fields:  # its reason is a person's own words
         fields.pop("reason", None)
-    return {key: _text(value, LONGEST_NAME) if isinstance(value, str) else value for key, value in fields.items()}
+    return {key: _text(value, MAX_NAME_LENGTH) if isinstance(value, str) else value for key, value in fields.items()}
 
 
 def _text(text: str, longest: int) -> str:

@@ -35,7 +35,18 @@ from ctxmesh.failures import Failure, FailureType, WaitReason
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
 from ctxmesh.workflow.interpreter import Interpreter
-from ctxmesh.workflow.progress import Abort, Attempt, Complete, Continue, Ending, Launch, Move, Pause, Place, Room
+from ctxmesh.workflow.progress import (
+    Abort,
+    Allowance,
+    Attempt,
+    Complete,
+    Continue,
+    Ending,
+    Launch,
+    Move,
+    OutputRef,
+    Pause,
+)
 
 
 class WorkflowExecutor(Executor):
@@ -68,7 +79,7 @@ class WorkflowExecutor(Executor):
 
 
 class Walk:
-    """One look at a workflow's run. It is the interpreter's `Surroundings`."""
+    """One look at a workflow's run. It is the interpreter's `Host`."""
 
     def __init__(self, tree: Tree, run: Run) -> None:
         self._tree, self._run = tree, run
@@ -113,7 +124,7 @@ class Walk:
     def input(self) -> Json:
         return self._payload("input")
 
-    def output(self, place: Place) -> Json:
+    def output(self, place: OutputRef) -> Json:
         if isinstance(place, str):
             return self._payload("memory")[place]
         if isinstance(place, int):
@@ -124,10 +135,10 @@ class Walk:
     def once(self, key: int, compute: Callable[[], Json]) -> Json:
         return self._tree.recall((self._run.id, key), compute)
 
-    def room(self) -> Room:
+    def room(self) -> Allowance:
         return _room(budgets.tightest(self._tree, self._run))
 
-    def room_for_good(self) -> Room:
+    def room_for_good(self) -> Allowance:
         return _room(min(budgets.for_tree(self._tree, self._run), key=lambda limit: limit.left))
 
     def room_in_tenant(self) -> int:
@@ -201,6 +212,6 @@ def _approval(step: Step) -> dict[str, Json]:
     return {"kind": "step_approval", "step": step.name, "by": step.gate.by}
 
 
-def _room(limit: Limit) -> Room:
+def _room(limit: Limit) -> Allowance:
     type = FailureType.PLATFORM_ERROR if limit.code == "caller_not_allowed" else FailureType.BUDGET_EXCEEDED
-    return Room(limit.left, Failure(type, limit.message))
+    return Allowance(limit.left, Failure(type, limit.message))

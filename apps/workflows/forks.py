@@ -24,14 +24,14 @@ from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow import gates
 from ctxmesh.workflow.gates import Gate, Version
-from ctxmesh.workflow.progress import Place
+from ctxmesh.workflow.progress import OutputRef
 
 
 @dataclass
 class Moment:
     """What a run knew as it came to a step."""
 
-    outputs: dict[str, Place] = field(default_factory=dict)
+    outputs: dict[str, OutputRef] = field(default_factory=dict)
     error: Json = None
     passed: frozenset[str] = frozenset()
     """The steps that it had left, however they ended."""
@@ -100,7 +100,7 @@ def _find(source: Run, from_step: str) -> tuple[str, Moment]:
     raise invalid("The run cannot be forked", [Fault(("fromStep",), message)])
 
 
-def _read(source: Run, place: Place) -> Json:
+def _read(source: Run, place: OutputRef) -> Json:
     if isinstance(place, str):
         return source.memory[place]
     if isinstance(place, int):
@@ -143,5 +143,5 @@ def _fitting(spec: WorkflowSpec, from_step: str, outputs: dict[str, Json]) -> di
         else:
             faults += wrong
     if faults:
-        raise invalid("The run cannot be forked onto this spec", faults[: schemas.MOST_FAULTS])
+        raise invalid("The run cannot be forked onto this spec", faults[: schemas.MAX_FAULTS])
     return kept

@@ -6,7 +6,7 @@ from functools import cache
 from apps.agents import identity
 from apps.agents.executor import AgentExecutor
 from apps.agents.invocation import Turn
-from apps.agents.replies import LONGEST_MESSAGE, ToolCall, error_result
+from apps.agents.replies import MAX_MESSAGE, ToolCall, error_result
 from apps.runs.engine import budgets
 from apps.runs.engine.outcomes import Ask, Decision, Draft, Fail, Finish, Outcome, Spawn, cancelled, fail
 from apps.runs.engine.tree import Tree
@@ -23,7 +23,7 @@ from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.compiler.references import referenced_workflows
 
 EXECUTOR = "planner"
-MOST_REPAIRS = 2
+MAX_REPAIRS = 2
 
 
 @cache
@@ -88,9 +88,9 @@ class PlannerExecutor(AgentExecutor):
         """As the result of a tool call, which every agent and every model knows how to read."""
         repairs = run.state["repairs"] = run.state.get("repairs", 0) + 1
         tree.emit(run, "plan_rejected", {"faults": refusal.body()["error"]["details"]})
-        if repairs > MOST_REPAIRS:
+        if repairs > MAX_REPAIRS:
             message = f"No sound plan in {repairs} tries. {refusal.message}"
-            return fail(FailureType.AGENT_ERROR, message[:LONGEST_MESSAGE])
+            return fail(FailureType.AGENT_ERROR, message[:MAX_MESSAGE])
         result = error_result("invalid_plan", f"{refusal.message}\nAnswer with the whole plan, corrected.")
         check = ToolCall(id=f"plan-{repairs}", name="validate_plan", arguments={"plan": plan}, result=result)
         self.note_turn(tree, run, Turn(state=None, calls=[check]))

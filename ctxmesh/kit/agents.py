@@ -37,7 +37,7 @@ Function = Callable[..., Any]
 _REQUEST = TypeAdapter(AgentRequest)
 NOT_OUTPUTS = (Tools, ToolCall, Later)
 # A call carries history, state and tool results beside an input that may itself be as large as the limit.
-LARGEST_CALL = 16 * limits.PAYLOAD_BYTES
+MAX_CALL = 16 * limits.PAYLOAD_BYTES
 
 
 class Agent:
@@ -152,8 +152,8 @@ async def _read_json(request: Request) -> Json:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > LARGEST_CALL:
-            raise Refusal(413, "too_large", f"The body is larger than {limits.in_words(LARGEST_CALL)}.")
+        if len(body) > MAX_CALL:
+            raise Refusal(413, "too_large", f"The body is larger than {limits.in_words(MAX_CALL)}.")
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:

@@ -8,7 +8,7 @@ from ctxmesh.shapes import Name, Shape
 from ctxmesh.specs.budget import SpawnBudget
 from ctxmesh.specs.text import Description
 
-MOST_SEATS = 65
+MAX_MEMBERS = 65
 
 
 class Supervisor(Shape):
@@ -18,9 +18,9 @@ class Supervisor(Shape):
     """The agent."""
     description: Description = ""
     """What to hand back to it, for the agents that may."""
-    delegate_to: list[Name] | None = Field(None, max_length=MOST_SEATS)
+    delegate_to: list[Name] | None = Field(None, max_length=MAX_MEMBERS)
     """Whom it may ask for an answer. By default, the whole roster."""
-    transfer_to: list[Name] = Field([], max_length=MOST_SEATS)
+    transfer_to: list[Name] = Field([], max_length=MAX_MEMBERS)
     """Whom it may hand the conversation to."""
 
 
@@ -35,9 +35,9 @@ class RosterEntry(Shape):
     """A workflow, in place of an agent. It takes delegations only."""
     description: Description = ""
     """What it is good for. A model chooses by this."""
-    delegate_to: list[Name] = Field([], max_length=MOST_SEATS)
+    delegate_to: list[Name] = Field([], max_length=MAX_MEMBERS)
     """Whom it may ask for an answer."""
-    transfer_to: list[Name] = Field([], max_length=MOST_SEATS)
+    transfer_to: list[Name] = Field([], max_length=MAX_MEMBERS)
     """Whom it may hand the conversation to."""
 
     @model_validator(mode="after")
@@ -57,7 +57,7 @@ class Routing(Shape):
 
 
 @dataclass(frozen=True)
-class Seat:
+class TeamMember:
     """The supervisor or a roster entry, with its defaults resolved."""
 
     name: str
@@ -75,7 +75,7 @@ class TeamSpec(Shape):
     """The AgentRegistry that the whole team belongs to."""
     supervisor: Supervisor
     """The agent that work starts with."""
-    roster: list[RosterEntry] = Field(min_length=1, max_length=MOST_SEATS - 1)
+    roster: list[RosterEntry] = Field(min_length=1, max_length=MAX_MEMBERS - 1)
     """The other agents and workflows."""
     spawn_budget: SpawnBudget = SpawnBudget()
     """Bounds on the sub-runs below the supervisor."""
@@ -83,21 +83,23 @@ class TeamSpec(Shape):
     """Bounds for each user message."""
 
     @cached_property
-    def lead(self) -> Seat:
+    def lead(self) -> TeamMember:
         lead = self.supervisor
         targets = [entry.name for entry in self.roster] if lead.delegate_to is None else lead.delegate_to
-        return Seat(lead.agent_ref, lead.agent_ref, None, lead.description, _once(targets), _once(lead.transfer_to))
+        return TeamMember(
+            lead.agent_ref, lead.agent_ref, None, lead.description, _once(targets), _once(lead.transfer_to)
+        )
 
     @cached_property
-    def seats(self) -> dict[str, Seat]:
+    def members(self) -> dict[str, TeamMember]:
         """Everyone by name, the supervisor first."""
-        seats = {self.lead.name: self.lead}
+        members = {self.lead.name: self.lead}
         for entry in self.roster:
             targets = _once(entry.delegate_to), _once(entry.transfer_to)
-            seats.setdefault(
-                entry.name, Seat(entry.name, entry.agent_ref, entry.workflow_ref, entry.description, *targets)
+            members.setdefault(
+                entry.name, TeamMember(entry.name, entry.agent_ref, entry.workflow_ref, entry.description, *targets)
             )
-        return seats
+        return members
 
 
 def _once(names: list[str]) -> tuple[str, ...]:

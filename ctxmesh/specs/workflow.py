@@ -14,18 +14,18 @@ from ctxmesh.shapes import Name, Shape
 from ctxmesh.specs.approval import Approval
 from ctxmesh.specs.budget import SpawnBudget
 
-MOST_STEPS = 128
-MOST_BRANCHES = 64
-MOST_KEYS = 256
-LONGEST_EXPRESSION = 4096
+MAX_STEPS = 128
+MAX_BRANCHES = 64
+MAX_KEYS = 256
+MAX_EXPRESSION_LENGTH = 4096
 YEAR_SECONDS = 366 * 24 * 3600
 ANY_FAILURE = "*"
 
 
 def _expression_or_literal(value: Any) -> Any:
     if isinstance(value, str):
-        if len(value) > LONGEST_EXPRESSION:
-            raise ValueError(f"should have at most {LONGEST_EXPRESSION} characters")
+        if len(value) > MAX_EXPRESSION_LENGTH:
+            raise ValueError(f"should have at most {MAX_EXPRESSION_LENGTH} characters")
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError("should be a finite number")
@@ -36,14 +36,14 @@ def _expression_or_literal(value: Any) -> Any:
 
 def _few_keys(value: Any) -> Any:
     """Counts first, or pydantic would make an error for each of any number of keys."""
-    if isinstance(value, dict) and len(value) > MOST_KEYS:
-        raise ValueError(f"should have at most {MOST_KEYS} items, not {len(value)}")
+    if isinstance(value, dict) and len(value) > MAX_KEYS:
+        raise ValueError(f"should have at most {MAX_KEYS} items, not {len(value)}")
     return value
 
 
 StepName = Annotated[str, Field(pattern=patterns.STEP_NAME, max_length=63)]
 Target = Annotated[str, Field(max_length=63)]
-Expression = Annotated[str, Field(max_length=LONGEST_EXPRESSION)]
+Expression = Annotated[str, Field(max_length=MAX_EXPRESSION_LENGTH)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
 Binding = Annotated[
     Any,
@@ -114,13 +114,13 @@ class Step(Shape):
     """The agent to call: a member of the workflow's registry. Not used on a map or a loop."""
     workflow_ref: Name | None = None
     """In place of `agentRef`: another workflow of the same registry."""
-    input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MOST_KEYS)
+    input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MAX_KEYS)
     """The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."""
     output_schema: dict[str, Json] | None = None
     """A JSON Schema that the output must fit. Required if an expression reads the output."""
     next: Target = ""
     """The step that follows. Without it the workflow ends."""
-    branches: list[Branch] = Field([], max_length=MOST_BRANCHES)
+    branches: list[Branch] = Field([], max_length=MAX_BRANCHES)
     """Conditional edges, of which the first that holds is taken."""
     default: Target = ""
     """The step that follows when no branch holds. Without it the workflow ends."""
@@ -136,7 +136,7 @@ class Step(Shape):
     """The longest that one attempt may take, its descendants included."""
     approval: Annotated[bool | Approval, BeforeValidator(_boolean_or_approval)] = False
     """Pause before this step until a person approves: `true`, which takes an editor, or `{by}`."""
-    catch: list[Catcher] = Field([], max_length=MOST_BRANCHES)
+    catch: list[Catcher] = Field([], max_length=MAX_BRANCHES)
     """Where failures go once the retries are spent. The first match wins."""
     on_error: Target = ""
     """The step that handles any failure which `catch` does not."""
@@ -167,7 +167,7 @@ class WorkflowSpec(Shape):
     """What the workflow does, for people and for models that may delegate to it."""
     input_schema: dict[str, Json] | None = None
     """A JSON Schema that a run's input must fit. It types `input` in expressions."""
-    steps: list[Step] = Field(min_length=1, max_length=MOST_STEPS)
+    steps: list[Step] = Field(min_length=1, max_length=MAX_STEPS)
     """The nodes of the graph."""
     start: Target = ""
     """The step that runs first. Default: the first in the list."""

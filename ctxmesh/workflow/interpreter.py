@@ -16,12 +16,12 @@ from ctxmesh.workflow.progress import (
     Complete,
     Continue,
     Ending,
+    Host,
     Launch,
     Move,
+    OutputRef,
     Pause,
-    Place,
     Progress,
-    Surroundings,
 )
 
 TICK = 0.001
@@ -41,7 +41,7 @@ def beginning(step: str) -> Progress:
 
 
 class Interpreter:
-    def __init__(self, spec: WorkflowSpec, evaluator: Evaluator, progress: Progress, run: Surroundings) -> None:
+    def __init__(self, spec: WorkflowSpec, evaluator: Evaluator, progress: Progress, run: Host) -> None:
         self._spec, self._evaluator, self._progress, self._run = spec, evaluator, progress, run
 
     def advance(self) -> Move:
@@ -126,7 +126,7 @@ class Interpreter:
         progress.update({"phase": "start", "index": 0, "visits": progress["visits"] + 1})
         return Pause(step) if step.gate else None
 
-    def _succeed(self, output: Place) -> Move:
+    def _succeed(self, output: OutputRef) -> Move:
         self._progress.update({"phase": "succeeded", "output": output})
         return Continue()
 
@@ -164,7 +164,7 @@ class Interpreter:
         progress.update({"step": target, "phase": "enter"})
         return None
 
-    def _follow(self, step: Step, outputs: dict[str, Place]) -> str:
+    def _follow(self, step: Step, outputs: dict[str, OutputRef]) -> str:
         for index, branch in enumerate(step.branches):
             if self._holds(step, f"branches[{index}].when", branch.when, self._scope(outputs)):
                 return branch.to
@@ -302,7 +302,7 @@ class Interpreter:
 
     # Expressions
 
-    def _scope(self, outputs: dict[str, Place]) -> Scope:
+    def _scope(self, outputs: dict[str, OutputRef]) -> Scope:
         steps = {name: partial(self._run.output, place) for name, place in outputs.items()}
         return Scope(self._run.input, steps, error=self._progress.get("error"))
 

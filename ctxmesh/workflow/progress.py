@@ -8,7 +8,7 @@ from ctxmesh.failures import Failure
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
 
-Place = int | list[int] | str
+OutputRef = int | list[int] | str
 """Where an output is: a child's position; for a map, a range of positions; in a fork, the name of a reused step."""
 
 
@@ -22,8 +22,8 @@ class Progress(TypedDict, total=False):
     """How many times any step has been entered."""
     owes: bool
     """The step was entered before, and has not yet spent a spawn this time."""
-    outputs: dict[str, Place]
-    output: Place
+    outputs: dict[str, OutputRef]
+    output: OutputRef
     """The step's own, until the step is left."""
     failure: Json
     """The step's own, until the step is left."""
@@ -108,14 +108,14 @@ Move = Launch | Pause | Continue | Complete | Abort
 
 
 @dataclass(frozen=True)
-class Room:
+class Allowance:
     """How many more attempts may start, and the failure for one more than that."""
 
     left: int
     failure: Failure
 
 
-class Surroundings(Protocol):
+class Host(Protocol):
     """All that the interpreter knows of the run."""
 
     @property
@@ -132,14 +132,14 @@ class Surroundings(Protocol):
 
     def input(self) -> Json: ...
 
-    def output(self, place: Place) -> Json: ...
+    def output(self, place: OutputRef) -> Json: ...
 
     def once(self, key: int, compute: Callable[[], Json]) -> Json:
         """`compute()`, which is costly and always gives the same for one key."""
 
-    def room(self) -> Room: ...
+    def room(self) -> Allowance: ...
 
-    def room_for_good(self) -> Room:
+    def room_for_good(self) -> Allowance:
         """Counting only the bounds that will not loosen as other runs end."""
 
     def room_in_tenant(self) -> int:

@@ -2,11 +2,11 @@
 
 import re
 
-from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.graph import edges
 
-LONGEST_LABEL = 80
+MAX_LABEL = 80
 _ARROWS = {"body": "==>", "catch": "-.->"}
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 _.,=!?/+-]")
 
@@ -25,22 +25,22 @@ def workflow(spec: WorkflowSpec) -> str:
 
 
 def team(spec: TeamSpec) -> str:
-    ids = {name: f"s{index}" for index, name in enumerate(spec.seats)}
-    lines = ["flowchart TD", *(ids[name] + _seat(seat, seat is spec.lead) for name, seat in spec.seats.items())]
-    for seat in spec.seats.values():
-        for targets, arrow in ((seat.delegate_to, "-->|delegates|"), (seat.transfer_to, "-.->|transfers|")):
+    ids = {name: f"s{index}" for index, name in enumerate(spec.members)}
+    lines = ["flowchart TD", *(ids[name] + _seat(member, member is spec.lead) for name, member in spec.members.items())]
+    for member in spec.members.values():
+        for targets, arrow in ((member.delegate_to, "-->|delegates|"), (member.transfer_to, "-.->|transfers|")):
             for target in targets:
                 if target not in ids:
                     ids[target] = f"s{len(ids)}"
                     lines.append(f'{ids[target]}>"{_escaped(target)}<br>not in the team"]')
-                lines.append(f"{ids[seat.name]} {arrow} {ids[target]}")
+                lines.append(f"{ids[member.name]} {arrow} {ids[target]}")
     return "\n    ".join(lines) + "\n"
 
 
-def _seat(seat: Seat, leads: bool) -> str:
-    if seat.workflow:
-        return f'[["{_escaped(seat.name)}<br>workflow {_escaped(seat.workflow)}"]]'
-    return f'["{_escaped(seat.name)}<br>{"supervisor" if leads else _escaped(seat.agent or "")}"]'
+def _seat(member: TeamMember, leads: bool) -> str:
+    if member.workflow:
+        return f'[["{_escaped(member.name)}<br>workflow {_escaped(member.workflow)}"]]'
+    return f'["{_escaped(member.name)}<br>{"supervisor" if leads else _escaped(member.agent or "")}"]'
 
 
 def _node(step: Step) -> str:
@@ -57,7 +57,7 @@ def _node(step: Step) -> str:
 def _escaped(text: str) -> str:
     """One short line, in which all but a few harmless characters are Mermaid's entity codes."""
     line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    if len(line) > LONGEST_LABEL:
-        line = line[: LONGEST_LABEL - 3] + "..."
+    if len(line) > MAX_LABEL:
+        line = line[: MAX_LABEL - 3] + "..."
     # Mermaid takes any line that holds "direction TB" or the like for that statement, even inside quotes.
     return _NOT_PLAIN.sub(lambda match: f"#{ord(match[0])};", line).replace("direction ", "direction#32;")

@@ -18,7 +18,7 @@ from ctxmesh_project.terminal.text import one_line
 
 NEEDS_A_PERSON = 3
 """The exit status when a run has paused for a decision."""
-MOST_SHOWN = 200
+MAX_SHOWN = 200
 
 _MARKS = {
     Status.QUEUED: ("·", "dim"),
@@ -61,7 +61,7 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 break
             if undecided(client, run):
                 break
-            runs = client.tree(run.id, most=MOST_SHOWN)
+            runs = client.tree(run.id, most=MAX_SHOWN)
             if screen.is_terminal:
                 live.update(tree(runs), refresh=True)
                 continue
@@ -69,10 +69,10 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 if each.waiting_for and (line := f"{subject(each)}: {each.waiting_for.message}") not in told:
                     told.add(line)
                     screen.print(Text(f"Waiting: {one_line(line, 300)}"))
-    runs = client.tree(run.id, most=MOST_SHOWN)
+    runs = client.tree(run.id, most=MAX_SHOWN)
     screen.print(tree(runs))
-    if len(runs) == MOST_SHOWN:
-        screen.print(Text(f"These are the first {MOST_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
+    if len(runs) == MAX_SHOWN:
+        screen.print(Text(f"These are the first {MAX_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
     return runs[0]
 
 

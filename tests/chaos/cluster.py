@@ -20,7 +20,7 @@ LEASE_SECONDS = 2
 SETTINGS = {"CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS), "CTXMESH_GRACE_SECONDS": "0.1", "CTXMESH_RATE_LIMIT": "0"}
 SLOTS = 24
 OUTAGE_SECONDS = 1
-LONGEST_FREEZE = 3 * LEASE_SECONDS
+MAX_FREEZE = 3 * LEASE_SECONDS
 
 
 class Cluster(Platform):
@@ -91,7 +91,7 @@ class Cluster(Platform):
         with suppress(psutil.NoSuchProcess):
             if psutil.Process(process.pid).status() == psutil.STATUS_STOPPED:
                 since = self._frozen_since.setdefault(process, time.monotonic())
-                if repeated_at > since + LEASE_SECONDS / 2 or time.monotonic() > since + LONGEST_FREEZE:
+                if repeated_at > since + LEASE_SECONDS / 2 or time.monotonic() > since + MAX_FREEZE:
                     del self._frozen_since[process]
                     process.send_signal(signal.SIGCONT)
 

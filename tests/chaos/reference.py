@@ -14,7 +14,7 @@ from tests.chaos.users import approves
 
 NOT_RETRIED = ("cancelled", "budget_exceeded", "guardrail_denied")
 REFUSED = ("fan_out_exceeded", "total_spawns_exceeded", "spawn_depth_exceeded", "transfer_cap_exceeded")
-MOST_LOST_WORKERS = 5
+MAX_LOST_WORKERS = 5
 
 
 class Diverged(Exception):
@@ -118,7 +118,7 @@ class Replay:
             expect("the reason to cancel it", run["id"] in self._cancellable or None, True)
             return True
         reasons = [event["data"]["reason"] for event in self._evidence.events(run, "redelivery")]
-        lost = reasons.count("worker_lost") >= MOST_LOST_WORKERS
+        lost = reasons.count("worker_lost") >= MAX_LOST_WORKERS
         return lost and self._result(run).error == "platform_error"
 
     def _result(self, run):

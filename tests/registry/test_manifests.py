@@ -29,8 +29,8 @@ def test_absent_blocks_resolve_to_their_defaults():
 
 
 def test_the_supervisor_delegates_to_the_whole_roster_unless_it_says_otherwise():
-    seats = parse(team("t", "boss", ["a", {"name": "w", "workflowRef": "flow"}])).spec.seats
-    assert [(seat.name, seat.agent, seat.workflow, seat.delegate_to) for seat in seats.values()] == [
+    members = parse(team("t", "boss", ["a", {"name": "w", "workflowRef": "flow"}])).spec.members
+    assert [(seat.name, seat.agent, seat.workflow, seat.delegate_to) for seat in members.values()] == [
         ("boss", "boss", None, ("a", "w")),
         ("a", "a", None, ()),
         ("w", None, "flow", ()),

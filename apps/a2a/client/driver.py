@@ -22,7 +22,7 @@ from apps.agents.replies import Done, Failed, Outage, Pending, Reply
 from apps.core import connections
 from ctxmesh.failures import FailureType
 
-SHORTEST_POLL, LONGEST_POLL = 0.1, 30
+MIN_POLL, MAX_POLL = 0.1, 30
 LAST_WORD_SECONDS = 30
 
 _sending: set[asyncio.Task[Reply]] = set()
@@ -122,7 +122,7 @@ def _done(call: Invocation, answer: list[Part]) -> Reply:
 def _later(known: RemoteTask, message: str) -> Pending:
     """A task's end is noticed within a quarter of its length."""
     age = (timezone.now() - known.created_at).total_seconds()
-    return Pending(message, min(max(SHORTEST_POLL, age / 4), LONGEST_POLL))
+    return Pending(message, min(max(MIN_POLL, age / 4), MAX_POLL))
 
 
 def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> SendMessageRequest:

@@ -8,7 +8,7 @@ from apps.runs.engine import store
 
 logger = logging.getLogger(__name__)
 
-MOST_TRIES = 10
+MAX_TRIES = 10
 TRY_SECONDS = 5
 
 # Moving `release_at` on is both the claim and the back-off.
@@ -31,6 +31,6 @@ def release_remote_tasks() -> None:
     if tasks := list(claimed):
         troubles = import_module("apps.a2a.client.cancelling").cancel(tasks, TRY_SECONDS)
         for task in tasks:
-            if task.pk in troubles and task.tries >= MOST_TRIES:
+            if task.pk in troubles and task.tries >= MAX_TRIES:
                 logger.warning("Gave up cancelling the A2A task of run %s: %s", task.run_id, troubles.pop(task.pk))
         claimed.exclude(call_key__in=troubles).delete()

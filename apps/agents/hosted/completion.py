@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from pydantic import AliasChoices, BaseModel, Field
 
 from apps.agents import replies
-from apps.agents.replies import LONGEST_NAME, MOST_TOKENS, MOST_TOOL_CALLS, Malformed, ToolCall
+from apps.agents.replies import MAX_NAME_LENGTH, MAX_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
 from ctxmesh import jsontext, limits
 from ctxmesh.jsontext import Json
 
 
-class Usage(BaseModel):
-    prompt_tokens: int = Field(0, ge=0, le=MOST_TOKENS)
-    completion_tokens: int = Field(0, ge=0, le=MOST_TOKENS)
+class TokenCounts(BaseModel):
+    prompt_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
+    completion_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
 
 
 class _Function(BaseModel):
@@ -39,7 +39,7 @@ class _Choice(BaseModel):
 
 class _Chunk(BaseModel):
     choices: list[_Choice] | None = None
-    usage: Usage | None = None
+    usage: TokenCounts | None = None
 
 
 @dataclass
@@ -55,7 +55,7 @@ class Completion:
         self.calls: list[_Call] = []
         self.refusal = ""
         self.finish_reason: str | None = None
-        self.usage = Usage()
+        self.usage = TokenCounts()
         self._pieces: list[str] = []
         self._size = 0
 
@@ -81,8 +81,8 @@ class Completion:
     def tool_calls(self, turn: int) -> list[ToolCall]:
         return [
             ToolCall(
-                id=call.id[:LONGEST_NAME] or f"call_{turn}_{position}",
-                name=call.name[:LONGEST_NAME],
+                id=call.id[:MAX_NAME_LENGTH] or f"call_{turn}_{position}",
+                name=call.name[:MAX_NAME_LENGTH],
                 arguments=replies.read_arguments("".join(call.arguments).strip() or "{}"),
             )
             for position, call in enumerate(self.calls)
@@ -92,8 +92,8 @@ class Completion:
         """Some servers give every call the same index, or none. A new id then marks the next call."""
         call = next((each for each in reversed(self.calls) if each.index == piece.index), None)
         if call is None or (piece.function.name and call.name and (piece.id != call.id or not piece.id)):
-            if len(self.calls) == MOST_TOOL_CALLS:
-                raise Malformed(f"has more than {MOST_TOOL_CALLS:,} tool calls")
+            if len(self.calls) == MAX_TOOL_CALLS:
+                raise Malformed(f"has more than {MAX_TOOL_CALLS:,} tool calls")
             self.calls.append(call := _Call(piece.index, piece.id or ""))
         return call
 

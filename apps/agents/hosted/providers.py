@@ -22,13 +22,13 @@ logger = logging.getLogger(__name__)
 
 STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
 """A stream wraps each token in some hundred bytes."""
-LONGEST_QUOTE = 500
+MAX_QUOTE = 500
 _BROKE_OFF = Outage("")
 
 Show = Callable[[Completion], None]
 
 
-class _Lapse(Exception):
+class ProviderError(Exception):
     """This provider gave no answer, and the next one may. The message completes "The provider …"."""
 
     def __init__(self, message: str, outage: Outage | None = None) -> None:
@@ -49,7 +49,7 @@ async def complete(call: Invocation, providers: Sequence[Provider], request: Jso
             return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
         try:
             return await _ask(_chunks(provider, key, call.run.traceparent, request), patience, show)
-        except _Lapse as lapse:
+        except ProviderError as lapse:
             logger.warning("For run %s, the model %r %s", call.run.id, label, lapse)
             lapses.append(f"{label} {lapse}")
             passing += filter(None, [lapse.outage])
@@ -73,24 +73,24 @@ async def _ask(chunks: AsyncGenerator[Json], patience: float | None, show: Show)
                 show(completion)
                 silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
     except TimeoutError:
-        raise _Lapse(f"was silent for {patience:.1f} s", _BROKE_OFF) from None
+        raise ProviderError(f"was silent for {patience:.1f} s", _BROKE_OFF) from None
     except openai.APIStatusError as error:
         if (status := error.status_code) < 500 and status not in (408, 429):
             raise
         # Providers send 500 and 529 when they are overloaded.
         outage = replies.outage(502 if status in (500, 529) else status, "", error.response.headers.get("Retry-After"))
         passing = None if error.code == "insufficient_quota" else outage
-        raise _Lapse(f"answered with the HTTP status {status}", passing) from None
+        raise ProviderError(f"answered with the HTTP status {status}", passing) from None
     except (openai.APIError, egress.Undelivered) as error:
         if undelivered := egress.undelivered(error):
-            raise _Lapse(str(undelivered), _BROKE_OFF if undelivered.may_pass else None) from None
-        raise _Lapse("reported an error in its stream", _BROKE_OFF) from None
+            raise ProviderError(str(undelivered), _BROKE_OFF if undelivered.may_pass else None) from None
+        raise ProviderError("reported an error in its stream", _BROKE_OFF) from None
     except Malformed:
         raise
     except (ValueError, RecursionError):
-        raise _Lapse("did not answer as a chat API does") from None
+        raise ProviderError("did not answer as a chat API does") from None
     if completion.finish_reason is None:
-        raise _Lapse("did not finish its answer", _BROKE_OFF)
+        raise ProviderError("did not finish its answer", _BROKE_OFF)
     return completion
 
 
@@ -123,5 +123,5 @@ def _reason(error: openai.APIStatusError, key: str) -> str:
     if error.status_code in (401, 403):  # their messages quote parts of the key
         return ". Check the provider's secretRef."
     if isinstance(error.body, dict) and isinstance(message := error.body.get("message"), str):
-        return f": {(message.replace(key, '…') if key else message)[:LONGEST_QUOTE]}"
+        return f": {(message.replace(key, '…') if key else message)[:MAX_QUOTE]}"
     return "."

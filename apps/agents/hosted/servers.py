@@ -12,13 +12,13 @@ from apps.accounts import keys
 from apps.agents import egress, identity
 from apps.agents.hosted import prompt
 from apps.agents.invocation import Invocation
-from apps.agents.replies import LONGEST_NAME, Result, error_result
+from apps.agents.replies import MAX_NAME_LENGTH, Result, error_result
 from ctxmesh import limits
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
-MOST_PAGES = 100
-LONGEST_QUOTE = 500
+MAX_PAGES = 100
+MAX_QUOTE = 500
 
 
 class Unavailable(Exception):
@@ -36,16 +36,16 @@ class Server:
         tools: list[Json] = []
         async with self._session() as session:
             cursor = None
-            for _ in range(MOST_PAGES):
+            for _ in range(MAX_PAGES):
                 page = await session.list_tools(cursor=cursor)
                 tools += [
                     {"name": each.name, "description": each.description or "", "parameters": each.input_schema}
                     for each in page.tools
-                    if len(each.name) <= LONGEST_NAME
+                    if len(each.name) <= MAX_NAME_LENGTH
                 ]
                 if not (cursor := page.next_cursor):
                     return tools
-        raise Unavailable(f"The MCP server {self.name!r} lists more than {MOST_PAGES} pages of tools.")
+        raise Unavailable(f"The MCP server {self.name!r} lists more than {MAX_PAGES} pages of tools.")
 
     async def call_tool(self, name: str, arguments: dict[str, Json]) -> Result:
         async with self._session() as session:
@@ -63,7 +63,7 @@ class Server:
                 async with mcp.Client(transport, cache=None, validate_tool_results=False) as session:
                     yield session
         except Exception as error:  # the library raises many kinds, singly and in groups
-            reason = _reason(error).replace(self.token, "…")[:LONGEST_QUOTE]
+            reason = _reason(error).replace(self.token, "…")[:MAX_QUOTE]
             raise Unavailable(f"The MCP server {self.name!r} {reason}.") from None
 
 

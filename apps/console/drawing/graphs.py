@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from apps.console.drawing.picture import Arrow, Node, Picture, draw
-from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.graph import Edge, edges
 
@@ -31,18 +31,18 @@ def workflow(spec: WorkflowSpec, trail: Trail | None = None, link: Callable[[Ste
     return draw(nodes, [_way_arrow(way, trail) for way in ways])
 
 
-def team(spec: TeamSpec, link: Callable[[Seat], str] = lambda seat: "") -> Picture:
+def team(spec: TeamSpec, link: Callable[[TeamMember], str] = lambda member: "") -> Picture:
     arrows = [
-        Arrow(seat.name, target, looks=looks, tip=f"{seat.name} may {verb} to {target}")
-        for seat in spec.seats.values()
+        Arrow(member.name, target, looks=looks, tip=f"{member.name} may {verb} to {target}")
+        for member in spec.members.values()
         for targets, looks, verb in (
-            (seat.delegate_to, "delegation", "delegate"),
-            (seat.transfer_to, "transfer", "transfer"),
+            (member.delegate_to, "delegation", "delegate"),
+            (member.transfer_to, "transfer", "transfer"),
         )
         for target in targets
     ]
-    nodes = [_seat_node(seat, seat is spec.lead, link(seat)) for seat in spec.seats.values()]
-    nodes += _missing({each.target: None for each in arrows if each.target not in spec.seats}, "not in the team")
+    nodes = [_seat_node(member, member is spec.lead, link(member)) for member in spec.members.values()]
+    nodes += _missing({each.target: None for each in arrows if each.target not in spec.members}, "not in the team")
     return draw(nodes, arrows)
 
 
@@ -71,10 +71,10 @@ def _way_arrow(way: Edge, trail: Trail | None) -> Arrow:
     return Arrow(way.source, way.target, brief, looks, way.label)
 
 
-def _seat_node(seat: Seat, leads: bool, link: str) -> Node:
-    icon = "star" if leads else "account_tree" if seat.workflow else "smart_toy"
-    detail = "supervisor" if leads else seat.agent or seat.workflow or ""
-    return Node(seat.name, detail, icon, "", link, seat.description)
+def _seat_node(member: TeamMember, leads: bool, link: str) -> Node:
+    icon = "star" if leads else "account_tree" if member.workflow else "smart_toy"
+    detail = "supervisor" if leads else member.agent or member.workflow or ""
+    return Node(member.name, detail, icon, "", link, member.description)
 
 
 def _missing(names: Mapping[str, None], why: str) -> Iterator[Node]:

@@ -19,7 +19,7 @@ Size = tuple[float, float]
 MARGIN = 8
 ACROSS = 18
 DOWN = 20
-MOST_SLOTS = 5000
+MAX_SLOTS = 5000
 """A graph that needs more has its links drawn straight and without labels."""
 _SWEEPS = 4
 
@@ -59,7 +59,7 @@ class _Slot:
 def arrange(boxes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
     """The first box goes on top."""
     slots = {name: _Slot(row, boxes[name]) for name, row in _rank(boxes, links).items()}
-    is_routed = sum(abs(slots[link.source].row - slots[link.target].row) for link in links) <= MOST_SLOTS
+    is_routed = sum(abs(slots[link.source].row - slots[link.target].row) for link in links) <= MAX_SLOTS
     chains = [_chain(slots[link.source], slots[link.target], link.label, is_routed) for link in links]
 
     rows: list[list[_Slot]] = [[] for _ in range(max(slot.row for slot in slots.values()) + 2)]

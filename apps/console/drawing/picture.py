@@ -7,7 +7,7 @@ from itertools import pairwise
 from apps.console.drawing.layout import Link, Point, Route, Size, arrange
 from ctxmesh_project.terminal.text import one_line
 
-LONGEST_TEXT = 26
+MAX_TEXT = 26
 _LETTER_WIDTH = 6.6
 _HEAD = 7
 
@@ -70,7 +70,7 @@ def draw(nodes: Sequence[Node], arrows: Sequence[Arrow]) -> Picture:
 
 
 def _fit(text: str) -> str:
-    return one_line(text, LONGEST_TEXT)
+    return one_line(text, MAX_TEXT)
 
 
 def _node_size(node: Node) -> Size:

@@ -19,7 +19,7 @@ from ctxmesh.failures import Status
 from ctxmesh.roles import Caller
 
 PAGE_TURNS = 30
-MOST_EVENTS = 500
+MAX_EVENTS = 500
 _ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
@@ -37,7 +37,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     turns = _in_order(page.rows)
     routing: dict[UUID, list[Event]] = defaultdict(list)
     events = Event.objects.filter(stream_id=id, root_id__in=[run.id for run in turns], type__in=_ROUTING)
-    for event in events.order_by("-seq")[:MOST_EVENTS]:
+    for event in events.order_by("-seq")[:MAX_EVENTS]:
         routing[event.root_id].insert(0, event)
     return render(
         request,

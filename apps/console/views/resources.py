@@ -20,11 +20,11 @@ from apps.runs import visibility
 from ctxmesh.access import check_call
 from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
-from ctxmesh.specs.team import Seat, TeamSpec
+from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 
 RECENT = 8
-MOST_IN_MATRIX = 40
+MAX_IN_MATRIX = 40
 
 
 def index(request: HttpRequest, caller: Caller, section: Section) -> HttpResponse:
@@ -81,8 +81,8 @@ def _workflow(caller: Caller, row: Resource) -> dict[str, Any]:
 
 
 def _team(caller: Caller, row: Resource) -> dict[str, Any]:
-    def link(seat: Seat) -> str:
-        return _callee_url(row.namespace, seat.agent, seat.workflow)
+    def link(member: TeamMember) -> str:
+        return _callee_url(row.namespace, member.agent, member.workflow)
 
     spec = TeamSpec.model_validate(row.spec)
     recent = _recent(caller, row.namespace, agent=spec.lead.name)
@@ -97,7 +97,7 @@ def _agent(caller: Caller, row: Resource) -> dict[str, Any]:
 def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
     catalog = catalogs.current(row.namespace)
     members = {name: catalog.all(AgentSpec)[name] for name in catalog.members(row.name)}
-    parties = [party for name in list(members)[:MOST_IN_MATRIX] if (party := catalog.party(name))]
+    parties = [party for name in list(members)[:MAX_IN_MATRIX] if (party := catalog.party(name))]
     matrix = [(source, [(target, check_call(source, target)) for target in parties]) for source in parties]
     letters = deadletters.visible(caller).filter(namespace=row.namespace, registry=row.name)
     latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT]

@@ -26,9 +26,9 @@ from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
 from ctxmesh.roles import Caller
 
-MOST_QUESTIONS = 3
-MOST_EVENTS = 100
-MOST_ATTEMPTS = 20
+MAX_QUESTIONS = 3
+MAX_EVENTS = 100
+MAX_ATTEMPTS = 20
 _UNSUCCESSFUL = (Status.FAILED, Status.EXPIRED)
 _HELD_UP = Q(finished_at=None, waiting_for__isnull=False)
 
@@ -43,7 +43,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     tree = visibility.subtree(run)
     cause = _cause(run, tree)
     node = _picked(Pick.parse(filled(request), "The address"), run, tree) or cause or run
-    asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MOST_QUESTIONS]
+    asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MAX_QUESTIONS]
     events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
     above = Run.objects.only("kind", "agent", "workflow", "step").in_bulk(run.lineage)
     return render(
@@ -53,11 +53,11 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         run=run,
         ancestors=[above[each] for each in run.lineage],
         cause=cause,
-        held_up=[] if run.is_final else tree.filter(_HELD_UP).defer("input").order_by("ordinal")[:MOST_QUESTIONS],
+        held_up=[] if run.is_final else tree.filter(_HELD_UP).defer("input").order_by("ordinal")[:MAX_QUESTIONS],
         questions=questions(caller, list(asking)),
         waterfall=waterfall(run, timezone.now()),
         node=node,
-        events=list(events[:MOST_EVENTS])[::-1],
+        events=list(events[:MAX_EVENTS])[::-1],
         attempts=_attempts(node),
         can_control=caller.can_run(run.namespace),
         is_conversation=run.conversation_id == str(run.stream_id),
@@ -94,7 +94,7 @@ def _attempts(node: Run) -> list[Run]:
     if node.step is None:
         return []
     same = Run.objects.filter(parent_id=node.parent_id, step=node.step, item=node.item).only("status", "brief")
-    attempts = list(same.order_by("-position")[:MOST_ATTEMPTS])[::-1]
+    attempts = list(same.order_by("-position")[:MAX_ATTEMPTS])[::-1]
     return attempts if len(attempts) > 1 else []
 
 

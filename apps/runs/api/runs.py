@@ -20,7 +20,7 @@ from ctxmesh.failures import AT_REST, Status
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
 
-LONGEST_WAIT = 60
+MAX_WAIT_SECONDS = 60
 
 
 class AgentOrTeam(Shape):
@@ -51,7 +51,7 @@ class Filters(RunFilters):
     root: bool = False
 
 
-class Patience(Query):
+class WaitQuery(Query):
     wait: float = Field(0, ge=0, allow_inf_nan=False)
 
 
@@ -79,7 +79,7 @@ class OneRun(ApiView):
     @documented("getRun", returns=wire.Run, query={"wait": float})
     def get(self, request: Request, id: UUID) -> Json:
         """One run. With `wait`, the answer is held until it is final or needs a person, for up to 60 seconds."""
-        wait = min(Patience.parse(request.query_params.dict(), "The query").wait, LONGEST_WAIT)
+        wait = min(WaitQuery.parse(request.query_params.dict(), "The query").wait, MAX_WAIT_SECONDS)
         run = visibility.run(self.caller, id)
         return live.answer_at_rest(run, wait) if wait and run.status not in AT_REST else run_json(run)
 

@@ -17,7 +17,7 @@ from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json
 
 POLL_SECONDS = 1
-MOST_DELTAS = 10_000
+MAX_DELTAS = 10_000
 
 
 class Watch:
@@ -26,7 +26,7 @@ class Watch:
         self.seen = 0
         """The last `seq` of the stream that its reader has dealt with."""
         self.changed = False
-        self.deltas: deque[Json] = deque(maxlen=MOST_DELTAS)
+        self.deltas: deque[Json] = deque(maxlen=MAX_DELTAS)
         self._woken = asyncio.Event()
 
     def wake(self, changed: bool = True) -> None:

@@ -23,8 +23,8 @@ from apps.runs.models import Run
 
 logger = logging.getLogger(__name__)
 
-LARGEST_BATCH = 50
-MOST_TRIES = 20
+MAX_BATCH_SIZE = 50
+MAX_TRIES = 20
 """For a stream that another process has locked. After that the job waits for the lock by itself."""
 PAUSE_SECONDS = 0.002
 
@@ -87,7 +87,7 @@ class Clerk:
         batch: list[Job] = []
         with self._arrival:
             self._arrival.wait_for(lambda: self._waiting)
-            while self._waiting and len(batch) < LARGEST_BATCH:
+            while self._waiting and len(batch) < MAX_BATCH_SIZE:
                 jobs = self._waiting.pop(next(iter(self._waiting)))
                 batch.append(jobs.popleft())
                 if jobs:
@@ -112,7 +112,7 @@ class Clerk:
             results = dict.fromkeys(range(len(batch)))
         for index, job in enumerate(batch):
             job.tries += 1
-            if index in results or job.tries == MOST_TRIES:
+            if index in results or job.tries == MAX_TRIES:
                 job.shared.set_result(results.get(index))
             else:
                 self._add(job)

@@ -21,7 +21,7 @@ from ctxmesh.failures import FailureType
 
 logger = logging.getLogger(__name__)
 
-MOST_LOST_LEASES = 5
+MAX_LOST_LEASES = 5
 
 _BEAT = """
     WITH beat AS (
@@ -106,8 +106,8 @@ def _requeue(tree: Tree, lease: Lease, lost: bool) -> None:
         return
     run.lost_leases += lost
     tree.emit(run, "redelivery", {"reason": "worker_lost" if lost else "worker_stopped"})
-    if run.lost_leases < MOST_LOST_LEASES:
+    if run.lost_leases < MAX_LOST_LEASES:
         transitions.enqueue(tree, run)
     else:
-        message = f"{MOST_LOST_LEASES} workers in a row were lost while they made this call."
+        message = f"{MAX_LOST_LEASES} workers in a row were lost while they made this call."
         transitions.apply(tree, run, fail(FailureType.PLATFORM_ERROR, message))

@@ -28,7 +28,7 @@ from ctxmesh.failures import Status
 
 logger = logging.getLogger(__name__)
 
-MOST_MOVES = 100
+MAX_MOVES = 100
 """Bounds one transaction, when a workflow goes from step to step without calling anything."""
 
 
@@ -39,7 +39,7 @@ class Station:
         self.calls = Calls()
         self.heartbeat = leases.Heartbeat(self.id, self.slots, self.calls)
         self._clerk = Clerk(lambda: self.slots.in_use > 1)
-        self._moves = MOST_MOVES if settings.TIME_SLICE_SECONDS else 0
+        self._moves = MAX_MOVES if settings.TIME_SLICE_SECONDS else 0
         self._out_of_grace = False
         self._stopped = threading.Event()
 

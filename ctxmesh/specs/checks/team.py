@@ -7,7 +7,7 @@ from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.checks.references import dangling
 from ctxmesh.specs.registry import RegistrySpec
-from ctxmesh.specs.team import RosterEntry, Seat, Supervisor, TeamSpec
+from ctxmesh.specs.team import RosterEntry, Supervisor, TeamMember, TeamSpec
 from ctxmesh.specs.verdicts import Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
 
@@ -19,15 +19,15 @@ def check_team(name: str, spec: TeamSpec, catalog: Catalog) -> Verdict:
         faults.append(Fault(("spec", "supervisor", "agentRef"), message))
     faults += _name_faults(spec)
     warnings = [*_unreachable(spec), *_transfer_mesh(spec)]
-    for path, seat_name, written in _written_seats(spec):
+    for path, member_name, written in _written_members(spec):
         faults += _membership_faults(path, written, spec.registry_ref, catalog)
         faults += _target_faults(path, written, spec, catalog)
-        warnings += _dual_listed(path, seat_name, written)
-        warnings += _denied_edges(path, spec.seats[seat_name], spec, catalog)
+        warnings += _dual_listed(path, member_name, written)
+        warnings += _denied_edges(path, spec.members[member_name], spec, catalog)
     return Verdict(faults, warnings)
 
 
-def _written_seats(spec: TeamSpec) -> Iterator[tuple[Path, str, Supervisor | RosterEntry]]:
+def _written_members(spec: TeamSpec) -> Iterator[tuple[Path, str, Supervisor | RosterEntry]]:
     yield ("spec", "supervisor"), spec.lead.name, spec.supervisor
     for index, entry in enumerate(spec.roster):
         yield ("spec", "roster", index), entry.name, entry
@@ -41,32 +41,34 @@ def _name_faults(spec: TeamSpec) -> Iterator[Fault]:
         holders.setdefault(entry.name, f"roster[{index}]")
 
 
-def _membership_faults(path: Path, seat: Supervisor | RosterEntry, registry: str, catalog: Catalog) -> Iterator[Fault]:
-    if agent := seat.agent_ref:
+def _membership_faults(
+    path: Path, member: Supervisor | RosterEntry, registry: str, catalog: Catalog
+) -> Iterator[Fault]:
+    if agent := member.agent_ref:
         at = (*path, "agentRef")
         yield from dangling(at, "AgentDeployment", agent, catalog.all(AgentSpec))
         if agent in catalog.all(AgentSpec) and catalog.registry_of(agent) != registry:
             yield Fault(at, f"the agent {agent!r} is not a member of the registry {registry!r}")
-    elif isinstance(seat, RosterEntry) and (name := seat.workflow_ref):
+    elif isinstance(member, RosterEntry) and (name := member.workflow_ref):
         at, workflows = (*path, "workflowRef"), catalog.all(WorkflowSpec)
         yield from dangling(at, "Workflow", name, workflows)
         if name in workflows and workflows[name].registry_ref != registry:
             yield Fault(at, f"the workflow {name!r} does not belong to the registry {registry!r}")
-        if seat.delegate_to or seat.transfer_to:
+        if member.delegate_to or member.transfer_to:
             yield Fault(path, "a workflow calls only its own steps; remove its delegateTo and transferTo")
 
 
-def _target_faults(path: Path, seat: Supervisor | RosterEntry, spec: TeamSpec, catalog: Catalog) -> Iterator[Fault]:
-    for field, names in (("delegateTo", seat.delegate_to or []), ("transferTo", seat.transfer_to)):
+def _target_faults(path: Path, member: Supervisor | RosterEntry, spec: TeamSpec, catalog: Catalog) -> Iterator[Fault]:
+    for field, names in (("delegateTo", member.delegate_to or []), ("transferTo", member.transfer_to)):
         for index, name in enumerate(names):
-            at, target = (*path, field, index), spec.seats.get(name)
+            at, target = (*path, field, index), spec.members.get(name)
             if target is None:
-                yield Fault(at, f"{name!r} is not in the team{did_you_mean(name, spec.seats)}")
+                yield Fault(at, f"{name!r} is not in the team{did_you_mean(name, spec.members)}")
             elif field == "transferTo" and (obstacle := _transfer_obstacle(target, catalog)):
                 yield Fault(at, f"{name!r} is {obstacle}, which cannot take a transfer; list it in delegateTo")
 
 
-def _transfer_obstacle(target: Seat, catalog: Catalog) -> str | None:
+def _transfer_obstacle(target: TeamMember, catalog: Catalog) -> str | None:
     if target.agent is None:
         return "a workflow"
     agent = catalog.get(AgentSpec, target.agent)
@@ -75,18 +77,18 @@ def _transfer_obstacle(target: Seat, catalog: Catalog) -> str | None:
 
 def _unreachable(spec: TeamSpec) -> Iterator[Advice]:
     reached = [spec.lead]
-    for seat in reached:
-        targets = (spec.seats[name] for name in {*seat.delegate_to, *seat.transfer_to} if name in spec.seats)
+    for member in reached:
+        targets = (spec.members[name] for name in {*member.delegate_to, *member.transfer_to} if name in spec.members)
         reached += [target for target in targets if target not in reached]
     for index, entry in enumerate(spec.roster):
-        if spec.seats[entry.name] not in reached:
+        if spec.members[entry.name] not in reached:
             message = f"no chain of delegations and transfers leads from the supervisor to {entry.name!r}"
             yield Advice("unreachable_agent", message, ("spec", "roster", index))
 
 
-def _dual_listed(path: Path, name: str, seat: Supervisor | RosterEntry) -> Iterator[Advice]:
-    for target in dict.fromkeys(seat.transfer_to):
-        if target in (seat.delegate_to or []):
+def _dual_listed(path: Path, name: str, member: Supervisor | RosterEntry) -> Iterator[Advice]:
+    for target in dict.fromkeys(member.transfer_to):
+        if target in (member.delegate_to or []):
             message = f"{name!r} may both delegate and transfer to {target!r}; if either would do, keep delegation"
             yield Advice("dual_listed", message, (*path, "transferTo"))
 
@@ -94,8 +96,8 @@ def _dual_listed(path: Path, name: str, seat: Supervisor | RosterEntry) -> Itera
 def _transfer_mesh(spec: TeamSpec) -> Iterator[Advice]:
     """Three agents that can each transfer to both others. A supervisor and specialists that hand back are no mesh."""
     mutual = {
-        name: [other for other in seat.transfer_to if other != name and _transfers(spec, other, name)]
-        for name, seat in spec.seats.items()
+        name: [other for other in member.transfer_to if other != name and _transfers(spec, other, name)]
+        for name, member in spec.members.items()
     }
     meshed = [
         name
@@ -108,13 +110,13 @@ def _transfer_mesh(spec: TeamSpec) -> Iterator[Advice]:
 
 
 def _transfers(spec: TeamSpec, source: str, target: str) -> bool:
-    return source in spec.seats and target in spec.seats[source].transfer_to
+    return source in spec.members and target in spec.members[source].transfer_to
 
 
-def _denied_edges(path: Path, seat: Seat, spec: TeamSpec, catalog: Catalog) -> Iterator[Advice]:
+def _denied_edges(path: Path, member: TeamMember, spec: TeamSpec, catalog: Catalog) -> Iterator[Advice]:
     """Edges that the team allows, but that the registry's roles or an allowlist would refuse at run time."""
-    caller = catalog.party(seat.agent or "")
-    for name in dict.fromkeys((*seat.delegate_to, *seat.transfer_to)):
-        callee = catalog.party(spec.seats[name].agent or "") if name in spec.seats else None
+    caller = catalog.party(member.agent or "")
+    for name in dict.fromkeys((*member.delegate_to, *member.transfer_to)):
+        callee = catalog.party(spec.members[name].agent or "") if name in spec.members else None
         if caller and callee and (denial := check_call(caller, callee)) and denial.code != "cross_registry_denied":
-            yield Advice("call_denied", f"calls from {seat.name!r} to {name!r} will be refused: {denial.code}", path)
+            yield Advice("call_denied", f"calls from {member.name!r} to {name!r} will be refused: {denial.code}", path)

@@ -2,10 +2,10 @@
 
 import time
 
-MOST_DEPTH = 128
-LONGEST_PATTERN = 1024
-MOST_STEPS = 2_000_000
-MOST_CPU_SECONDS = 2.0
+MAX_DEPTH = 128
+MAX_PATTERN_LENGTH = 1024
+MAX_STEPS = 2_000_000
+MAX_CPU_SECONDS = 2.0
 _STEPS_BETWEEN_CHECKS = 1000
 
 
@@ -33,10 +33,10 @@ class Meter:
             self._check()
 
     def _check(self) -> None:
-        if self.spent > MOST_STEPS:
-            raise LimitError(f"it costs more than the limit of {MOST_STEPS:,} evaluation steps")
+        if self.spent > MAX_STEPS:
+            raise LimitError(f"it costs more than the limit of {MAX_STEPS:,} evaluation steps")
         now = time.thread_time()
-        self._deadline = self._deadline or now + MOST_CPU_SECONDS
+        self._deadline = self._deadline or now + MAX_CPU_SECONDS
         if now > self._deadline:
-            raise LimitError(f"it takes more than the limit of {MOST_CPU_SECONDS:g} seconds")
-        self._next_check = min(self.spent + _STEPS_BETWEEN_CHECKS, MOST_STEPS)
+            raise LimitError(f"it takes more than the limit of {MAX_CPU_SECONDS:g} seconds")
+        self._next_check = min(self.spent + _STEPS_BETWEEN_CHECKS, MAX_STEPS)

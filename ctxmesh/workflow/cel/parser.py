@@ -8,7 +8,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
-from ctxmesh.workflow.cel.limits import MOST_DEPTH, ExpressionError, LimitError
+from ctxmesh.workflow.cel.limits import MAX_DEPTH, ExpressionError, LimitError
 from ctxmesh.workflow.cel.syntax import (
     Call,
     Conditional,
@@ -58,8 +58,8 @@ def parse(source: str) -> Node:
         tree: Any = load_grammar().parse(source)
     except UnexpectedInput as error:
         raise ExpressionError(f"is not valid CEL: {_unexpected(source, error)}") from None
-    if sum(1 for _ in levels(tree)) > MOST_DEPTH:
-        raise LimitError(f"it is nested deeper than the limit of {MOST_DEPTH} levels")
+    if sum(1 for _ in levels(tree)) > MAX_DEPTH:
+        raise LimitError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")
     return tree  # type: ignore[no-any-return]
 
 

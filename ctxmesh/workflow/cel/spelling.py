@@ -6,14 +6,14 @@ from itertools import islice, pairwise
 
 from ctxmesh.errors import did_you_mean
 
-MOST_CHOICES = 200
+MAX_CHOICES = 200
 SHORTLIST = 5
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """`did_you_mean` is slow on long names, so it sees only those that have most pairs of letters in common."""
     pairs = _pairs(word)
-    candidates = (choice for choice in islice(choices, MOST_CHOICES) if len(choice) <= 100)
+    candidates = (choice for choice in islice(choices, MAX_CHOICES) if len(choice) <= 100)
     return did_you_mean(word, heapq.nsmallest(SHORTLIST, candidates, key=lambda each: len(pairs ^ _pairs(each))))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from ctxmesh.workflow.cel.limits import LONGEST_PATTERN, ExpressionError
+from ctxmesh.workflow.cel.limits import MAX_PATTERN_LENGTH, ExpressionError
 from ctxmesh.workflow.cel.values import Value, kind_of, shown, whole
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
@@ -111,8 +111,8 @@ def find(text: str, pattern: str) -> str:
 
 @lru_cache(maxsize=64)
 def regex(pattern: str) -> Any:
-    if len(pattern) > LONGEST_PATTERN:  # max_mem does not cover parsing, where one `\pL` takes kilobytes
-        raise ExpressionError(f"a pattern is longer than the limit of {LONGEST_PATTERN:,} characters")
+    if len(pattern) > MAX_PATTERN_LENGTH:  # max_mem does not cover parsing, where one `\pL` takes kilobytes
+        raise ExpressionError(f"a pattern is longer than the limit of {MAX_PATTERN_LENGTH:,} characters")
     try:
         return re2.compile(_utf8(pattern), _RE2_OPTIONS)
     except re2.error as error:

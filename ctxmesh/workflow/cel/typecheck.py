@@ -39,7 +39,7 @@ from ctxmesh.workflow.cel.types import (
 )
 from ctxmesh.workflow.cel.values import NUMBERS, TYPE_NAMES, kind_of, shown
 
-MOST_FAULTS = 20
+MAX_FAULTS = 20
 ERROR = MapType({"node": STRING, "message": STRING, "type": STRING}, None, STRING)
 STEPS = MapType({}, DYN, STRING)
 
@@ -247,7 +247,7 @@ class _Checker:
 
     def _fault(self, message: str, word: str = "", choices: Iterable[str] = (), otherwise: str = "") -> Type:
         faults = self.findings.faults
-        if len(faults) < MOST_FAULTS and message not in self._said:
+        if len(faults) < MAX_FAULTS and message not in self._said:
             self._said.add(message)
             faults.append(message + (suggestion(word, choices) or otherwise))
         return DYN

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ctxmesh.workflow.cel.values import KINDS, NUMBERS
 
-MOST_ALTERNATIVES = 64
+MAX_ALTERNATIVES = 64
 
 
 class Type:
@@ -106,7 +106,7 @@ def join(types: Iterable[Type]) -> Type:
     if len(telling) == 1:
         return telling[0]
     kind = kinds.pop()
-    return Either(telling) if kind in ("list", "map") and 1 < len(telling) <= MOST_ALTERNATIVES else BY_KIND[kind]
+    return Either(telling) if kind in ("list", "map") and 1 < len(telling) <= MAX_ALTERNATIVES else BY_KIND[kind]
 
 
 def comparable(left: Type, right: Type, depth: int = 2) -> bool:

@@ -20,7 +20,7 @@ from ctxmesh.workflow.compiler.flow import Flow
 from ctxmesh.workflow.compiler.references import AgentFacts, World, cycle_among, reference_faults, referenced_workflows
 from ctxmesh.workflow.compiler.structure import structure_faults, structure_warnings
 
-MOST_FAULTS = 500
+MAX_FAULTS = 500
 
 
 def check_in_catalog(name: str | None, spec: WorkflowSpec, catalog: Catalog) -> Verdict:
@@ -73,12 +73,12 @@ def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> 
         seen.add(finding)
         if isinstance(finding, Advice):
             verdict.warnings.append(finding)
-        elif len(verdict.faults) < MOST_FAULTS:
+        elif len(verdict.faults) < MAX_FAULTS:
             verdict.faults.append(finding)
         else:
-            verdict.faults.append(Fault(("spec",), f"has more faults than the {MOST_FAULTS} that are listed"))
+            verdict.faults.append(Fault(("spec",), f"has more faults than the {MAX_FAULTS} that are listed"))
             break
-    return replace(verdict, warnings=verdict.warnings[:MOST_FAULTS])
+    return replace(verdict, warnings=verdict.warnings[:MAX_FAULTS])
 
 
 def _inherited_faults(spec: WorkflowSpec, world: World) -> Iterator[Fault]:

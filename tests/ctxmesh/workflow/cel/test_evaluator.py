@@ -134,13 +134,13 @@ def test_an_error_says_what_went_wrong(source, message):
     ids=lambda value: value[:40],
 )
 def test_a_costly_expression_stops_at_a_limit(source, limit, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_STEPS", 100_000)
+    monkeypatch.setattr(limits, "MAX_STEPS", 100_000)
     with pytest.raises(ExpressionError, match=f"limit of .*{limit}"):
         evaluate(source, {"list": list(range(1000)), "text": "a" * 100_000})
 
 
 def test_the_clock_stops_work_that_steps_undercount(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_CPU_SECONDS", 0.001)
+    monkeypatch.setattr(limits, "MAX_CPU_SECONDS", 0.001)
     with pytest.raises(ExpressionError, match="seconds"):
         evaluate("input.map(x, x * 2)", list(range(100_000)))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from ctxmesh.workflow.compiler.check import MOST_FAULTS
+from ctxmesh.workflow.compiler.check import MAX_FAULTS
 from tests.support.compiling import check, faults, findings, spec, step
 
 MAP = {"over": "[1]", "as": "item", "do": "body"}
@@ -63,7 +63,7 @@ def test_all_faults_come_at_once_in_the_order_of_the_steps():
 def test_a_flood_of_faults_is_cut_short_and_says_so():
     branches = [{"when": "true", "to": "nowhere"}] * 64
     found = faults(*(step(f"s{n}", branches=branches) for n in range(20)))
-    assert len(found) == MOST_FAULTS + 1
+    assert len(found) == MAX_FAULTS + 1
     assert "has more faults" in found[0]
 
 
