@@ -89,6 +89,10 @@ class Guardrails(Policy):
     def applies_to(self, stage: Stage) -> bool:
         return self.unavailable is not None or any(each.reach in (stage, "all") for each in self._detectors)
 
+    def is_cheap(self, size: int) -> bool:
+        """Tell whether so many bytes of JSON are sure to be screened within a few milliseconds."""
+        return size * len(self._detectors) <= 16_384
+
     def screen(self, value: Json, stage: Stage) -> Screening:
         if self.unavailable is not None:
             return Screening(None, True, [Hit(f"policy {self.unavailable} is missing or unsound", "block")])

@@ -42,11 +42,12 @@ def check_depth(value: Json) -> None:
     raise _too_deep()
 
 
-def check_limits(value: Json) -> None:
-    """Hold a computed value to the limits of an input or an output."""
+def check_limits(value: Json) -> int:
+    """Hold a computed value to the limits of an input or an output, and return its size in bytes."""
     check_depth(value)
-    if len(dumps(value)) > limits.PAYLOAD_BYTES:
+    if (size := len(dumps(value))) > limits.PAYLOAD_BYTES:
         raise JsonError(f"is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}")
+    return size
 
 
 def _finite(literal: str) -> float:

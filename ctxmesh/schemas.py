@@ -53,6 +53,11 @@ def mismatches(schema: Json, value: Json, at: Path = ()) -> list[Fault]:
     return [Fault((*at, *path), message) for path, message in findings]
 
 
+def is_cheap(schema: bytes, value: bytes) -> bool:
+    """Tell whether a check of this JSON text against this schema is sure to be quick."""
+    return len(schema) * len(value) <= _CHEAP and not _UNBOUNDED.search(schema)
+
+
 @lru_cache(maxsize=1024)
 def _schema_fault(schema: bytes) -> Fault | None:
     try:
@@ -63,7 +68,7 @@ def _schema_fault(schema: bytes) -> Fault | None:
 
 
 def _check(schema: bytes, value: bytes, seconds: float) -> tuple[Finding | None, list[Finding]]:
-    if len(schema) * len(value) <= _CHEAP and not _UNBOUNDED.search(schema):
+    if is_cheap(schema, value):
         return schemacheck.check(schema, value)
     process = _process()
     assert process.stdin

@@ -1,7 +1,30 @@
-from celery import Celery
+"""The Celery application. `celery -A ctxmesh_project worker` finds it here."""
+
+import os
+
+import click
+import django
+from celery import Celery, signals
+from django.apps import apps
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 
 # No fixups: Celery's Django fixup manages connections around each task, and the engine borrows them more briefly.
 app = Celery("ctxmesh", fixups=[])
 app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()
-app.autodiscover_tasks()
+app.user_options["worker"].add(click.Option(["--health-port"], type=int, help="Answer 200 here while taking work."))
+
+
+@signals.import_modules.connect
+def _set_up_django(**_: object) -> None:
+    if not apps.ready:
+        django.setup()
+
+
+@signals.setup_logging.connect
+def _keep_djangos_logging(**_: object) -> None:
+    """Celery sets up no logging of its own while this signal has a receiver."""
+
+
+app.autodiscover_tasks(lambda: [config.name for config in apps.get_app_configs()])

@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import click
 
+from ctxmesh.cli.terminal.text import printable
 from ctxmesh.errors import Refusal
-from ctxmesh_project.terminal.text import printable
 
 COMMANDS = "ctxmesh_project.commands"
 SERVER_COMMANDS = f"{COMMANDS}.server"

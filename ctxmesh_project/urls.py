@@ -8,6 +8,7 @@ from django.views.generic import RedirectView
 
 urlpatterns = [
     path("", include("apps.runs.urls")),
+    path("", include("apps.agents.urls")),
     path("", include("apps.workflows.urls")),
     path("", include("apps.conversations.urls")),
     path("", include("apps.mesh.urls")),

@@ -11,7 +11,7 @@ from threading import Lock
 
 from cachetools import TTLCache
 
-from apps.agents.replies import Outage, Reply
+from ctxmesh.engine.agents.replies import Outage, Reply
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 
 from apps.accounts import keys
-from apps.agents.invocation import Invocation
-from apps.runs.models import Run
 from ctxmesh import envelope
 from ctxmesh.access import Party
+from ctxmesh.engine.agent_requests import context_of
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.runs import Run
 from ctxmesh.envelope import Envelope, MessageHeaders
 from ctxmesh.specs.catalog import Catalog
 
@@ -40,14 +41,14 @@ def stamp(
     )
 
 
-def sign(catalog: Catalog, postmark: MessageHeaders, body: bytes, until: float, synchronous: bool = False) -> str:
-    sender = party(catalog, postmark.sender_agent_id or postmark.receiver_agent_id)
+def sign(catalog: Catalog, headers: MessageHeaders, body: bytes, until: float, synchronous: bool = False) -> str:
+    sender = party(catalog, headers.sender_agent_id or headers.receiver_agent_id)
     sealed = Envelope(
-        **dict(postmark),
+        **dict(headers),
         digest=envelope.digest(body),
         length=len(body),
         exp=math.ceil(min(until, time.time() + LIFETIME_SECONDS)),
-        receiver=party(catalog, postmark.receiver_agent_id).facing(sender),
+        receiver=party(catalog, headers.receiver_agent_id).facing(sender),
         synchronous=synchronous,
     )
     return keys.sign(sealed.model_dump(by_alias=True), envelope.TYPE)
@@ -57,12 +58,13 @@ def seal(call: Invocation, body: bytes) -> str:
     """For one of the platform's own calls. A run that delivers a message goes by that message's id and depth."""
     run, message = call.run, carried_by(call.run)
     hop = (message.message_id, message.depth, message.budget_remaining) if message else (call.key, 0, None)
-    postmark = stamp(call.catalog, run, run.brief.get("path", []), call.agent, *hop)
-    return sign(call.catalog, postmark, body, call.until)
+    headers = stamp(call.catalog, run, run.context.get("path", []), call.agent, *hop)
+    return sign(call.catalog, headers, body, call.until)
 
 
 def carried_by(run: Run) -> MessageHeaders | None:
-    return MessageHeaders.model_validate(run.brief["postmark"]) if "postmark" in run.brief else None
+    headers = context_of(run).get("message_headers")
+    return MessageHeaders.model_validate(headers) if headers else None
 
 
 def party(catalog: Catalog, agent: str) -> Party:

@@ -1,30 +1,31 @@
 """Calling an agent at `POST <endpoint>/invoke`."""
 
+from collections.abc import Coroutine
 from functools import cache
+from typing import Any
 
 import aiohttp
 from django.conf import settings
 from yarl import URL
 
-from apps.agents import envelopes, identity, replies
-from apps.agents.drivers import Driver, Exchange
-from apps.agents.invocation import Invocation
-from apps.agents.replies import Failed, Later, Outage, Reply
+from apps.agents import envelopes, run_tokens
 from apps.runs.worker import calls
 from ctxmesh import dialing, envelope, invoking, jsontext, outages, outbound
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
 
 
-class HttpDriver(Driver):
-    def invoke(self, call: Invocation) -> Exchange:
-        body = jsontext.dumps(call.body())
-        url = dialing.invoke_url(call.catalog.endpoint(call.agent) or "")
-        return _post(call.agent, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
+def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    body = jsontext.dumps(call.body())
+    url = dialing.invoke_url(call.catalog.endpoint(call.agent) or "")
+    return _post(call.agent, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
 
 
 def headers(call: Invocation) -> dict[str, str]:
     conversation = {"X-Conversation-Id": call.run.conversation_id} if call.run.conversation_id else {}
     return {
-        "Authorization": f"Bearer {identity.run_token(call)}",
+        "Authorization": f"Bearer {run_tokens.run_token(call)}",
         "Idempotency-Key": call.key,
         "traceparent": call.run.traceparent,
         **conversation,

@@ -13,9 +13,9 @@ from django.views.decorators.http import require_http_methods
 
 from apps.console.site import site
 from apps.console.visitors import caller_of
+from ctxmesh.cli.terminal.text import printable
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
-from ctxmesh_project.terminal.text import printable
 
 View = Callable[Concatenate[HttpRequest, Caller, ...], HttpResponse]
 

@@ -14,7 +14,7 @@ MAX_OF_A_STEP = 20
 MAX_ROWS = 400
 
 _COLUMNS = """
-    id, parent_id, position, kind, agent, workflow, step, item, status, brief, children,
+    id, parent_id, position, kind, agent, workflow, step, item, status, context, children,
     input_tokens, output_tokens, created_at, started_at, finished_at
 """
 # PostgreSQL walks this level by level and stops at the limit, so every run that it returns has its parent there too.

@@ -1,5 +1,3 @@
-from importlib import import_module
-
 from django.apps import AppConfig
 
 
@@ -7,4 +5,10 @@ class ConversationsConfig(AppConfig):
     name = "apps.conversations"
 
     def ready(self) -> None:
-        import_module("apps.conversations.plugs")
+        from apps.conversations import services
+        from apps.conversations.models import Conversation
+        from apps.runs.runtime import engine, hooks
+        from ctxmesh.engine.conversations.state import EXECUTOR
+
+        engine.env.executors[EXECUTOR] = services.executor
+        hooks.pruned_with_stream.append((Conversation, "id"))

@@ -14,7 +14,7 @@ class Conversation(models.Model):
     scopes = JSONText(default=list, help_text="Its owner's, when it was opened.")
     team = models.TextField(null=True)
     active_agent = models.TextField()
-    active_seat = models.TextField(help_text="The active agent's name in the team.")
+    active_member = models.TextField(help_text="The active agent's name in the team.")
     current_run_id = models.UUIDField(null=True, help_text="The run that is answering.")
     length = models.IntegerField(default=0, help_text="How many messages it has.")
     created_at = models.DateTimeField(default=timezone.now)

@@ -1,30 +1,29 @@
 """What a user can do with conversations."""
 
 from collections.abc import Sequence
-from typing import Literal
 from uuid import UUID
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.accounts import audit
-from apps.conversations import turns
 from apps.conversations.models import Conversation
+from apps.conversations.store import PostgresConversations
 from apps.registry import catalogs
-from apps.runs import ids, starting, visibility
-from apps.runs.brief import Principal
-from apps.runs.engine import locking, transitions
-from apps.runs.engine.outcomes import Draft, cancelled
+from apps.runs import visibility
 from apps.runs.models import Run, Stream
-from apps.runs.starting import Order
-from ctxmesh.errors import Refusal, not_found
-from ctxmesh.failures import WaitReason
+from apps.runs.runtime import engine
+from ctxmesh.engine import runs
+from ctxmesh.engine.control import StartRequest
+from ctxmesh.engine.conversations.executor import IfBusy, TurnExecutor, new_conversation
+from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.errors import not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
-from ctxmesh.specs.agent import AgentSpec
-from ctxmesh.specs.team import TeamSpec
 
-IfBusy = Literal["enqueue", "reject", "interrupt"]
+store = PostgresConversations()
+executor = TurnExecutor(store, settings.HISTORY_MESSAGES)
 
 
 def conversations(caller: Caller) -> QuerySet[Conversation]:
@@ -40,21 +39,10 @@ def get(caller: Caller, conversation_id: UUID) -> Conversation:
 @transaction.atomic
 def create(caller: Caller, namespace: str, agent: str | None = None, team: str | None = None) -> Conversation:
     caller.require(namespace, "run")
-    catalog = catalogs.current(namespace)
-    agent = starting.first_agent(catalog, caller, agent, team)
-    if catalog.all(AgentSpec)[agent].external:
-        raise Refusal(422, "external_target", f"{agent!r} is external: it takes delegations, not conversations.")
-    stream = Stream.objects.create(id=ids.new_id(), namespace=namespace, conversation_owner_id=caller.user_id)
-    return Conversation.objects.create(
-        id=stream.id,
-        namespace=namespace,
-        user_id=caller.user_id,
-        username=caller.username,
-        scopes=list(caller.scopes),
-        team=team or catalog.team_supervised_by(agent),
-        active_agent=agent,
-        active_seat=agent,
-    )
+    conversation = new_conversation(engine.new_id(), catalogs.current(namespace), caller, agent, team)
+    Stream.objects.create(id=conversation.id, namespace=namespace, conversation_owner_id=caller.user_id)
+    store.save(conversation)
+    return get(caller, conversation.id)
 
 
 def send(
@@ -67,24 +55,13 @@ def send(
 ) -> Run:
     conversation = get(caller, conversation_id)
     caller.require(conversation.namespace, "run")
-    with locking.locked_stream(conversation.id) as tree:
-        conversation.refresh_from_db()
-        if not tree.catalog.get(TeamSpec, conversation.team or ""):
-            starting.first_agent(tree.catalog, caller, conversation.active_agent, team=None)
-        if conversation.current_run_id and if_busy == "reject":
-            raise Refusal(409, "conversation_busy", "The conversation is still answering an earlier message.")
-        if conversation.current_run_id and if_busy == "interrupt":
-            for each in (*turns.held(tree), tree.get(conversation.current_run_id)):
-                transitions.apply(tree, each, cancelled("A newer message interrupted it."))
-            conversation.refresh_from_db()
-        order = Order(caller, conversation.namespace, scopes, traceparent, str(conversation.id))
-        run = starting.admit(tree, order, Draft("agent", turns.EXECUTOR, input))
+    terms = StartRequest(caller, conversation.namespace, scopes, traceparent, str(conversation.id))
+
+    def action(uow: UnitOfWork) -> runs.Run:
+        run = executor.send(uow, terms, input, if_busy)
         if caller.user_id != conversation.user_id:
-            shared = [scope for scope in run.brief["scopes"] if scope in conversation.scopes]
-            run.brief["owner"] = Principal(user_id=conversation.user_id, username=conversation.username, scopes=shared)
-            audit.record(caller, "send", conversation.namespace, f"Run/{run.id}", {"owner": conversation.username})
-        if conversation.current_run_id:
-            transitions.hold(tree, run, WaitReason.TURN.because("An earlier message is still being answered."))
-        else:
-            turns.start(tree, conversation, run)
-    return run
+            detail = {"owner": conversation.username}
+            uow.writes.append(audit.entry(caller, "send", conversation.namespace, f"Run/{run.id}", detail).save)
+        return run
+
+    return Run.of(engine.on_stream(conversation.id, action))

@@ -5,16 +5,17 @@ from uuid import UUID
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.conversations import services, transcript
+from apps.conversations import services
 from apps.conversations.models import Conversation, Message
 from apps.core.api import ApiView, paginate
 from apps.core.openapi import documented
-from apps.runs.api import live
-from apps.runs.api.rendering import timestamp
-from apps.runs.api.runs import AgentOrTeam
-from apps.runs.api.starts import Input, StartingView
+from apps.runs import live
 from apps.runs.models import Event
+from apps.runs.views import AgentOrTeam, Input, StartingView
 from ctxmesh import wire
+from ctxmesh.engine.conversations.executor import IfBusy
+from ctxmesh.engine.conversations.state import as_history
+from ctxmesh.engine.runs import timestamp
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name
 
@@ -25,7 +26,7 @@ class StartConversation(AgentOrTeam):
 
 class SendMessage(Input):
     input: Json
-    if_busy: services.IfBusy = "enqueue"
+    if_busy: IfBusy = "enqueue"
     """While an earlier message is being answered: wait in order, answer 409, or cancel the earlier ones."""
 
 
@@ -89,4 +90,4 @@ def _conversation_json(conversation: Conversation) -> Json:
 
 
 def _message_json(message: Message) -> Json:
-    return {**transcript.as_history(message), "runId": str(message.run_id), "createdAt": timestamp(message.created_at)}
+    return {**as_history(message), "runId": str(message.run_id), "createdAt": timestamp(message.created_at)}

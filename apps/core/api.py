@@ -22,6 +22,7 @@ from rest_framework.views import APIView
 from apps.accounts import ratelimit, tokens
 from apps.core.openapi import query_parameters
 from ctxmesh import jsontext, limits
+from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
@@ -139,6 +140,8 @@ def as_refusal(error: Exception) -> Refusal:
         case RequestDataTooBig():
             limit = limits.in_words(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
             return Refusal(413, "too_large", f"The request is larger than the limit of {limit}.")
+        case NewerVersion():
+            return Refusal(503, "unavailable", "This needs a newer version of ctxmesh than this server.", retry_after=1)
         case SuspiciousOperation():
             return Refusal(400, "bad_request", str(error))
         case OperationalError() | InterfaceError():

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from apps.runs.models import Run
+from ctxmesh.engine.runs import RunProperties
 
-_run: ContextVar["Run | None"] = ContextVar("run", default=None)
+_run: ContextVar[RunProperties | None] = ContextVar("run", default=None)
 
 
 @contextmanager
-def about(run: "Run") -> Iterator[None]:
+def about(run: RunProperties) -> Iterator[None]:
     """Whatever is logged within the block, by any library, is about this run."""
     token = _run.set(run)
     try:
@@ -31,7 +29,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **_ids(),
+            **_ids(record),
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
@@ -41,12 +39,12 @@ class JsonFormatter(logging.Formatter):
 class TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         message = record.message if record.message.isprintable() else repr(record.message)
-        ids = (f"{key}={value}" for key, value in _ids().items())
+        ids = (f"{key}={value}" for key, value in _ids(record).items())
         return " ".join([self.formatTime(record), record.levelname, record.name, message, *ids])
 
 
-def _ids() -> dict[str, str]:
-    if (run := _run.get()) is None:
+def _ids(record: logging.LogRecord) -> dict[str, str]:
+    if (run := getattr(record, "run", None) or _run.get()) is None:
         return {}
     return {
         "namespace": run.namespace,

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from apps.agents import replies, screening
 from ctxmesh import jsontext, outages
+from ctxmesh.engine import checks
+from ctxmesh.engine.agents import replies
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.guardrails import Guardrails, Hit
@@ -81,7 +82,7 @@ def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outa
             return upstream_failure(_describe(agent, reply.status, body, guardrails))
     usage = _usage(body.get("usage"))
     if screened.blocked:
-        answer = refusing(Refusal(403, "guardrail_denied", screening.why_blocked(screened, "output")))
+        answer = refusing(Refusal(403, "guardrail_denied", checks.why_blocked(screened, "output")))
     else:
         answer = Answer(reply.status, {**result, "usage": usage} if usage else result, failure=failure)
     return replace(answer, hits=screened.hits, usage=usage)

@@ -13,8 +13,10 @@ from apps.mesh import deliveries, guards
 from apps.mesh.models import DeadLetter
 from apps.registry import catalogs
 from apps.runs import visibility
-from apps.runs.engine import locking
 from apps.runs.models import Run
+from apps.runs.runtime import engine
+from ctxmesh.engine import budgets, runs
+from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import not_found
 from ctxmesh.roles import Caller
 from ctxmesh.specs.registry import RegistrySpec
@@ -41,12 +43,16 @@ def find(letters: QuerySet[DeadLetter], letter_id: UUID) -> DeadLetter:
 
 def redrive(caller: Caller, letter: DeadLetter) -> Run:
     """Deliver it afresh, if today's rules let its sender call its receiver. It spent its hop when it was sent."""
-    with transaction.atomic(), locking.locked_stream(letter.stream_id) as tree:
-        _take(caller, letter, "redrive")
-        catalog, last = tree.catalog, tree.get(letter.run_id)
-        guards.check(catalog, last, last.brief["path"], letter.receiver, deliveries.postmark_of(last).depth)
-        deliveries.require_room(tree)
-        return deliveries.again(tree, last, catalog.registry_of(letter.receiver) or "")
+    caller.require(letter.namespace, "run")
+
+    def action(uow: UnitOfWork) -> runs.Run:
+        catalog, last = uow.catalog, uow.get(letter.run_id)
+        guards.check(catalog, last, last.context["path"], letter.receiver, deliveries.headers_of(last).depth)
+        budgets.require_room_in_tenant(uow)
+        uow.writes.append(lambda: _take(caller, letter, "redrive"))
+        return deliveries.again(uow, last, catalog.registry_of(letter.receiver) or "")
+
+    return Run.of(engine.on_stream(letter.stream_id, action))
 
 
 @transaction.atomic

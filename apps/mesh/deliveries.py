@@ -4,24 +4,24 @@ The transaction that ends a failed delivery also starts the next one, or writes 
 message in neither place.
 """
 
-import random
 from dataclasses import replace
 
 from django.conf import settings
 
-from apps.agents import drafts, envelopes
-from apps.agents.executor import AgentExecutor
+from apps.agents import envelopes
 from apps.mesh import guards, senders
 from apps.mesh.models import DeadLetter
 from apps.mesh.senders import HopRequest, Sender
-from apps.runs import idempotency
-from apps.runs.brief import Brief
-from apps.runs.engine import births, budgets, transitions
-from apps.runs.engine.tree import Tree
-from apps.runs.models import Run
+from apps.runs import idempotency, models
+from ctxmesh import outages
+from ctxmesh.engine import budgets, transitions
+from ctxmesh.engine.agent_requests import AgentContext, for_agent
+from ctxmesh.engine.agents.executor import AgentExecutor
+from ctxmesh.engine.outcomes import Origin
+from ctxmesh.engine.runs import Run, RunContext
+from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.envelope import MessageHeaders
-from ctxmesh.errors import Refusal
-from ctxmesh.failures import Status
+from ctxmesh.failures import Status, WaitReason
 from ctxmesh.jsontext import Json
 
 EXECUTOR = "delivery"
@@ -29,89 +29,86 @@ MAX_PAUSE = 300
 
 
 class DeliveryExecutor(AgentExecutor):
-    def ended(self, tree: Tree, run: Run) -> None:
-        super().ended(tree, run)
+    def ended(self, uow: UnitOfWork, run: Run) -> None:
+        super().ended(uow, run)
         if run.status == Status.SUCCEEDED:
             return
-        failures = run.brief["retry"] + 1
+        failures, registry = run.context["retry"] + 1, run.context["registry"]
         # A cancel is a person's wish, so the message is kept but not tried again.
-        if failures < guards.of(tree.catalog, run.brief["registry"]).max_deliveries and run.status != Status.CANCELLED:
-            again(tree, run, run.brief["registry"], failures)
+        if failures < guards.of(uow.catalog, registry).max_deliveries and run.status != Status.CANCELLED:
+            again(uow, run, registry, failures)
         else:
-            _bury(tree, run, failures)
+            _keep_as_dead_letter(uow, run, failures)
 
 
-def send(attempt: HopRequest, body: bytes, key: str | None) -> str:
-    """The message's id. A repeat of a key, by the same agent for the same user, is no new message and costs no hop."""
-    with senders.sending(attempt) as sender:
-        payload = senders.parse_payload(body)
-        owner = [sender.claims["aud"], sender.run.user_id]
+def send(request: HopRequest, body: bytes, key: str | None) -> str:
+    """Accept a message, and return its id. A repeat of a key, by one agent for one user, is no new message or hop."""
+
+    def action(sender: Sender) -> str:
+        payload, owner = senders.parse_payload(body), [sender.claims["aud"], sender.run.user_id]
         delivery = idempotency.once(owner, key, [sender.target, payload], lambda: _accept(sender, payload))
-    return postmark_of(delivery).message_id
+        return str(delivery.context["message_id"])
+
+    return senders.send(request, action)
 
 
-def again(tree: Tree, last: Run, registry: str, failures: int = 0) -> Run:
+def again(uow: UnitOfWork, last: Run, registry: str, failures: int = 0) -> Run:
     """Deliver once more what `last` failed to."""
     assert last.sender_id
-    carried = Brief(path=last.brief["path"], scopes=last.brief["scopes"], registry=registry, retry=failures)
-    return _deliver(tree, tree.get(last.sender_id), postmark_of(last), tree.read(last.id, "input"), carried)
+    carried = RunContext(path=last.context["path"], scopes=last.context["scopes"], registry=registry, retry=failures)
+    return _deliver(uow, uow.get(last.sender_id), headers_of(last), uow.payload(last.id, "input"), carried)
 
 
-def require_room(tree: Tree) -> None:
-    if (quota := budgets.active_runs(tree.catalog)) and quota.left < 1:
-        raise Refusal(429, quota.code, quota.message, retry_after=1)
+def headers_of(delivery: Run) -> MessageHeaders:
+    headers = envelopes.carried_by(delivery)
+    assert headers
+    return headers
 
 
-def postmark_of(delivery: Run) -> MessageHeaders:
-    postmark = envelopes.carried_by(delivery)
-    assert postmark
-    return postmark
-
-
-def pause(failures: int) -> float:
-    """Before the delivery that follows so many failures."""
-    doubled = float(settings.REDELIVERY_SECONDS) * 2.0 ** (failures - 1) if failures else 0
-    return min(doubled, MAX_PAUSE) * random.uniform(0.75, 1.25)
-
-
-def _accept(sender: Sender, payload: Json) -> Run:
-    tree, receiver = sender.tree, sender.receiver()
+def _accept(sender: Sender, payload: Json) -> models.Run:
+    uow, receiver = sender.uow, sender.receiver()
     payload = sender.screen(sender.name, "output", payload)
-    require_room(tree)
-    postmark = sender.spend_hop(receiver)
-    carried = Brief(path=sender.path, scopes=sender.scopes, registry=tree.catalog.registry_of(receiver) or "", retry=0)
-    delivery = _deliver(tree, sender.run, postmark, payload, carried)
-    sender.note_allowed(postmark, deliveryRunId=str(delivery.id))
-    return delivery
+    budgets.require_room_in_tenant(uow)
+    headers, registry = sender.spend_hop(receiver), uow.catalog.registry_of(receiver) or ""
+    carried = RunContext(path=sender.path, scopes=sender.scopes, registry=registry, retry=0)
+    delivery = _deliver(uow, sender.run, headers, payload, carried)
+    sender.note_allowed(headers, deliveryRunId=str(delivery.id))
+    return models.Run.of(delivery)
 
 
-def _deliver(tree: Tree, sent_by: Run, postmark: MessageHeaders, payload: Json, carried: Brief) -> Run:
-    draft = drafts.for_agent(tree.catalog, envelopes.party(tree.catalog, postmark.receiver_agent_id).name, payload)
-    trace = Brief(parent_span=sent_by.span_id, trace_flags=sent_by.brief.get("trace_flags", "01"))
-    brief = carried | trace | Brief(postmark=postmark.as_json())
-    origin = births.Origin(
-        sent_by.user_id, sent_by.username, brief, sent_by.trace_id, sent_by.conversation_id, sender_id=sent_by.id
+def _deliver(uow: UnitOfWork, sent_by: Run, headers: MessageHeaders, payload: Json, carried: RunContext) -> Run:
+    request = for_agent(uow.catalog, envelopes.party(uow.catalog, headers.receiver_agent_id).name, payload)
+    context = carried | AgentContext(
+        message_id=headers.message_id,
+        message_headers=headers.as_json(),
+        parent_span=sent_by.span_id,
+        trace_flags=sent_by.context.get("trace_flags", "01"),
     )
-    delivery = births.root(tree, replace(draft, executor=EXECUTOR), origin)
-    transitions.release(tree, delivery, pause(carried["retry"]))
+    origin = Origin(
+        sent_by.user_id, sent_by.username, context, sent_by.trace_id, sent_by.conversation_id, sender_id=sent_by.id
+    )
+    delivery, failures = transitions.create_root(uow, replace(request, executor=EXECUTOR), origin), carried["retry"]
+    pause = failures and outages.backoff(failures, settings.REDELIVERY_SECONDS, MAX_PAUSE, uow.env.random.random())
+    transitions.release(uow, delivery, pause, WaitReason.RETRY.because("The last delivery of its message failed."))
     return delivery
 
 
-def _bury(tree: Tree, run: Run, failures: int) -> None:
-    postmark = postmark_of(run)
-    DeadLetter.objects.create(
-        id=postmark.message_id,
+def _keep_as_dead_letter(uow: UnitOfWork, run: Run, failures: int) -> None:
+    headers = headers_of(run)
+    letter = DeadLetter(
+        id=headers.message_id,
         namespace=run.namespace,
-        registry=run.brief["registry"],
-        sender=run.brief["path"][-1],
+        registry=run.context["registry"],
+        sender=run.context["path"][-1],
         receiver=run.label,
         user_id=run.user_id,
         stream_id=run.stream_id,
         run_id=run.id,
         deliveries=failures,
-        envelope=postmark.as_json(),
-        payload=tree.read(run.id, "input"),
+        envelope=headers.as_json(),
+        payload=uow.payload(run.id, "input"),
         error=run.error,
-        created_at=tree.now,
+        created_at=uow.now,
     )
-    tree.emit(run, "dead_letter", {"messageId": postmark.message_id, "deliveries": failures})
+    uow.writes.append(letter.save)
+    uow.emit(run, "dead_letter", {"messageId": headers.message_id, "deliveries": failures})

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from apps.agents.envelopes import party
-from apps.runs.engine import store
-from apps.runs.engine.tree import Tree
-from apps.runs.models import Run
 from ctxmesh import access
+from ctxmesh.engine.runs import Run
+from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import Refusal, did_you_mean
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
@@ -33,15 +32,13 @@ def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth:
         raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
 
 
-def spend_hop(tree: Tree, receiver: str) -> int:
+def spend_hop(uow: UnitOfWork, receiver: str) -> int:
     """Take one hop from the budget, and say how many are left. A stream is one conversation, or one root run."""
-    budget = of(tree.catalog, tree.catalog.registry_of(receiver)).hop_budget
-    spent = store.execute(
-        "UPDATE runs_stream SET hops = hops + 1 WHERE id = %s AND hops < %s RETURNING hops", [tree.stream_id, budget]
-    ).fetchone()
-    if spent is None:
+    budget = of(uow.catalog, uow.catalog.registry_of(receiver)).hop_budget
+    if uow.stream.hops >= budget:
         raise Refusal(429, "budget_exceeded", f"All {budget:,} hops are spent (hopBudget). Answer with what you have.")
-    return budget - int(spent[0])
+    uow.stream.hops += 1
+    return budget - uow.stream.hops
 
 
 def _require_target(catalog: Catalog, sender: str, target: str) -> None:

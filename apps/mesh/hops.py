@@ -14,14 +14,17 @@ from uuid import UUID, uuid5
 from yarl import URL
 
 from apps.accounts import keys
-from apps.agents import envelopes, identity
-from apps.agents.invocation import lineage
+from apps.agents import envelopes, run_tokens
 from apps.mesh import senders
 from apps.mesh.answers import Answer, Outage
 from apps.mesh.senders import HopRequest, Sender
-from apps.runs.engine import budgets, locking
-from apps.runs.models import Run
+from apps.runs.runtime import engine
 from ctxmesh import dialing, envelope, jsontext
+from ctxmesh.engine import budgets
+from ctxmesh.engine.agent_requests import narrowed
+from ctxmesh.engine.agents.invocation import lineage
+from ctxmesh.engine.runs import Run
+from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Guardrails
@@ -34,11 +37,11 @@ from ctxmesh.specs.catalog import Catalog
 class Hop:
     """A hop that has been allowed, with its request to the callee."""
 
-    attempt: HopRequest
+    request: HopRequest
     claims: dict[str, Json]
     """The caller's."""
     receiver: str
-    postmark: MessageHeaders
+    message: MessageHeaders
     until: float
     """Its deadline, as a Unix time."""
     unavailable_seconds: int
@@ -51,25 +54,29 @@ class Hop:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-def allow(attempt: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
-    with senders.sending(attempt) as sender:
-        payload, receiver, catalog = senders.parse_payload(body), sender.receiver(), sender.tree.catalog
-        _require_synchronous(catalog, receiver)
+def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
+    def action(sender: Sender) -> tuple[Sender, Json, MessageHeaders]:
+        payload, receiver = senders.parse_payload(body), sender.receiver()
+        _require_synchronous(sender.uow.catalog, receiver)
         payload = sender.screen(receiver, "input", sender.screen(sender.name, "output", payload))
-        postmark = sender.spend_hop(receiver, _message_id(sender, nonce, body) if nonce else None)
-        sender.note_allowed(postmark)
+        message = sender.spend_hop(receiver, _message_id(sender, nonce, body) if nonce else None)
+        sender.note_allowed(message)
+        return sender, payload, message
+
+    sender, payload, message = senders.send(request, action)
+    catalog, receiver = sender.uow.catalog, sender.target
     spec = catalog.all(AgentSpec)[receiver]
     until = min(sender.claims["exp"], time.time() + spec.timeout_seconds)
     hop = Hop(
-        attempt,
+        request,
         sender.claims,
         receiver,
-        postmark,
+        message,
         until,
         spec.unavailable_seconds,
         catalog.guardrails(receiver),
         body=jsontext.dumps({"input": payload, "run": lineage(sender.run)}),
-        token=_callee_token(sender, receiver, postmark, until),
+        token=_callee_token(sender, receiver, message, until),
         headers=_context_headers(sender, trace),
     )
     return _addressed(hop, catalog)
@@ -77,25 +84,30 @@ def allow(attempt: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
 
 def renew(hop: Hop, outage: Outage) -> Hop:
     """The same hop with a fresh envelope, if the caller's call is still open and today's rules still allow it."""
-    with senders.locked(hop.attempt) as sender:
-        _require_synchronous(sender.tree.catalog, sender.receiver())
-        sender.note("redelivery", messageId=hop.postmark.message_id, reason=outage.reason, message=outage.cause)
-    return _addressed(hop, sender.tree.catalog)
+
+    def action(sender: Sender) -> Catalog:
+        _require_synchronous(sender.uow.catalog, sender.receiver())
+        sender.note("redelivery", messageId=hop.message.message_id, reason=outage.reason, message=outage.cause)
+        return sender.uow.catalog
+
+    return _addressed(hop, senders.as_sender(hop.request, action))
 
 
 def record(hop: Hop, answer: Answer) -> None:
     """The callee's tokens are counted even if the caller's call is over by now."""
     if not (answer.failure or answer.hits or answer.usage):
         return
-    run_id = UUID(hop.claims["run"])
-    with locking.tree_of(run_id) as tree:
-        sender = Sender(tree, tree.get(run_id), hop.claims, hop.attempt)
-        budgets.add_usage(tree, sender.run, answer.usage.get("inputTokens", 0), answer.usage.get("outputTokens", 0))
+
+    def action(uow: UnitOfWork, run: Run) -> None:
+        sender = Sender(uow, run, hop.claims, hop.request)
+        budgets.add_usage(uow, sender.run, answer.usage.get("inputTokens", 0), answer.usage.get("outputTokens", 0))
         if sender.run.is_final:
             return
         sender.note_hits(hop.receiver, "output", answer.hits)
         if answer.failure:
-            sender.note("hop_failed", messageId=hop.postmark.message_id, code=answer.failure)
+            sender.note("hop_failed", messageId=hop.message.message_id, code=answer.failure)
+
+    engine.on_run(UUID(hop.claims["run"]), action)
 
 
 def _require_synchronous(catalog: Catalog, agent: str) -> None:
@@ -118,22 +130,22 @@ def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
 def _addressed(hop: Hop, catalog: Catalog) -> Hop:
     credentials = {
         "Authorization": f"Bearer {hop.token}",
-        "Idempotency-Key": hop.postmark.message_id,
-        envelope.HEADER: envelopes.sign(catalog, hop.postmark, hop.body, hop.until, synchronous=True),
+        "Idempotency-Key": hop.message.message_id,
+        envelope.HEADER: envelopes.sign(catalog, hop.message, hop.body, hop.until, synchronous=True),
     }
     url = dialing.invoke_url(catalog.endpoint(hop.receiver) or "")
     return replace(hop, url=url, headers={**hop.headers, **credentials})
 
 
-def _callee_token(sender: Sender, receiver: str, postmark: MessageHeaders, until: float) -> str:
+def _callee_token(sender: Sender, receiver: str, message: MessageHeaders, until: float) -> str:
     """It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call."""
     own = {
-        "aud": postmark.receiver_agent_id,
-        "act": identity.actors(sender.run.namespace, [*sender.path, receiver]),
-        "registry": identity.registry_id(sender.tree.catalog, receiver),
-        "scope": " ".join(identity.narrowed(sender.scopes, sender.tree.catalog.get(AgentSpec, receiver))),
-        "call": postmark.message_id,
-        "hop": {"call": sender.call, "depth": postmark.depth},
+        "aud": message.receiver_agent_id,
+        "act": run_tokens.actors(sender.run.namespace, [*sender.path, receiver]),
+        "registry": run_tokens.registry_id(sender.uow.catalog, receiver),
+        "scope": " ".join(narrowed(sender.scopes, sender.uow.catalog.get(AgentSpec, receiver))),
+        "call": message.message_id,
+        "hop": {"call": sender.call, "depth": message.depth},
         "exp": math.ceil(until),
     }
     return keys.sign(sender.claims | own)
@@ -141,7 +153,7 @@ def _callee_token(sender: Sender, receiver: str, postmark: MessageHeaders, until
 
 def _context_headers(sender: Sender, trace: Mapping[str, str]) -> dict[str, str]:
     """The sender writes its trace headers, so one that its guardrails would change is left out."""
-    run, guardrails = sender.run, sender.tree.catalog.guardrails(sender.name)
+    run, guardrails = sender.run, sender.uow.catalog.guardrails(sender.name)
     headers = {name: value for name, value in trace.items() if guardrails.screen(value, "output").value == value}
     headers["traceparent"] = _within_trace(run, trace.get("traceparent", ""))
     return headers | ({"X-Conversation-Id": run.conversation_id} if run.conversation_id else {})

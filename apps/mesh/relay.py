@@ -52,7 +52,7 @@ async def _carry(hop: Hop) -> Answer:
     try:
         await connections.off_loop(partial(hops.record, hop, answer))
     except Exception:  # the callee has done its work, so its answer stands
-        logger.exception("The outcome of the hop %s was not recorded", hop.postmark.message_id)
+        logger.exception("The outcome of the hop %s was not recorded", hop.message.message_id)
     return answer
 
 

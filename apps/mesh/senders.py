@@ -1,25 +1,29 @@
 """The agent behind a run token, and what it may send. All that is known of it comes from the token and the run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 from uuid import UUID
 
 from apps.accounts import ratelimit
-from apps.agents import envelopes, identity, screening
-from apps.agents.executor import open_call
+from apps.agents import envelopes, run_tokens
 from apps.mesh import guards
-from apps.runs import ids
-from apps.runs.engine import budgets, locking
-from apps.runs.engine.tree import Tree
-from apps.runs.models import Run
+from apps.runs.runtime import engine
 from ctxmesh import jsontext, limits
+from ctxmesh.engine import budgets, checks
+from ctxmesh.engine.agent_requests import narrowed
+from ctxmesh.engine.agents.executor import open_call
+from ctxmesh.engine.core import Gone
+from ctxmesh.engine.runs import Run
+from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Hit, Stage
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.agent import AgentSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,14 @@ class HopRequest:
 class Sender:
     """A run's own agent, or the callee of a hop that was made during the run's open call."""
 
-    tree: Tree
+    uow: UnitOfWork
     run: Run
     claims: dict[str, Json]
-    attempt: HopRequest
+    request: HopRequest
 
     @property
     def path(self) -> list[str]:
-        return identity.path_in(self.claims["act"])
+        return run_tokens.path_in(self.claims["act"])
 
     @property
     def name(self) -> str:
@@ -53,7 +57,7 @@ class Sender:
     @cached_property
     def target(self) -> str:
         """The target without the sender's own namespace. One that names no agent is the sender's text, so screened."""
-        catalog, target = self.tree.catalog, self.attempt.target.removeprefix(f"{self.run.namespace}/")
+        catalog, target = self.uow.catalog, self.request.target.removeprefix(f"{self.run.namespace}/")
         if catalog.party(target):
             return target
         screened = catalog.guardrails(self.name).screen(target, "output")
@@ -61,7 +65,7 @@ class Sender:
 
     @property
     def scopes(self) -> list[str]:
-        return identity.narrowed(self.claims["scope"].split(), self.tree.catalog.get(AgentSpec, self.name))
+        return narrowed(self.claims["scope"].split(), self.uow.catalog.get(AgentSpec, self.name))
 
     @property
     def call(self) -> str:
@@ -72,79 +76,81 @@ class Sender:
     def next_depth(self) -> int:
         if "hop" in self.claims:
             return int(self.claims["hop"]["depth"]) + 1
-        message = envelopes.carried_by(self.tree.get(self.run.root_id))
+        message = envelopes.carried_by(self.uow.get(self.run.root_id))
         return message.depth + 1 if message else 1
 
     def receiver(self) -> str:
-        """The agent that the attempt is addressed to, if this sender may call it."""
-        guards.check(self.tree.catalog, self.run, self.path, self.target, self.next_depth)
-        if spent := budgets.tokens_spent(self.tree, self.run):
+        """The agent that the request is addressed to, if this sender may call it."""
+        guards.check(self.uow.catalog, self.run, self.path, self.target, self.next_depth)
+        if spent := budgets.tokens_spent(self.uow, self.run):
             raise Refusal(429, spent.code, spent.message)
         return self.target
 
     def screen(self, agent: str, stage: Stage, payload: Json) -> Json:
         """The payload as the guardrails of `agent` leave it. A payload is the output of whoever sends it."""
-        screened = self.tree.catalog.guardrails(agent).screen(payload, stage)
+        [screened] = checks.screen(self.uow, agent, stage, [payload])
         self.note_hits(agent, stage, screened.hits)
         if screened.blocked:
-            raise Refusal(403, "guardrail_denied", screening.why_blocked(screened, stage))
+            raise Refusal(403, "guardrail_denied", checks.why_blocked(screened, stage))
         return screened.value
 
     def spend_hop(self, receiver: str, message_id: str | None = None) -> MessageHeaders:
-        left = guards.spend_hop(self.tree, receiver)
-        message_id = message_id or str(ids.new_id())
-        return envelopes.stamp(self.tree.catalog, self.run, self.path, receiver, message_id, self.next_depth, left)
+        left = guards.spend_hop(self.uow, receiver)
+        message_id = message_id or str(engine.new_id())
+        return envelopes.stamp(self.uow.catalog, self.run, self.path, receiver, message_id, self.next_depth, left)
 
     def note(self, type: str, **data: Json) -> None:
-        hop = {"from": self.name, "to": self.target, "mode": self.attempt.mode, "depth": self.next_depth}
-        self.tree.emit(self.run, type, hop | data)
+        hop = {"from": self.name, "to": self.target, "mode": self.request.mode, "depth": self.next_depth}
+        self.uow.emit(self.run, type, hop | data)
 
-    def note_allowed(self, postmark: MessageHeaders, **data: Json) -> None:
-        self.note("hop", allowed=True, messageId=postmark.message_id, budgetRemaining=postmark.budget_remaining, **data)
+    def note_allowed(self, message: MessageHeaders, **data: Json) -> None:
+        self.note("hop", allowed=True, messageId=message.message_id, budgetRemaining=message.budget_remaining, **data)
 
     def note_hits(self, agent: str, stage: Stage, hits: Sequence[Hit]) -> None:
-        for hit in hits:
-            data = {"agent": agent, "stage": stage, "rule": hit.rule, "action": hit.action}
-            self.tree.emit(self.run, "guardrail", data)
+        checks.report(self.uow, self.run, stage, hits, agent)
 
 
-@contextmanager
-def locked(attempt: HopRequest) -> Iterator[Sender]:
-    """The sender, under its tree's lock, if the call that its token came with is still open."""
-    claims = identity.verify(attempt.token)
-    if attempt.launcher not in (None, claims["aud"]):
-        message = f"The run token is for {claims['aud']}, but this is the launcher of {attempt.launcher}."
+def as_sender(request: HopRequest, action: Callable[[Sender], T]) -> T:
+    """Act for the sender under its stream's lock, if the call that its token came with is still open."""
+    claims = run_tokens.verify(request.token)
+    if request.launcher not in (None, claims["aud"]):
+        message = f"The run token is for {claims['aud']}, but this is the launcher of {request.launcher}."
         raise Refusal(401, "unauthenticated", message)
     closed = Refusal(401, "unauthenticated", "The call that this run token came with is over.")
+
+    def locked(uow: UnitOfWork, run: Run) -> T:
+        if (sender := Sender(uow, run, claims, request)).call != open_call(run):
+            raise closed
+        return action(sender)
+
     try:
-        with locking.tree_of(UUID(claims["run"])) as tree:
-            sender = Sender(tree, tree.get(UUID(claims["run"])), claims, attempt)
-            if sender.call != open_call(sender.run):
-                raise closed
-            yield sender
-    except locking.Unavailable:
+        return engine.on_run(UUID(claims["run"]), locked)
+    except Gone:
         raise closed from None
 
 
-@contextmanager
-def sending(attempt: HopRequest) -> Iterator[Sender]:
-    """Like `locked`, but a refusal inside the block is committed as an event, and then raised."""
-    refused = None
-    with locked(attempt) as sender:
+def send(request: HopRequest, action: Callable[[Sender], T]) -> T:
+    """Like `as_sender`, but a refusal by the action is committed as an event, and then raised."""
+
+    def noting_refusal(sender: Sender) -> T | Refusal:
         try:
-            yield sender
+            return action(sender)
         except Refusal as refusal:
-            ratelimit.spend(attempt.token)  # a refusal spends no hop, so only this bounds their events
+            ratelimit.spend(request.token)  # a refusal spends no hop, so only this bounds their events
             sender.note("hop", allowed=False, code=refusal.code, message=refusal.message)
-            refused = refusal
-    if refused:
-        raise refused
+            return refusal
+
+    if isinstance(result := as_sender(request, noting_refusal), Refusal):
+        raise result
+    return result
 
 
-def refuse_oversized(attempt: HopRequest) -> None:
-    limit = limits.in_words(limits.PAYLOAD_BYTES)
-    with sending(attempt):
+def refuse_oversized(request: HopRequest) -> None:
+    def refuse(sender: Sender) -> None:
+        limit = limits.in_words(limits.PAYLOAD_BYTES)
         raise Refusal(413, "too_large", f"The payload is larger than the limit of {limit}.")
+
+    send(request, refuse)
 
 
 def parse_payload(body: bytes) -> Json:

@@ -13,9 +13,9 @@ from apps.core.openapi import documented
 from apps.mesh import deadletters, deliveries, hops, relay, senders
 from apps.mesh.models import DeadLetter
 from apps.mesh.senders import HopRequest
-from apps.runs.api.rendering import timestamp
-from apps.runs.api.starts import StartingView
+from apps.runs.views import StartingView
 from ctxmesh import envelope, wire
+from ctxmesh.engine.runs import timestamp
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 

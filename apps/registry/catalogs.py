@@ -1,13 +1,13 @@
 """Each process keeps the catalog of each namespace that it serves, for as long as the revision stays the same."""
 
 import threading
-from collections.abc import Iterator
 
 from django.db.models import Value
 
 from apps.accounts import roles
 from apps.registry.models import Namespace, rows_of
 from ctxmesh.resources import conditions, kinds
+from ctxmesh.shapes import Shape
 from ctxmesh.specs.catalog import Catalog, Entry
 from ctxmesh.specs.tenant import TenantSpec
 
@@ -29,25 +29,35 @@ def current(namespace: str, revision: str | None = None) -> Catalog:
         cached = _cached.get(namespace)
         if not cached or cached.revision != latest:
             # The revision was read first, so the contents are at least as new as it: at worst they are loaded twice.
-            cached = Catalog(namespace, _entries(namespace), latest, _tenant(namespace), roles.runners(namespace))
+            entries, unreadable = _entries(namespace)
+            cached = Catalog(namespace, entries, latest, _tenant(namespace), roles.runners(namespace), unreadable)
             _cached[namespace] = cached
         return cached
 
 
-def _entries(namespace: str) -> Iterator[Entry]:
-    """All kinds in one statement, so from one snapshot: a catalog never holds half of an apply."""
+def _entries(namespace: str) -> tuple[list[Entry], list[tuple[type[Shape], str]]]:
+    """Load the resources that this version can read, and name those that it cannot.
+
+    All kinds come in one statement, so from one snapshot: a catalog never holds half of an apply.
+    """
     by_name = {kind.name: kind for kind in kinds.within(namespace)}
     first, *rest = (
         rows_of(kind, namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status")
         for kind in by_name.values()
     )
+    entries, unreadable = [], []
     for _, kind, name, spec, labels, status in first.union(*rest, all=True).order_by("id"):
-        parsed = by_name[kind].spec.model_validate(spec)
-        yield Entry(kind, name, parsed, labels, conditions.fault_in(status), status.get("url"))
+        if parsed := by_name[kind].read(spec):
+            entries.append(Entry(kind, name, parsed, labels, conditions.fault_in(status), status.get("url")))
+        else:
+            unreadable.append((by_name[kind].spec, name))
+    return entries, unreadable
 
 
 def _tenant(namespace: str) -> tuple[str, TenantSpec] | None:
     for name, spec in rows_of(kinds.TENANT, "").order_by("id").values_list("name", "spec"):
         if namespace in spec["namespaces"]:
-            return name, TenantSpec.model_validate(spec)
+            return name, TenantSpec.model_validate(
+                spec, extra="ignore"
+            )  # the quotas that this version knows still hold
     return None

@@ -158,9 +158,11 @@ class _NamespaceEdit:
 
     def save(self) -> bool:
         """Judge every resource, and write those whose contents or status changed. True if there were any."""
-        verdicts = validation.judge(self._namespace, [_entry(row) for row in self._rows.values()])
+        entries = {key: entry for key, row in self._rows.items() if (entry := _entry(row))}
+        verdicts = validation.judge(self._namespace, list(entries.values()))
         changed: dict[type[Resource], list[Resource]] = defaultdict(list)
-        for key, row in self._rows.items():
+        for key in entries:  # one that this version cannot read keeps the status that a newer one gave it
+            row = self._rows[key]
             status = conditions.status_for(verdicts[key], row.generation, row.status, self._now)
             if key in self._edited or status != row.status:
                 row.status = status
@@ -177,9 +179,9 @@ class _NamespaceEdit:
         return bool(changed)
 
 
-def _entry(row: Resource) -> Entry:
-    kind = row.kind
-    return Entry(kind.name, row.name, kind.spec.model_validate(row.spec), row.labels)
+def _entry(row: Resource) -> Entry | None:
+    spec = row.kind.read(row.spec)
+    return None if spec is None else Entry(row.kind.name, row.name, spec, row.labels)
 
 
 def _require_owner(row: Resource, origin: str) -> None:

@@ -1,19 +1,18 @@
-"""The engine's tables. Only `engine.store` changes the status of a run."""
+"""The engine's tables. Only `store` writes runs and what belongs to them; these models are for reading them."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Func, Q
 from django.db.models.base import ModelState
+from django.db.models.functions import Coalesce, Now
 
 from apps.core.fields import JSONText
-from apps.runs.brief import Brief
-from ctxmesh.failures import FINAL, Failure, FailureType, Status, WaitReason
-from ctxmesh.jsontext import Json
-
-ANY_EDITOR = "any_editor"
-"""The `approver` of a question whose `by` is left out."""
+from apps.runs.payloads import PayloadText
+from apps.runs.queries import RUN_COLUMNS
+from ctxmesh.engine import runs
+from ctxmesh.failures import FINAL, Status
 
 _FINAL = sorted(status.value for status in FINAL)
 _UNFINISHED = sorted(status.value for status in Status if status not in FINAL)
@@ -32,7 +31,7 @@ class Stream(models.Model):
         return str(self.id)
 
 
-class Run(models.Model):
+class Run(runs.RunProperties, models.Model):
     """One invocation of an agent or a workflow.
 
     Other runs are named by plain ids: a foreign key would lock the parent and the root at every step.
@@ -47,6 +46,7 @@ class Run(models.Model):
     step = models.TextField(null=True)
     item = models.IntegerField(null=True, help_text="Its index in a map, or its iteration of a loop.")
     spec_hash = models.TextField(null=True)
+    pin_id = models.TextField(null=True)
     user_id = models.IntegerField()
     username = models.TextField()
     trace_id = models.TextField()
@@ -68,10 +68,8 @@ class Run(models.Model):
     approver = models.TextField(null=True, help_text="Who may decide that: `owner`, `any_editor` or `editor`.")
     waiting_for = JSONText(null=True, help_text="What holds it up, unless that is a worker, a person or its sub-runs.")
     state = JSONText(help_text="Its executor's progress: small, and loaded at every step.")
-    if TYPE_CHECKING:
-        brief: Brief
-    else:
-        brief = JSONText()
+    context = JSONText(help_text="What it was told when it was made.")
+    version = models.SmallIntegerField(db_default=1, help_text="Of the format of its state and its context.")
 
     attempt = models.IntegerField(default=0, help_text="Raised by each claim, which fences off the last one.")
     worker_id = models.UUIDField(null=True)
@@ -93,10 +91,17 @@ class Run(models.Model):
     finished_at = models.DateTimeField(null=True)
 
     # Payloads can be large, so the engine loads each only when it needs it.
-    input = JSONText(null=True)
-    output = JSONText(null=True)
-    output_schema = JSONText(null=True)
-    memory = JSONText(null=True, help_text="What its executor keeps that is too large for `state`.")
+    input = PayloadText(null=True)
+    output = PayloadText(null=True)
+    output_schema = PayloadText(null=True)
+    reused = PayloadText(null=True, help_text="For a fork: the outputs that it took over, by step.")
+    referenced_bytes = models.IntegerField(db_default=0, help_text="The size of those that are stored as parts.")
+
+    BYTES = F("referenced_bytes") + sum(
+        Coalesce(Func(column, function="octet_length", output_field=models.IntegerField()), 0)
+        for column in ("input", "output", "action")
+    )
+    """About how large a run is when it is shown. PostgreSQL knows that without reading its payloads."""
 
     class Meta:
         constraints = [
@@ -155,6 +160,7 @@ class Run(models.Model):
                 fields=["namespace", "agent", "created_at"],
                 condition=Q(status="queued", due_at=None, agent__isnull=False),
             ),
+            models.Index(name="run_of_pin", fields=["pin_id"], condition=Q(pin_id__isnull=False)),
             models.Index(name="run_span_pending", fields=["finished_at"], condition=Q(span_pending=True)),
         ]
 
@@ -162,45 +168,58 @@ class Run(models.Model):
         return f"{self.label} {self.id}"
 
     @classmethod
-    def of(cls, columns: dict[str, Any]) -> Self:
-        """A run that defers its other columns. Django's constructor would cost a step a tenth of its time."""
+    def of(cls, run: runs.Run) -> Self:
+        """Return the model of a run as the engine has it. The payloads that are not at hand load when they are read."""
+        at_hand = {"output": None} if not run.is_final else {}
+        return cls.from_columns({name: getattr(run, name) for name in RUN_COLUMNS} | at_hand | run.payloads)
+
+    @classmethod
+    def from_columns(cls, columns: dict[Any, Any]) -> Self:
+        """Return a run that defers its other columns. This is several times quicker than Django's constructor."""
         run = cls.__new__(cls)
         run.__dict__.update(columns, _state=ModelState())
         run._state.adding, run._state.db = False, "default"
         return run
 
-    @property
-    def label(self) -> str:
-        return self.agent or self.workflow or self.kind
+    def shown(self) -> Any:
+        """Return the run as the API shows it."""
+        return self.as_json(self.input, self.output)
 
-    @property
-    def depth(self) -> int:
-        return len(self.lineage)
 
-    @property
-    def is_final(self) -> bool:
-        return self.status in FINAL
+class PayloadPart(models.Model):
+    """A large value that the payloads of one stream refer to."""
 
-    @property
-    def failure(self) -> Failure | None:
-        if self.error is None:
-            return None
-        return Failure(FailureType(self.error["type"]), self.error["message"], self.error["node"])
+    id = models.UUIDField(primary_key=True, help_text="A digest of its stream and its text.")
+    stream_id = models.UUIDField(db_index=True)
+    text = models.TextField()
 
-    @property
-    def hold_up(self) -> Json:
-        """What the run waits for, as users are told."""
-        if self.waiting_for is None and self.status == Status.QUEUED:
-            return WaitReason.WORKER.because("It waits for a worker.")
-        return self.waiting_for
+    def __str__(self) -> str:
+        return str(self.id)
 
-    @property
-    def span_id(self) -> str:
-        return self.id.hex[16:]
 
-    @property
-    def traceparent(self) -> str:
-        return f"00-{self.trace_id}-{self.span_id}-{self.brief.get('trace_flags', '01')}"
+class TurnEntry(models.Model):
+    """One entry in the log of an agent's turns. Entries are added, and never changed."""
+
+    pk = models.CompositePrimaryKey("run_id", "seq")
+    run_id = models.UUIDField()
+    seq = models.IntegerField()
+    at = models.DateTimeField()
+    data = JSONText()
+
+    def __str__(self) -> str:
+        return f"{self.run_id} #{self.seq}"
+
+
+class UnfinishedCount(models.Model):
+    """One share of the number of a namespace's unfinished runs. Each session has its own, so none waits for another."""
+
+    pk = models.CompositePrimaryKey("namespace", "backend")
+    namespace = models.CharField(max_length=63)
+    backend = models.IntegerField(help_text="The session's process id, or 0 for shares that have been merged.")
+    count = models.BigIntegerField()
+
+    def __str__(self) -> str:
+        return f"{self.namespace} {self.count:+}"
 
 
 class Event(models.Model):
@@ -243,6 +262,7 @@ class Pin(models.Model):
 
     id = models.TextField(primary_key=True, help_text="A digest of the specs.")
     specs = JSONText(help_text="By name. A spec that was given inline has the empty name.")
+    used_at = models.DateTimeField(db_default=Now(), help_text="When a run last started with it, to within an hour.")
 
     class Meta:
         db_table = "workflows_pin"

@@ -1,14 +1,13 @@
 from apps.core.api import route
-from apps.runs.api import health, runs
+from apps.runs import health, views
 
 urlpatterns = [
-    route("api/runs/<uuid:id>", runs.OneRun),
-    route("api/runs", runs.Runs),
-    route("api/runs/<uuid:id>/tree", runs.RunTree),
-    route("api/runs/<uuid:id>/events", runs.RunEvents),
-    route("api/runs/<uuid:id>/cancel", runs.Cancel),
-    route("api/runs/<uuid:id>/resume", runs.Resume),
-    route("api/runs/<uuid:id>/complete", runs.Complete),
-    route("api/approvals", runs.Approvals),
+    route("api/runs/<uuid:id>", views.OneRun),
+    route("api/runs", views.Runs),
+    route("api/runs/<uuid:id>/tree", views.RunTree),
+    route("api/runs/<uuid:id>/events", views.RunEvents),
+    route("api/runs/<uuid:id>/cancel", views.Cancel),
+    route("api/runs/<uuid:id>/resume", views.Resume),
+    route("api/approvals", views.Approvals),
     route("api/health", health.Health),
 ]

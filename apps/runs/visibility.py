@@ -4,7 +4,8 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from apps.runs.engine import store
+from apps.core.prepared import execute
+from apps.runs import payloads, queries, store
 from apps.runs.models import Event, Run
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
@@ -24,11 +25,20 @@ def can_see(caller: Caller, namespace: str, owner_id: int) -> bool:
 
 
 def runs(caller: Caller) -> QuerySet[Run]:
-    return Run.objects.filter(visible_to(caller)).defer("output_schema", "memory")
+    return Run.objects.filter(visible_to(caller)).defer("output_schema", "reused")
+
+
+def load(run_id: UUID) -> Run | None:
+    """Load a run with its input and output, whoever may see it. Clients poll, so this does without the ORM."""
+    if (values := execute(queries.RUN_FOR_DISPLAY, [run_id]).fetchone()) is None:
+        return None
+    input, output = payloads.load(values[-2:])
+    row = store.parse_documents(dict(zip(queries.RUN_COLUMNS, values, strict=False)))
+    return Run.from_columns(row | {"input": input, "output": output})
 
 
 def run(caller: Caller, run_id: UUID) -> Run:
-    if (found := store.load_for_display(run_id)) and can_see(caller, found.namespace, found.user_id):
+    if (found := load(run_id)) and can_see(caller, found.namespace, found.user_id):
         return found
     raise not_found("The run")
 
@@ -43,7 +53,7 @@ def approvals(caller: Caller) -> QuerySet[Run]:
 
 
 def subtree(top: Run) -> QuerySet[Run]:
-    tree = Run.objects.filter(root_id=top.root_id).defer("output_schema", "memory")
+    tree = Run.objects.filter(root_id=top.root_id).defer("output_schema", "reused")
     return tree.filter(Q(id=top.id) | Q(lineage__contains=[top.id])) if top.parent_id else tree
 
 

@@ -8,9 +8,8 @@ from django.conf import settings
 from opentelemetry import context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from apps.agents.invocation import Invocation
-from apps.core import logs
 from apps.telemetry import counts
+from ctxmesh.engine.agents.invocation import Invocation
 
 
 @contextmanager
@@ -20,8 +19,7 @@ def observed(call: Invocation) -> Iterator[None]:
         context.attach(TraceContextTextMapPropagator().extract({"traceparent": call.run.traceparent}))
     started = time.monotonic()
     try:
-        with logs.about(call.run):
-            yield
+        yield
     finally:
-        if call.run.state.get("phase") != "tool":
+        if not call.tool:
             counts.CALL_SECONDS.observe(call.run.namespace, call.agent, seconds=time.monotonic() - started)

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 
 from apps.core import logs
-from apps.runs.engine.observers import Happening
-from apps.runs.models import Run
-from apps.telemetry.tally import Counter, Histogram
+from apps.telemetry.metrics import Counter, Histogram
+from ctxmesh.engine.effects import Observation
+from ctxmesh.engine.runs import Run
 from ctxmesh.failures import FINAL
 
 logger = logging.getLogger("ctxmesh.runs")
@@ -24,8 +24,8 @@ ALL = (
 )
 
 
-def count(happenings: Sequence[Happening]) -> None:
-    for run, type, data in happenings:
+def count(observations: Sequence[Observation]) -> None:
+    for run, type, data in observations:
         match type:
             case "status" if data["status"] in FINAL:
                 _ended(run)

@@ -16,8 +16,9 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from redis import RedisError
 
 from apps.core import connections, redis
-from apps.runs.engine import store
+from apps.core.prepared import execute
 from apps.runs.models import Event, Run
+from apps.runs.queries import PAYLOAD_COLUMNS
 from apps.telemetry import spans
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ class Exporter:
         """Until none is left, or a batch fails. That one is tried again when its claims run out."""
         with self._busy, suppress(RedisError):
             while (run_ids := _claim()) and self._send(run_ids):
-                store.execute("UPDATE runs_run SET span_pending = false WHERE id = ANY(%s)", [run_ids])
+                execute("UPDATE runs_run SET span_pending = false WHERE id = ANY(%s)", [run_ids])
 
     def _send(self, run_ids: list[UUID]) -> bool:
         with connections.borrowed():
@@ -56,10 +57,10 @@ class Exporter:
         return not batch or self._exporter.export(batch) is SpanExportResult.SUCCESS
 
     def _spans(self, run_ids: list[UUID]) -> list[ReadableSpan]:
-        pending = Run.objects.filter(id__in=run_ids, span_pending=True).defer(*store.PAYLOADS)
+        pending = Run.objects.filter(id__in=run_ids, span_pending=True).defer(*PAYLOAD_COLUMNS)
         runs = [run for run in pending if spans.is_sampled(run)]
         events = defaultdict(list)
-        for run_id, type, at, data in store.execute(_EVENTS, {"runs": [run.id for run in runs], "most": MAX_EVENTS}):
+        for run_id, type, at, data in execute(_EVENTS, {"runs": [run.id for run in runs], "most": MAX_EVENTS}):
             events[run_id].append(Event(type=type, at=at, data=json.loads(data)))
         others = Run.objects.only("trace_id").in_bulk([each for run in runs for each in spans.related(run).values()])
         # With content, each payload is loaded as its span is made, and dropped with its run.
@@ -75,7 +76,7 @@ def give_up_on_old_spans() -> None:
 
 def _claim() -> list[UUID]:
     """Some of the oldest that no other worker is sending. A claim holds no lock or connection of the database."""
-    oldest = store.execute(
+    oldest = execute(
         "SELECT id FROM runs_run WHERE span_pending ORDER BY finished_at LIMIT %s", [BATCH * BATCHES_AT_ONCE]
     )
     while page := [run_id for (run_id,) in oldest.fetchmany(BATCH)]:

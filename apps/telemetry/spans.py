@@ -29,12 +29,12 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def is_sampled(run: Run) -> bool:
-    return TraceFlags(int(run.brief.get("trace_flags", "01"), 16)).sampled
+    return TraceFlags(int(run.context.get("trace_flags", "01"), 16)).sampled
 
 
 def related(run: Run) -> dict[str, UUID]:
     """The runs in other traces that its span links to."""
-    forked_from = UUID(run.brief["forked_from"]) if "forked_from" in run.brief else None
+    forked_from = UUID(run.context["forked_from"]) if "forked_from" in run.context else None
     relations = {"handoff_from": run.handoff_from_id, "handoff_to": run.handoff_to_id, "forked_from": forked_from}
     return {relation: run_id for relation, run_id in relations.items() if run_id}
 
@@ -55,7 +55,7 @@ def span_of(
     return ReadableSpan(
         "agent.invoke" if run.kind == "agent" else "workflow.run",
         _context(run.trace_id, run.span_id),
-        _context(run.trace_id, parent, is_remote="parent_span" in run.brief) if parent else None,
+        _context(run.trace_id, parent, is_remote="parent_span" in run.context) if parent else None,
         resource,
         attributes={**_attributes(run), **(dict(_content(run)) if with_content else {})},
         events=[SpanEvent(each.type, _event_attributes(each.data), _nanoseconds(each.at)) for each in events],
@@ -70,7 +70,7 @@ def span_of(
 
 def _parent_span(run: Run) -> str | None:
     above = run.parent_id or run.sender_id
-    return Run(id=above).span_id if above else run.brief.get("parent_span")
+    return Run(id=above).span_id if above else run.context.get("parent_span")
 
 
 def _attributes(run: Run) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _attributes(run: Run) -> dict[str, Any]:
         "ctxmesh.run.spawn_depth": run.depth,
         "ctxmesh.run.step": run.step,
         "ctxmesh.run.item": run.item,
-        "ctxmesh.run.retry": run.brief.get("retry"),
+        "ctxmesh.run.retry": run.context.get("retry"),
         "ctxmesh.run.spec_hash": run.spec_hash,
         "ctxmesh.run.seconds_to_start": run.started_at and (run.started_at - run.created_at).total_seconds(),
     }

@@ -18,10 +18,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 from apps.core import connections
+from apps.core.periodic import PeriodicTask
 from apps.runs.models import Run
-from apps.runs.queue import canvas
-from apps.runs.queue.tickets import Ticket
-from apps.runs.worker import chores
+from apps.runs.runtime import hooks
 from apps.telemetry import export
 
 EXPORT_SECONDS = 0.5
@@ -42,8 +41,8 @@ def traced_worker() -> Iterator[None]:
     CeleryInstrumentor().instrument(tracer_provider=provider, skip_dep_check=True)
 
     exporter = export.Exporter(OTLPSpanExporter(), resource)
-    chores.register(exporter.export_spans, EXPORT_SECONDS)
-    chores.register(export.give_up_on_old_spans, seconds=60)
+    hooks.periodic_tasks.append(PeriodicTask(exporter.export_spans, EXPORT_SECONDS))
+    hooks.periodic_tasks.append(PeriodicTask(export.give_up_on_old_spans, seconds=60))
     try:
         yield
     finally:
@@ -54,8 +53,8 @@ def traced_worker() -> Iterator[None]:
 
 def _place_under_run(task: "Task[..., Any]", args: list[str], **_: Any) -> None:
     """A message carries ids only, and the sweeper may have sent it, so its context comes from its run."""
-    run_id = UUID(Ticket(*args).run_id if task.name == canvas.EXECUTE else args[0])
+    run_id = UUID(args[1])  # both messages begin with a namespace and a run
     traceparent = None
     with suppress(Run.DoesNotExist, DatabaseError, InterfaceError), connections.borrowed():
-        traceparent = Run.objects.only("trace_id", "brief").get(id=run_id).traceparent
+        traceparent = Run.objects.only("trace_id", "context").get(id=run_id).traceparent
     task.request.update(traceparent=traceparent)

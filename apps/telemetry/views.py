@@ -12,7 +12,7 @@ from rest_framework.request import Request
 
 from apps.core.api import ApiView
 from apps.registry.models import Namespace
-from apps.telemetry import counts, gauges, tally
+from apps.telemetry import counts, gauges, metrics
 from ctxmesh.errors import Refusal
 
 
@@ -24,7 +24,7 @@ class Scrape(Collector):
         yield from gauges.of_namespaces(self.namespaces)
         yield from gauges.of_fleet()
         try:
-            yield from tally.read(counts.ALL, self.namespaces)
+            yield from metrics.read(counts.ALL, self.namespaces)
             has_redis = True
         except RedisError:
             has_redis = False

@@ -8,10 +8,10 @@ from rest_framework.response import Response
 
 from apps.core.api import ApiView
 from apps.core.openapi import documented
-from apps.runs.api.starts import Start, StartingView
-from apps.workflows import forks, planning
-from apps.workflows.starting import start_workflow
+from apps.runs.views import Start, StartingView
+from apps.workflows import services
 from ctxmesh import jsontext, limits, patterns, wire
+from ctxmesh.engine.workflows import planning
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
@@ -42,8 +42,8 @@ class JsonSchema(RootModel[dict[str, Json]]):
 
 class WorkflowRuns(StartingView):
     def start(self, request: Request, workflow: str | WorkflowSpec, body: StartWorkflow) -> Response:
-        order = self.order(body.namespace, body.scopes, body.conversation_id)
-        return self.accept(request, lambda: start_workflow(order, workflow, body.input, body.require_approval))
+        terms = self.terms(body.namespace, body.scopes, body.conversation_id)
+        return self.accept(request, lambda: services.start(terms, workflow, body.input, body.require_approval))
 
 
 class StoredRuns(WorkflowRuns):
@@ -76,4 +76,4 @@ class Fork(StartingView):
     def post(self, request: Request, id: UUID) -> Response:
         """Run a workflow again from a step, reusing the outputs from before it."""
         body, trace = ForkRun.parse(request.data), request.headers.get("traceparent", "")
-        return self.accept(request, lambda: forks.fork(self.caller, id, body.from_step, body.latest, trace))
+        return self.accept(request, lambda: services.fork(self.caller, id, body.from_step, body.latest, trace))

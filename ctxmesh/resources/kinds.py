@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
+from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
@@ -35,6 +38,13 @@ class Kind:
     status: type[Status] = Status
     columns: tuple[tuple[str, str], ...] = ()
     """What `kubectl get` shows of this kind, as headings and JSON paths."""
+
+    def read(self, stored: Json) -> Shape | None:
+        """Parse a stored spec. Return None if this version cannot, as when a newer one wrote it."""
+        try:
+            return self.spec.model_validate(stored)
+        except ValidationError:
+            return None
 
 
 MODEL_ROUTE = Kind("ModelRoute", "modelroutes", "mr", ModelRouteSpec)

@@ -16,6 +16,7 @@ from ctxmesh.specs.tenant import TenantSpec
 
 S = TypeVar("S", bound=Shape)
 
+UNREADABLE = "this version of ctxmesh cannot read its spec; upgrade, or apply it again"
 _NO_GUARDRAILS = Guardrails()
 
 
@@ -40,10 +41,13 @@ class Catalog:
         revision: str = "",
         tenant: tuple[str, TenantSpec] | None = None,
         runners: Iterable[int] = (),
+        unreadable: Iterable[tuple[type[Shape], str | None]] = (),
     ) -> None:
         self.namespace = namespace
         self.revision = revision
         self.tenant = tenant
+        self.unreadable = frozenset(unreadable)
+        """The stored resources that this version cannot read, by type and name. They are not among the entries."""
         self._runners = frozenset(runners)
         self._entries: dict[tuple[type[Shape], str], Entry] = {}
         self._by_type: dict[type[Shape], dict[str, Any]] = {}
@@ -59,6 +63,8 @@ class Catalog:
 
     def fault(self, spec_type: type[Shape], name: str) -> str | None:
         """Why a resource is unsound. None if it is sound, or absent."""
+        if (spec_type, name) in self.unreadable:
+            return UNREADABLE
         entry = self._entries.get((spec_type, name))
         return entry.fault if entry else None
 

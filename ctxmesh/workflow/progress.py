@@ -1,26 +1,29 @@
 """Where a workflow's run has got to, and what its interpreter can ask for next."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypedDict
+from typing import Literal, Protocol, TypedDict, TypeVar
 
 from ctxmesh.failures import Failure
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
+from ctxmesh.workflow.cel import Meter
+
+T = TypeVar("T")
 
 OutputRef = int | list[int] | str
 """Where an output is: a child's position; for a map, a range of positions; in a fork, the name of a reused step."""
 
 
 class Progress(TypedDict, total=False):
-    """Stored as JSON on the run, so a key keeps its meaning for good. It does not grow with a map or a loop."""
+    """A workflow run's stored state. It does not grow with a map or a loop."""
 
     step: str
     phase: Literal["enter", "start", "running", "until", "succeeded", "failed"]
     entered: list[str]
     visits: int
     """How many times any step has been entered."""
-    owes: bool
+    unpaid_revisit: bool
     """The step was entered before, and has not yet spent a spawn this time."""
     outputs: dict[str, OutputRef]
     output: OutputRef
@@ -42,7 +45,7 @@ class Progress(TypedDict, total=False):
     lanes: int
     """How many of a map's items may be in flight. It is less than the map asks for while its tenant lacks room."""
     recheck: float
-    """When such a map next looks for room, in seconds since the epoch."""
+    """When a map that could not fill its lanes is to try again, in seconds since the epoch."""
     size: int
     """The bytes of a map's output so far."""
     deadline: float | None
@@ -79,7 +82,7 @@ class Launch:
 
     attempts: list[Attempt]
     recheck: float | None = None
-    """When to ask again, for a map that waits for room in its tenant."""
+    """When to ask again, for a map that could not fill its lanes."""
 
 
 @dataclass(frozen=True)
@@ -130,23 +133,38 @@ class Host(Protocol):
     @property
     def max_fan_out(self) -> int: ...
 
+    @property
+    def has_done_enough(self) -> bool:
+        """Whether what is left to do should wait for another transaction."""
+
+    def jitter(self) -> float:
+        """Return a random number from 0 to 1."""
+
     def input(self) -> Json: ...
 
-    def output(self, place: OutputRef) -> Json: ...
+    def input_of(self, position: int) -> Json:
+        """Return the input that a child was given."""
+
+    def output(self, ref: OutputRef) -> Json: ...
 
     def once(self, key: int, compute: Callable[[], Json]) -> Json:
-        """`compute()`, which is costly and always gives the same for one key."""
+        """Return `compute()`, which is costly and always gives the same for one key."""
 
-    def room(self) -> Allowance: ...
+    def evaluate(self, key: Hashable, compute: Callable[[Meter], T], only_if_cheap: bool = False) -> T:
+        """Return `compute(meter)`, whose expressions share one budget. `key` names it within this visit to the step.
 
-    def room_for_good(self) -> Allowance:
-        """Counting only the bounds that will not loosen as other runs end."""
+        One that is costly is made outside the transaction or, with `only_if_cheap`, raises `NotCheap`.
+        """
+
+    def allowance(self) -> Allowance: ...
+
+    def spawns_left(self) -> Allowance:
+        """Like `allowance`, but it counts only the bounds on depth and on the number of sub-runs."""
 
     def room_in_tenant(self) -> int:
-        """How many more runs the tenant's `maxActiveRuns` allows."""
+        """Return how many more runs the tenant's `maxActiveRuns` allows."""
 
     def spend(self, spawns: int) -> None:
-        """For work that starts no attempt."""
+        """Charge the budget for work that starts no attempt."""
 
-    def note(self, event: dict[str, Json]) -> None:
-        """A step has been left."""
+    def step_left(self, event: dict[str, Json]) -> None: ...

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
+from ctxmesh.cli.terminal import files, options, printing
 from ctxmesh.client import Client
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document
-from ctxmesh_project.terminal import files, options, printing
 
 
 @click.command(help=f"{__doc__}\n\nExits with 1 if any is malformed, or is stored but cannot run.")

@@ -2,9 +2,9 @@
 
 import click
 
+from ctxmesh.cli.terminal import options, printing, runs
 from ctxmesh.client import Client
 from ctxmesh.wire import Run
-from ctxmesh_project.terminal import options, printing, runs
 
 
 @click.command(help=__doc__)

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import click
 
 from ctxmesh import jsontext
+from ctxmesh.cli.terminal import kinds, options, printing, runs, turns
+from ctxmesh.cli.terminal.text import printable
 from ctxmesh.client import Client
 from ctxmesh.failures import Status
 from ctxmesh.wire import Event, Run
-from ctxmesh_project.terminal import kinds, options, printing, runs, turns
-from ctxmesh_project.terminal.text import printable
 
 
 @click.command(help=f"{__doc__}\n\nCtrl-C cancels the turn in progress, and Ctrl-D leaves.")

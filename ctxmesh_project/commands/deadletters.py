@@ -2,9 +2,9 @@
 
 import click
 
+from ctxmesh.cli.terminal import options, printing
 from ctxmesh.client import Client
 from ctxmesh.errors import Refusal
-from ctxmesh_project.terminal import options, printing
 
 registry = click.argument("registry")
 letter_ids = click.argument("ids", metavar="[ID]...", nargs=-1)

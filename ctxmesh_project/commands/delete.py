@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from ctxmesh.cli.terminal import files, kinds, options, printing
 from ctxmesh.client import Client
 from ctxmesh.errors import Fault
 from ctxmesh.manifests import Document
-from ctxmesh_project.terminal import files, kinds, options, printing
 
 
 @click.command(help=__doc__)

@@ -10,8 +10,8 @@ import click
 from apps.devtools.demo.tour import Switchboard, Tour
 from apps.devtools.stack.asgi import served
 from apps.devtools.stack.stack import ADMIN, Stack, until_interrupted
+from ctxmesh.cli.terminal import runs
 from ctxmesh.client import Client
-from ctxmesh_project.terminal import runs
 
 # Shorter than the default, so that the killed worker is not waited for long.
 LEASE_SECONDS = 4

@@ -2,8 +2,8 @@
 
 import click
 
+from ctxmesh.cli.terminal import options, runs
 from ctxmesh.client import Client
-from ctxmesh_project.terminal import options, runs
 
 
 @click.command(help=__doc__)

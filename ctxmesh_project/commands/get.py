@@ -4,8 +4,8 @@ from itertools import islice
 
 import click
 
+from ctxmesh.cli.terminal import kinds, options, printing, runs
 from ctxmesh.client import Client
-from ctxmesh_project.terminal import kinds, options, printing, runs
 
 
 @click.command(help=f"{__doc__}\n\nKIND is runs, or one of {', '.join(kinds.RESOURCES)}. KIND/NAME works too.")

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from ctxmesh.cli.terminal import files, kinds, mermaid, options, printing
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.team import TeamSpec
 from ctxmesh.specs.workflow import WorkflowSpec
-from ctxmesh_project.terminal import files, kinds, mermaid, options, printing
 
 _KINDS = {"workflows": ("Workflow", "workflow"), "agentteams": ("AgentTeam", "team")}
 

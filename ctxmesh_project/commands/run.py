@@ -2,9 +2,9 @@
 
 import click
 
+from ctxmesh.cli.terminal import kinds, options, runs
 from ctxmesh.client import Client
 from ctxmesh.jsontext import Json
-from ctxmesh_project.terminal import kinds, options, runs
 
 
 @click.command(help=f"{__doc__}\n\nExits with 0 if it succeeds, 1 if not, and 3 if it pauses for a decision.")

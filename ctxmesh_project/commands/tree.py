@@ -2,8 +2,8 @@
 
 import click
 
+from ctxmesh.cli.terminal import options, printing, runs
 from ctxmesh.client import Client
-from ctxmesh_project.terminal import options, printing, runs
 
 
 @click.command(help=__doc__)

@@ -12,6 +12,7 @@ LEASE_SECONDS = float(environ.get("CTXMESH_LEASE_SECONDS", 8))
 # A process that is frozen inside a transaction loses its locks, as a worker loses its lease.
 DATABASE_IDLE_TRANSACTION_SECONDS = max(LEASE_SECONDS, 4)
 GRACE_SECONDS = float(environ.get("CTXMESH_GRACE_SECONDS", 25))
+SWEEP_SECONDS = float(environ.get("CTXMESH_SWEEP_SECONDS", LEASE_SECONDS / 2))
 TIME_SLICE_SECONDS = float(environ.get("CTXMESH_TIME_SLICE_SECONDS", 1))
 BROKER_SHARE = int(environ.get("CTXMESH_BROKER_SHARE", 100))
 APPROVAL_SECONDS = float(environ.get("CTXMESH_APPROVAL_SECONDS", 30 * 24 * 3600))
@@ -28,8 +29,8 @@ TRACING = bool(environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or environ.get("OTEL_E
 )
 
 CELERY_BROKER_URL = REDIS_URL
-CELERY_BROKER_TRANSPORT = "apps.runs.queue.canvas:Transport"
-CELERY_RESULT_BACKEND = f"apps.runs.queue.canvas:ChordCounters+{REDIS_URL}"
+CELERY_BROKER_TRANSPORT = "apps.runs.dispatch.canvas:Transport"
+CELERY_RESULT_BACKEND = f"apps.runs.dispatch.canvas:ChordCounters+{REDIS_URL}"
 CELERY_RESULT_BACKEND_THREAD_SAFE = True
 CELERY_RESULT_EXPIRES = 3600
 CELERY_REDIS_MAX_CONNECTIONS = 10_000
@@ -40,6 +41,9 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False  # the sweeper sends again what could not be sent
 # Late, so that a worker takes no more messages than it has threads. Recovery does not depend on it.
 CELERY_TASK_ACKS_LATE = True
+CELERY_WORKER_POOL = "threads"
+CELERY_WORKER_CONCURRENCY = CONCURRENCY
+CELERY_WORKER_REDIRECT_STDOUTS = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_ENABLE_PREFETCH_COUNT_REDUCTION = False
 CELERY_WORKER_CANCEL_LONG_RUNNING_TASKS_ON_CONNECTION_LOSS = False

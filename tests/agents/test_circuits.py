@@ -1,5 +1,5 @@
 from apps.agents.circuits import FAILURES_TO_OPEN, PROBE_SECONDS, Circuits
-from apps.agents.replies import Done, Outage
+from ctxmesh.engine.agents.replies import Done, Outage
 
 
 def after(*replies):

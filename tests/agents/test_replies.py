@@ -2,7 +2,7 @@
 
 import pytest
 
-from apps.agents import replies
+from ctxmesh.engine.agents import replies
 
 
 def test_a_token_count_may_be_written_with_a_decimal_point():

@@ -5,18 +5,18 @@ from itertools import cycle, islice, product
 from typing import NamedTuple
 
 COMMIT_POINTS = {
-    "start": "apps.runs.starting:start",
-    "message": "apps.conversations.services:send",
-    "claim": None,
-    "record": None,
-    "resume": "apps.runs.worker.station:Station.resume",
-    "complete": "apps.agents.late:complete",
-    "cancel": "apps.runs.control:cancel",
-    "decide": "apps.runs.control:decide",
-    "expire": "apps.runs.worker.sweeper:_expire",
-    "requeue": "apps.runs.worker.leases:give_up",
+    "start": "ctxmesh.engine.control:start",
+    "message": "ctxmesh.engine.conversations.executor:TurnExecutor.send",
+    "claim": "ctxmesh.engine.transitions:execute",
+    "record": "ctxmesh.engine.transitions:record",
+    "resume": "ctxmesh.engine.transitions:resume",
+    "complete": "apps.agents.services:answer_late",
+    "cancel": "ctxmesh.engine.control:cancel",
+    "decide": "ctxmesh.engine.control:decide",
+    "expire": "ctxmesh.engine.transitions:expire",
+    "requeue": "ctxmesh.engine.transitions:requeue",
 }
-"""Each function that commits a change to a run. A worker's clerk commits claims and records, many at a time."""
+"""Each function that changes a run, where it is looked up. One transaction may commit the changes of several."""
 MANNERS = {"kill": "SIGKILL", "freeze": "SIGSTOP", "error": None}
 MESSAGE_MISHAPS = ("drop", "duplicate", "delay")
 MISHAPS = (*MESSAGE_MISHAPS, "errors_before_commit", "errors_after_commit")

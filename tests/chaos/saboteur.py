@@ -10,10 +10,7 @@ import random
 import signal
 import sys
 import threading
-import traceback
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -21,6 +18,8 @@ from pkgutil import resolve_name
 from celery import Celery
 from django.db import OperationalError, transaction
 
+from ctxmesh.engine import transitions
+from ctxmesh.engine.transaction import Transaction, UnitOfWork
 from ctxmesh_project.cli import main
 from tests.chaos.faults import COMMIT_POINTS, MANNERS, MESSAGE_MISHAPS
 
@@ -28,23 +27,28 @@ DELAY_SECONDS = 3
 
 
 def lay_traps(folder):
-    locking, job = import_module("apps.runs.engine.locking"), resolve_name("apps.runs.worker.clerk:Job")
-    by_code = {resolve_name(function).__code__: point for point, function in COMMIT_POINTS.items() if function}
-    save, do = locking._save, job.do
+    for point, name in COMMIT_POINTS.items():
+        module, _, path = name.partition(":")
+        owner, _, attribute = path.rpartition(".")
+        setattr(resolve_name(f"{module}:{owner}"), attribute, _noting(point, resolve_name(name)))
+    save = Transaction.save
 
-    def do_and_note(self, tree):
-        vars(tree).setdefault("points", set()).add("record" if isinstance(self.action, partial) else "claim")
-        return do(self, tree)
-
-    def save_between_traps(trees):
-        callers = {by_code.get(frame.f_code) for frame, _ in traceback.walk_stack(sys._getframe())}
-        points = set()
-        transaction.on_commit(lambda: _spring(folder, points, "after"))  # ahead of the trees' own messages
-        save(trees)
-        points.update(*(vars(tree).get("points", callers) for tree in trees if tree.mail.streams))
+    def save_between_traps(self):
+        points = {point for uow in self.units.values() if uow.effects.streams for point in vars(uow).get("points", ())}
+        transaction.on_commit(lambda: _spring(folder, points, "after"))  # ahead of the transaction's own messages
+        save(self)
         _spring(folder, points, "before")
 
-    locking._save, job.do = save_between_traps, do_and_note
+    Transaction.save = save_between_traps
+
+
+def _noting(point, function):
+    def noted(*arguments, **options):
+        uow = next(each for each in arguments if isinstance(each, UnitOfWork))
+        vars(uow).setdefault("points", set()).add(point)
+        return function(*arguments, **options)
+
+    return noted
 
 
 def _spring(folder, points, side):
@@ -94,13 +98,12 @@ def _strikes(file):
 
 def break_fencing():
     """A worker takes whatever claim is current for its own."""
-    station = resolve_name("apps.runs.worker.station:Station")
-    record = station._record
+    record = transitions.record
 
-    def record_regardless(self, claim, answer, tree, run):
-        record(self, replace(claim, attempt=run.attempt), answer, tree, run)
+    def record_regardless(uow, run, answer, attempt=None):
+        record(uow, run, answer, attempt and run.attempt)
 
-    station._record = record_regardless
+    transitions.record = record_regardless
 
 
 if __name__ == "__main__":

@@ -9,9 +9,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ctxmesh import yamltext
+from ctxmesh.cli.terminal import printing
+from ctxmesh.cli.terminal.text import printable
 from ctxmesh.manifests import read
-from ctxmesh_project.terminal import printing
-from ctxmesh_project.terminal.text import printable
 from tests.support.platform import ROOT
 from tests.support.programs import program
 

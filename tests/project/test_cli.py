@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from apps.devtools.stack.ports import free_port
+from ctxmesh.cli.terminal.text import printable
 from ctxmesh_project.cli import FILES, main
-from ctxmesh_project.terminal.text import printable
 from tests.support.manifests import agent, registry, workflow
 from tests.support.platform import cli, sql
 

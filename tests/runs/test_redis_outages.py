@@ -11,8 +11,8 @@ from redis import Redis
 
 from apps.core import redis as our_redis
 from apps.devtools.stack.ports import HOST, free_port
-from apps.runs import notices
-from apps.runs.queue import canvas
+from apps.runs import pubsub
+from apps.runs.dispatch import canvas
 from ctxmesh_project.settings import servers
 from tests.support.servers import Relay, certificate, redis_server
 from tests.support.stage import Stage, fan, step
@@ -45,15 +45,15 @@ def chords(url):
     canvas.ChordCounters(app=Celery(set_as_current=False), url=url).client.ping()
 
 
-def pubsub(url):
+def subscriber(url):
     async def subscribe():
         async with redis.asyncio.Redis.from_url(url) as client, client.pubsub() as subscription:
-            await subscription.subscribe(notices.CHANGES)
+            await subscription.subscribe(pubsub.CHANGES)
 
     asyncio.run(subscribe())
 
 
-@pytest.mark.parametrize("client", [ours, broker, chords, pubsub])
+@pytest.mark.parametrize("client", [ours, broker, chords, subscriber])
 def test_every_client_checks_the_certificate_and_the_host_name(client, tls, settings):
     def connect(url):
         settings.REDIS_URL = servers.redis(url)
@@ -76,7 +76,7 @@ def run_a_chord(stage, server):
 
 
 def has_both_subscribers(server):
-    return all(count for _, count in server.pubsub_numsub(notices.CHANGES, notices.ABORTS))
+    return all(count for _, count in server.pubsub_numsub(pubsub.CHANGES, pubsub.ABORTS))
 
 
 def test_chords_and_notices_work_over_a_plain_rediss_url(tls, new_platform, agents, namespace):

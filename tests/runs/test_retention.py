@@ -6,39 +6,45 @@ from django.utils import timezone
 
 from apps.conversations.models import Conversation
 from apps.mesh.models import DeadLetter
-from apps.runs import ids
-from apps.runs.engine import births, locking, transitions
-from apps.runs.engine.outcomes import Draft, Spawn, cancelled
-from apps.runs.models import Event, IdempotencyKey, Run, Stream
-from apps.runs.worker import retention
+from apps.runs import retention
+from apps.runs.models import Event, IdempotencyKey, PayloadPart, Pin, Run, Stream, TurnEntry
+from apps.runs.runtime import engine
+from ctxmesh.engine import ids, transitions
+from ctxmesh.engine.outcomes import Origin, RunRequest, Spawn, cancelled
 
 pytestmark = pytest.mark.django_db
-DRAFT = Draft("agent", "agent", None)
+REQUEST = RunRequest("agent", "agent", "large " * 1000)
 
 
 def stream_from(days_ago, finished_days_ago):
-    """A root with five children, and its idempotency key."""
+    """A root with five children, a turn, a large input and an idempotency key."""
     born = ids.first_at(timezone.now() - timedelta(days=days_ago))
     stream = Stream.objects.create(id=UUID(int=born.int + Stream.objects.count()), namespace="default")
-    with locking.locked_stream(stream.id) as tree:
-        tree.now -= timedelta(days=days_ago if finished_days_ago is None else finished_days_ago)
-        root = births.root(tree, DRAFT, births.Origin(1, "ann"))
-        transitions.apply(tree, root, Spawn([DRAFT] * 5))
-        transitions.settle(tree)
+
+    def grow(uow):
+        uow.now -= timedelta(days=days_ago if finished_days_ago is None else finished_days_ago)
+        root = transitions.create_root(uow, REQUEST, Origin(1, "ann"))
+        uow.append_turn_entry(root, 0, {})
+        transitions.apply(uow, root, Spawn([REQUEST] * 5))
+        transitions.settle(uow)
         if finished_days_ago is not None:
-            transitions.apply(tree, root, cancelled("Enough."))
+            transitions.apply(uow, root, cancelled("Enough."))
+        return root
+
+    root = engine.on_stream(stream.id, grow)
     IdempotencyKey.objects.create(id=str(root.id), request_digest="", run_id=root.id)
     return stream.id
 
 
 def rows():
-    return [set(model.objects.values_list("pk", flat=True)) for model in (Stream, Run, Event, IdempotencyKey)]
+    models = Stream, Run, Event, IdempotencyKey, PayloadPart, TurnEntry
+    return [set(model.objects.values_list("pk", flat=True)) for model in models]
 
 
 def test_nothing_is_pruned_by_default():
     stream_from(400, 400)
     before = rows()
-    retention.prune_old_runs()
+    retention.prune()
     assert rows() == before
 
 
@@ -54,5 +60,15 @@ def test_only_streams_that_ended_long_ago_go_and_they_go_whole(settings, monkeyp
     settings.RETENTION_DAYS = 30
     monkeypatch.setattr(retention, "STREAMS_AT_ONCE", 2)
     monkeypatch.setattr(retention, "ROWS_AT_ONCE", 3)
-    retention.prune_old_runs()
+    retention.prune()
     assert (rows(), Conversation.objects.count()) == (kept, 0)
+
+
+def test_a_pin_goes_once_no_run_has_it_and_none_has_started_with_it_for_a_day(settings):
+    stream_from(1, 1)
+    Run.objects.update(pin_id="in-use")
+    for name, hours in (("in-use", 100), ("recent", 23), ("old", 25)):
+        Pin.objects.create(id=name, specs={}, used_at=timezone.now() - timedelta(hours=hours))
+    settings.RETENTION_DAYS = 30
+    retention.prune()
+    assert set(Pin.objects.values_list("id", flat=True)) == {"in-use", "recent"}

@@ -5,15 +5,15 @@ import time
 from collections.abc import Sequence
 
 from a2a.types import CancelTaskRequest
-from celery import current_app
 
 from apps.a2a.client.remote import Remote, Trouble
 from apps.a2a.models import RemoteTask
-from apps.agents.invocation import Invocation
 from apps.core import connections
 from apps.registry import catalogs
-from apps.runs.engine import store
-from apps.runs.models import Run
+from apps.runs.runtime import engine
+from apps.runs.worker import calls
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.runs import Run
 from ctxmesh.specs.agent import AgentSpec
 
 TOKEN_SECONDS = 60
@@ -23,11 +23,11 @@ def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
     """For each task that is worth another try, what went wrong."""
     troubles, attempts = {}, {}
     with connections.borrowed():
-        runs = Run.objects.defer(*store.PAYLOADS).in_bulk([task.run_id for task in tasks])
+        runs = {run.id: run for run in engine.env.store.load_runs([task.run_id for task in tasks])}
         for task in tasks:
             try:
                 if (run := runs.get(task.run_id)) and (remote := _remote(run, task)):
-                    attempts[task.pk] = current_app.conf.station.calls.submit(_ask(remote, task, seconds))
+                    attempts[task.pk] = calls.submit(_ask(remote, task, seconds))
             except Trouble as trouble:
                 troubles[task.pk] = str(trouble)
     return troubles | {key: why for key, attempt in attempts.items() if (why := attempt.result())}
@@ -39,7 +39,7 @@ def _remote(run: Run, task: RemoteTask) -> Remote | None:
     spec = catalog.get(AgentSpec, agent)
     if spec is None or spec.protocol != "a2a":
         return None
-    return Remote.of(Invocation(run, agent, spec, catalog, f"{task.pk}:cancel", time.time() + TOKEN_SECONDS, None))
+    return Remote.of(Invocation(run, agent, spec, catalog, f"{task.pk}:cancel", time.time() + TOKEN_SECONDS))
 
 
 async def _ask(remote: Remote, task: RemoteTask, seconds: float) -> str | None:

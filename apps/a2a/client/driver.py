@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import timedelta
+from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 
 from a2a.types import AgentCard, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task, TaskState
@@ -16,10 +18,9 @@ from django.utils import timezone
 from apps.a2a import parts
 from apps.a2a.client.remote import Remote, Trouble
 from apps.a2a.models import RemoteTask
-from apps.agents.drivers import Driver, Exchange
-from apps.agents.invocation import Invocation
-from apps.agents.replies import Done, Failed, Outage, Pending, Reply
 from apps.core import connections
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply
 from ctxmesh.failures import FailureType
 
 MIN_POLL, MAX_POLL = 0.1, 30
@@ -28,16 +29,15 @@ LAST_WORD_SECONDS = 30
 _sending: set[asyncio.Task[Reply]] = set()
 
 
-class A2ADriver(Driver):
-    def invoke(self, call: Invocation) -> Exchange:
-        try:
-            remote = Remote.of(call)
-        except Trouble as trouble:
-            return asyncio.sleep(0, Failed(f"{call.agent} {trouble}.", FailureType.PLATFORM_ERROR))
-        if known := RemoteTask.objects.filter(call_key=call.key).first():
-            return _poll(call, remote, known)
-        asking = RemoteTask.objects.filter(context_id=_context_id(call), state=RemoteTask.State.ASKING)
-        return _send_for_good(call, remote, asking.first() if _context_id(call) else None)
+def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    try:
+        remote = Remote.of(call)
+    except Trouble as trouble:
+        return asyncio.sleep(0, Failed(f"{call.agent} {trouble}.", FailureType.PLATFORM_ERROR))
+    if known := RemoteTask.objects.filter(call_key=call.key).first():
+        return _poll(call, remote, known)
+    asking = RemoteTask.objects.filter(context_id=_context_id(call), state=RemoteTask.State.ASKING)
+    return _send_for_good(call, remote, asking.first() if _context_id(call) else None)
 
 
 async def _send_for_good(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
@@ -64,9 +64,9 @@ async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> 
                     known.question = asking.question
             [answer] = answers or [each async for each in client.send_message(_request(call, card))]
             if answer.HasField("message"):
-                known.state, reply = RemoteTask.State.ENDED, _done(call, list(answer.message.parts))
+                known.state, reply = RemoteTask.State.ENDED, await _done(call, list(answer.message.parts))
             elif answer.task.id:
-                known.task_id, reply = answer.task.id, _judge(call, remote, answer.task, known)
+                known.task_id, reply = answer.task.id, await _judge(call, remote, answer.task, known)
             else:
                 raise Trouble("answered with neither a message nor a task with an id")
     except Trouble as trouble:
@@ -79,7 +79,7 @@ async def _poll(call: Invocation, remote: Remote, known: RemoteTask) -> Reply:
     try:
         async with remote.connected() as (client, _):
             task = await client.get_task(GetTaskRequest(id=known.task_id, history_length=1))
-            reply = _judge(call, remote, task, known)
+            reply = await _judge(call, remote, task, known)
     except Trouble as trouble:  # the task may well outlast a restart of its server, so it keeps its whole timeout
         reply = trouble.reply(call.agent)
         return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if trouble.may_pass else reply
@@ -88,7 +88,7 @@ async def _poll(call: Invocation, remote: Remote, known: RemoteTask) -> Reply:
     return reply
 
 
-def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> Reply:
+async def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> Reply:
     """What the task's state means for the run. `known` is brought up to date, but not saved."""
     state, said = task.status.state, list(task.status.message.parts)
     words = remote.without_credential(" ".join(part.text for part in said if part.text)) or "it gave no reason"
@@ -97,7 +97,9 @@ def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> R
     match state:
         case TaskState.TASK_STATE_COMPLETED:
             last = [part for message in task.history[-1:] if message.role == Role.ROLE_AGENT for part in message.parts]
-            return _done(call, [part for each in task.artifacts for part in parts.joined(each.parts)] or said or last)
+            return await _done(
+                call, [part for each in task.artifacts for part in parts.joined(each.parts)] or said or last
+            )
         case TaskState.TASK_STATE_FAILED | TaskState.TASK_STATE_REJECTED | TaskState.TASK_STATE_CANCELED:
             outcome = TaskState.Name(state).removeprefix("TASK_STATE_").lower()
             return Failed(f"The task of {call.agent} ended as {outcome}: {words}")
@@ -109,14 +111,14 @@ def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> R
             if question != known.question or known.state == RemoteTask.State.ASKING:
                 known.state, known.question = RemoteTask.State.ASKING, question
                 known.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
-                return _done(call, said)
+                return await _done(call, said)
         case TaskState.TASK_STATE_AUTH_REQUIRED:  # it is given to the server directly, and the task then goes on
             return _later(known, f"{call.agent} waits for authorization: {words}")
     return _later(known, f"{call.agent} is working on its task.")
 
 
-def _done(call: Invocation, answer: list[Part]) -> Reply:
-    return Done(parts.value_of(answer, call.output_schema))
+async def _done(call: Invocation, answer: list[Part]) -> Reply:
+    return Done(await asyncio.to_thread(parts.value_of, answer, call.output_schema))  # it may check a costly schema
 
 
 def _later(known: RemoteTask, message: str) -> Pending:
@@ -142,7 +144,7 @@ def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> S
 
 def _context_id(call: Invocation) -> UUID | None:
     """An agent's turns in one conversation share a context. Every other call stands alone."""
-    return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.brief else None
+    return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.context else None
 
 
 async def _keep(known: RemoteTask, answered: RemoteTask | None = None) -> None:

@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 
 from apps.a2a.models import RemoteTask
-from apps.runs.engine import store
+from apps.core.prepared import execute
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _CLAIM = """
 
 
 def release_remote_tasks() -> None:
-    if not (keys := [key for (key,) in store.execute(_CLAIM, [TRY_SECONDS + 1])]):
+    if not (keys := [key for (key,) in execute(_CLAIM, [TRY_SECONDS + 1])]):
         return
     claimed = RemoteTask.objects.filter(call_key__in=keys)
     claimed.filter(state=RemoteTask.State.ENDED).delete()

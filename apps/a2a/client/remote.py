@@ -11,9 +11,10 @@ from a2a.utils.constants import TransportProtocol
 from a2a.utils.errors import A2AError
 from cachetools import TTLCache
 
-from apps.agents import credentials, egress, http, replies
-from apps.agents.invocation import Invocation
-from apps.agents.replies import Failed, Outage
+from apps.agents import credentials, egress, http
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import Failed, Outage
 
 BINDINGS = [TransportProtocol.JSONRPC.value, TransportProtocol.HTTP_JSON.value]
 

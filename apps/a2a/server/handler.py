@@ -29,7 +29,7 @@ from apps.a2a.server.targets import Target
 from apps.accounts import tokens
 from apps.core import connections
 from apps.core.api import as_refusal
-from apps.runs.api.watcher import watcher
+from apps.runs.watcher import watcher
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 

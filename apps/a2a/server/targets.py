@@ -18,8 +18,8 @@ from django.conf import settings
 
 from apps.a2a import parts
 from apps.registry import catalogs
-from apps.runs import starting
 from ctxmesh import jsontext
+from ctxmesh.engine import preconditions
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
@@ -51,7 +51,7 @@ class Target:
     def card(self) -> AgentCard:
         catalog = catalogs.current(self.namespace)
         spec_type = TeamSpec if self.is_team else WorkflowSpec
-        starting.require_sound(catalog, spec_type, self.noun, self.name)
+        preconditions.require_sound(catalog, spec_type, self.noun, self.name)
         spec = catalog.all(spec_type)[self.name]
         description = _description(catalog, spec) or f"The {self.noun} {self.name}."  # type: ignore[arg-type]
         usage = description

@@ -18,11 +18,12 @@ from apps.a2a.models import ServedTask
 from apps.a2a.server.rendering import STATES
 from apps.a2a.server.targets import Target
 from apps.conversations import services as conversations
-from apps.runs import control, idempotency
-from apps.runs.engine import store
+from apps.core.prepared import execute
+from apps.runs import idempotency
+from apps.runs import services as runs
 from apps.runs.models import Run
-from apps.runs.starting import Order
-from apps.workflows.starting import start_workflow
+from apps.workflows import services as workflows
+from ctxmesh.engine.control import StartRequest
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
@@ -44,7 +45,9 @@ def start(caller: Caller, target: Target, message: Message, traceparent: str) ->
         if target.is_team:
             run = _converse(caller, target, context_id, input, traceparent)
         else:
-            run = start_workflow(Order(caller, target.namespace, None, traceparent, context_id), target.name, input)
+            run = workflows.start(
+                StartRequest(caller, target.namespace, None, traceparent, context_id), target.name, input
+            )
         ServedTask.objects.create(
             id=run.id, run=run, stream_id=run.stream_id, target=str(target), context_id=context_id
         )
@@ -62,7 +65,7 @@ def get(caller: Caller, target: Target, task_id: str) -> ServedTask:
 
 def cancel(caller: Caller, target: Target, task_id: str) -> ServedTask:
     while not (task := get(caller, target, task_id)).run.is_final or task.run.handoff_to_id:
-        control.cancel(caller, task.run.id)
+        runs.cancel(caller, task.run.id)
     if task.run.status != Status.CANCELLED:
         raise TaskNotCancelableError(f"The task has ended already: it {task.run.status}.")
     return task
@@ -91,7 +94,7 @@ def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[lis
 
 def _converse(caller: Caller, target: Target, context_id: str, input: Json, traceparent: str) -> Run:
     """A context is a conversation. Two users who choose the same contextId each get their own."""
-    store.execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"{caller.user_id} {target} {context_id}"])
+    execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"{caller.user_id} {target} {context_id}"])
     earlier = ServedTask.objects.filter(target=str(target), context_id=context_id, run__user_id=caller.user_id)
     conversation_id = earlier.values_list("stream_id", flat=True).first()
     conversation_id = conversation_id or conversations.create(caller, target.namespace, team=target.name).id
@@ -109,7 +112,7 @@ def _with_latest_runs(tasks: QuerySet[ServedTask]) -> QuerySet[ServedTask]:
     successor = Run.objects.filter(id=OuterRef("run_id")).values("handoff_to_id")
     while tasks.filter(run__handoff_to_id__isnull=False).update(run_id=Coalesce(Subquery(successor), "run_id")):
         pass
-    return tasks.select_related("run").defer("run__input", "run__output_schema", "run__memory")
+    return tasks.select_related("run").defer("run__input", "run__output_schema", "run__reused")
 
 
 def _checked(context_id: str) -> str:

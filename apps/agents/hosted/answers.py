@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from apps.agents import screening
 from ctxmesh import jsontext
+from ctxmesh.engine.agents.invocation import schema_error
 from ctxmesh.jsontext import Json
 
 _THINK, _THOUGHT = "<think>", "</think>"
@@ -23,7 +23,7 @@ def spoken(text: str) -> str:
 
 def structured(text: str, schema: Json) -> tuple[Json, str | None]:
     """The first reading of the text that fits the schema. Failing that, the likeliest, and what is wrong with it."""
-    readings = [(value, screening.misfit(schema, value)) for value in (*_json_in(text), text)]
+    readings = [(value, schema_error(schema, value)) for value in (*_json_in(text), text)]
     if fitting := next((each for each in readings if each[1] is None), None):
         return fitting
     return readings[0] if len(readings) > 1 else (text, "The output is not valid JSON.")

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from apps.agents import replies
-from apps.agents.replies import MAX_NAME_LENGTH, MAX_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
 from ctxmesh import jsontext, limits
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
 from ctxmesh.jsontext import Json
 
 

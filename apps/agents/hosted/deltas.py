@@ -9,10 +9,10 @@ from redis import RedisError
 
 from apps.agents.hosted import answers
 from apps.agents.hosted.completion import Completion
-from apps.agents.invocation import Invocation
 from apps.core import redis
-from apps.runs import notices
-from apps.runs.api.rendering import timestamp
+from apps.runs import pubsub
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.runs import timestamp
 
 INTERVAL_SECONDS = 0.05
 """What is written within this time goes as one notice."""
@@ -67,5 +67,5 @@ class _Feed:
             self._sent += len(text)
             data = {"agent": run.agent, "turn": len(self._call.turns) + 1, "offset": offset, "text": text}
             event = {"seq": None, "runId": str(run.id), "type": "delta", "at": timestamp(timezone.now()), "data": data}
-            notice = notices.delta(run.stream_id, [*run.lineage, run.id], event)
-            await asyncio.to_thread(redis.client().publish, notices.CHANGES, notice)
+            notice = pubsub.delta(run.stream_id, [*run.lineage, run.id], event)
+            await asyncio.to_thread(redis.client().publish, pubsub.CHANGES, notice)

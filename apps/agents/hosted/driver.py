@@ -1,26 +1,25 @@
 """One turn of a hosted agent: list the tools, ask the model, and say what it wants in the agent protocol's terms."""
 
 import asyncio
+from collections.abc import Coroutine
 from dataclasses import replace
+from typing import Any
 
-from apps.agents import replies
-from apps.agents.drivers import Driver, Exchange
 from apps.agents.hosted import answers, deltas, prompt, providers, servers
 from apps.agents.hosted.completion import Completion
 from apps.agents.hosted.servers import Server
 from apps.agents.hosted.toolbox import Toolbox
-from apps.agents.invocation import Invocation
-from apps.agents.replies import Done, Failed, Reply, ToolCalls, ToolOutput, error_result
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import Done, Failed, Reply, ToolCalls, ToolOutput, error_result
 from ctxmesh.failures import FailureType
 from ctxmesh.specs.modelroute import ModelRouteSpec
 
 
-class HostedDriver(Driver):
-    def invoke(self, call: Invocation) -> Exchange:
-        return _take_turn(call, servers.of(call))
-
-    def use_tool(self, call: Invocation, tool: replies.ToolCall) -> Exchange:
+def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    if tool := call.tool:
         return _use_tool(next((each for each in servers.of(call) if each.name == tool["server"]), None), tool)
+    return _take_turn(call, servers.of(call))
 
 
 async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
@@ -33,10 +32,11 @@ async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
     offered = {server.name: tools for server, tools in zip(mcp_servers, listings, strict=True)}
     toolbox = Toolbox(call.tools, offered, call.spec.runtime.tool_policy.deny)
     async with deltas.shown(call) as show:
-        completion = await providers.complete(call, route.providers, prompt.request(call, toolbox), show)
+        request = await asyncio.to_thread(prompt.request, call, toolbox)
+        completion = await providers.complete(call, route.providers, request, show)
     if isinstance(completion, Reply):
         return completion
-    reply = _read(call, toolbox, completion)
+    reply = await asyncio.to_thread(_read, call, toolbox, completion)  # it may check a costly schema
     return replace(reply, input_tokens=completion.usage.prompt_tokens, output_tokens=completion.usage.completion_tokens)
 
 

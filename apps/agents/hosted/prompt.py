@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from apps.agents.hosted import answers
 from apps.agents.hosted.toolbox import Toolbox
-from apps.agents.invocation import Invocation, Turn
-from apps.agents.replies import Result
+from ctxmesh.engine.agents.invocation import Invocation, Turn
+from ctxmesh.engine.agents.replies import Result
 from ctxmesh.jsontext import Json
 
 MAX_BOUND = 20

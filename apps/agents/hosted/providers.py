@@ -9,11 +9,12 @@ from contextlib import aclosing
 import httpx2
 import openai
 
-from apps.agents import credentials, egress, replies
+from apps.agents import credentials, egress
 from apps.agents.hosted.completion import Completion
-from apps.agents.invocation import Invocation
-from apps.agents.replies import Failed, Malformed, Outage, Reply
 from ctxmesh import jsontext, limits
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import Failed, Malformed, Outage, Reply
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.modelroute import Provider

@@ -9,11 +9,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import CallToolResult, ContentBlock, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
 
 from apps.accounts import keys
-from apps.agents import egress, identity
+from apps.agents import egress, run_tokens
 from apps.agents.hosted import prompt
-from apps.agents.invocation import Invocation
-from apps.agents.replies import MAX_NAME_LENGTH, Result, error_result
 from ctxmesh import limits
+from ctxmesh.engine.agents.invocation import Invocation
+from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, Result, error_result
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
@@ -69,7 +69,7 @@ class Server:
 
 def of(call: Invocation) -> list[Server]:
     """Each with a token for it alone. Without `call`, that opens nothing on the platform."""
-    claims = {name: value for name, value in identity.claims(call).items() if name != "call"}
+    claims = {name: value for name, value in run_tokens.claims(call).items() if name != "call"}
     headers = {"Idempotency-Key": call.key, "traceparent": call.run.traceparent}
     listed = call.spec.model.mcp_servers if call.spec.model else []
     return [Server(each.name, each.url, keys.sign({**claims, "aud": each.url}), headers) for each in listed]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, count
 
-from apps.agents.replies import ToolCall
-from apps.agents.routing import DELEGATE, HAND_OFF
+from ctxmesh.engine.agents.replies import ToolCall
+from ctxmesh.engine.agents.routing import DELEGATE, HAND_OFF
 from ctxmesh.jsontext import Json
 
 MAX_ALIAS = 64

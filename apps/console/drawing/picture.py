@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from apps.console.drawing.layout import Link, Point, Route, Size, arrange
-from ctxmesh_project.terminal.text import one_line
+from ctxmesh.cli.terminal.text import one_line
 
 MAX_TEXT = 26
 _LETTER_WIDTH = 6.6

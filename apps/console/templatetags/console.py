@@ -15,9 +15,9 @@ from apps.console import sections
 from apps.registry.models import Resource
 from apps.runs.models import Run
 from ctxmesh import yamltext
+from ctxmesh.cli.terminal.text import one_line
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions
-from ctxmesh_project.terminal.text import one_line
 
 register = template.Library()
 

@@ -10,9 +10,9 @@ from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.listing import page_of
 from apps.console.pages import back, render
-from apps.runs import control, visibility
-from apps.runs.api.runs import Decision
+from apps.runs import services, visibility
 from apps.runs.models import Run
+from apps.runs.views import Decision
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
 
@@ -46,6 +46,6 @@ def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     body = Decision.parse(
         {"decision": form.get("decision"), "actionId": form.get("question", ""), "reason": form.get("reason")}
     )
-    run = control.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
+    run = services.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
     messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
     return back(request)

@@ -16,12 +16,10 @@ from apps.console.trails import trail_of
 from apps.console.views.approvals import questions
 from apps.console.waterfall import waterfall
 from apps.core.api import json_response
-from apps.runs import control, idempotency, visibility
-from apps.runs.api.rendering import run_json
+from apps.runs import idempotency, services, visibility
 from apps.runs.filters import Query
 from apps.runs.models import Event, Run
-from apps.workflows import forks
-from apps.workflows.drafts import spec_of
+from apps.workflows import services as workflows
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
 from ctxmesh.roles import Caller
@@ -66,10 +64,10 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
 
 
 def _as_workflow(run: Run) -> dict[str, Any]:
-    spec = spec_of(run.brief, run.workflow)
+    spec = workflows.spec_of(run)
     trail = trail_of(run, spec)
     picture = graphs.workflow(spec, trail, lambda step: f"?step={step.body or step.name}")
-    return {"picture": picture, "fork_steps": list(forks.reached(run)), "last_step": run.state["step"]}
+    return {"picture": picture, "fork_steps": workflows.fork_steps(run), "last_step": run.state["step"]}
 
 
 def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
@@ -93,17 +91,17 @@ def _attempts(node: Run) -> list[Run]:
     """The runs of its step and item, if there are several: retries, and later visits."""
     if node.step is None:
         return []
-    same = Run.objects.filter(parent_id=node.parent_id, step=node.step, item=node.item).only("status", "brief")
+    same = Run.objects.filter(parent_id=node.parent_id, step=node.step, item=node.item).only("status", "context")
     attempts = list(same.order_by("-position")[:MAX_ATTEMPTS])[::-1]
     return attempts if len(attempts) > 1 else []
 
 
 def as_json(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    return json_response(run_json(visibility.run(caller, id)))
+    return json_response(visibility.run(caller, id).shown())
 
 
 def cancel(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    run = control.cancel(caller, id)
+    run = services.cancel(caller, id)
     ending = "is cancelled" if run.status == Status.CANCELLED else f"had already {run.status}"
     messages.info(request, f"{run.label} {ending}.")
     return back(request)
@@ -112,6 +110,9 @@ def cancel(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
 def fork(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     step, latest = request.POST.get("step", ""), "latest" in request.POST
     run = idempotency.once(
-        caller.user_id, request.POST.get("once"), [str(id), step, latest], lambda: forks.fork(caller, id, step, latest)
+        caller.user_id,
+        request.POST.get("once"),
+        [str(id), step, latest],
+        lambda: workflows.fork(caller, id, step, latest),
     )
     return redirect("admin:run", run.id)

@@ -9,10 +9,11 @@ from apps.console import sections
 from apps.console.pages import render
 from apps.console.sections import Section
 from apps.registry import resources
-from apps.runs import idempotency, starting
+from apps.runs import idempotency, services
 from apps.runs.models import Run
-from apps.workflows.starting import start_workflow
+from apps.workflows import services as workflows
 from ctxmesh import jsontext
+from ctxmesh.engine.control import StartRequest
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
@@ -28,12 +29,12 @@ def start(request: HttpRequest, caller: Caller, section: Section, namespace: str
     refusal = None
     if text is not None:
         try:
-            order, input = starting.Order(caller, namespace), _parse(text)
+            terms, input = StartRequest(caller, namespace), _parse(text)
             run = idempotency.once(
                 caller.user_id,
                 request.POST.get("once"),
                 [request.path, input, gated],
-                lambda: _start(order, section, name, input, gated),
+                lambda: _start(terms, section, name, input, gated),
             )
             return redirect("admin:run", run.id)
         except Refusal as error:
@@ -52,11 +53,11 @@ def start(request: HttpRequest, caller: Caller, section: Section, namespace: str
     )
 
 
-def _start(order: starting.Order, section: Section, name: str, input: Json, gated: bool) -> Run:
+def _start(terms: StartRequest, section: Section, name: str, input: Json, gated: bool) -> Run:
     if section is sections.WORKFLOWS:
-        return start_workflow(order, name, input, require_approval=gated)
+        return workflows.start(terms, name, input, require_approval=gated)
     agent, team = (None, name) if section is sections.TEAMS else (name, None)
-    return starting.start_agent(order, input, agent, team, plan=gated)
+    return services.start_agent(terms, input, agent, team, plan=gated)
 
 
 def _parse(text: str) -> Json:

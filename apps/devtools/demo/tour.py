@@ -12,13 +12,13 @@ from starlette.types import Receive, Scope, Send
 
 from apps.devtools.demo import agents
 from apps.devtools.stack.stack import Stack
+from ctxmesh.cli.terminal import printing, runs, turns
 from ctxmesh.client import Client
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.kit import Agent, application
 from ctxmesh.manifests import read
 from ctxmesh.wire import Run
-from ctxmesh_project.terminal import printing, runs, turns
 
 SMALL_CLAIM = "taxi 32 CHF, dinner 41 EUR"
 LARGE_CLAIM = "train 89 GBP, hotel 340 CHF, dinner 44 CHF, taxi 28 EUR, conference 250 EUR, lunch 19 EUR"

@@ -5,53 +5,61 @@ import threading
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import uvloop
 
-from apps.core import connections
-from apps.runs import notices
-from apps.runs.engine.tree import Claim
-
 T = TypeVar("T")
-Lease = tuple[UUID, int]
 
 _closers: list[Callable[[], Coroutine[Any, Any, object]]] = []
 
 
+class Lease(NamedTuple):
+    run_id: UUID
+    attempt: int
+
+
+def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+
+
 def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
-    """For what lives on the loop as long as the worker does, such as a pool of connections."""
+    """Have something closed that lives on the loop as long as the worker does, such as a pool of connections."""
     _closers.append(close)
 
 
-class Calls:
+def stop() -> None:
+    for close in _closers:
+        submit(close()).result()
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="calls", daemon=True).start()
+    return loop
+
+
+class CallsInFlight:
+    """The leases that this worker's threads hold, each with its call, so that it can be aborted."""
+
     def __init__(self) -> None:
-        self._loop = uvloop.new_event_loop()
         self._held: dict[Lease, Future[Any] | None] = {}
-        threading.Thread(target=self._loop.run_forever, name="calls", daemon=True).start()
-        self._listener = self.submit(notices.listen(notices.ABORTS, self._abort_runs))
-
-    def submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-    def stop(self) -> None:
-        for close in _closers:
-            self.submit(close()).result()
 
     @contextmanager
-    def holding(self, claim: Claim) -> Iterator[None]:
-        self._held[claim.run_id, claim.attempt] = None
+    def holding(self, lease: Lease) -> Iterator[None]:
+        self._held[lease] = None
         try:
             yield
         finally:
-            del self._held[claim.run_id, claim.attempt]
+            del self._held[lease]
 
-    def make(self, claim: Claim) -> Any:
-        """The answer to a claim that is held. Raises `concurrent.futures.CancelledError` if the call is aborted."""
-        with connections.borrowed():
-            coroutine = claim.work()
-        future = self._held[claim.run_id, claim.attempt] = self.submit(coroutine)
+    def wait_for(self, lease: Lease, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run the call of a lease that is held. Raises `concurrent.futures.CancelledError` if it is aborted."""
+        future: Future[T] = submit(coroutine)
+        self._held[lease] = future
         return future.result()
 
     def held(self) -> set[Lease]:
@@ -62,6 +70,6 @@ class Calls:
             if future := self._held.get(lease):
                 future.cancel()
 
-    def _abort_runs(self, run_ids: list[str]) -> None:
+    def abort_runs(self, run_ids: list[str]) -> None:
         ended = set(map(UUID, run_ids))
-        self.abort([lease for lease in self.held() if lease[0] in ended])
+        self.abort([lease for lease in self.held() if lease.run_id in ended])

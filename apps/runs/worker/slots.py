@@ -9,9 +9,9 @@ from uuid import UUID
 
 from django.conf import settings
 
-from apps.runs.queue import shares
-from apps.runs.queue.courier import Mail
-from apps.runs.queue.shares import Usage
+from apps.runs.dispatch import fairness, publisher
+from apps.runs.dispatch.fairness import SlotUsage
+from ctxmesh.engine.effects import ExecuteMessage
 
 CONSUMER_SILENCE_SECONDS = 5
 
@@ -41,9 +41,9 @@ class Slots:
 
     @contextmanager
     def taken(self, namespace: str) -> Iterator[bool]:
-        """Whether the namespace got one. Either way, the end of the block lets more of the backlog in."""
+        """Yield whether the namespace got a slot. Either way, the end of the block lets more of the backlog in."""
         with self._lock:
-            granted = not self.draining and shares.may_take_slot(self.size, self._busy, namespace)
+            granted = not self.draining and fairness.may_take_slot(self.size, self._busy, namespace)
             self._busy[namespace] += granted
         try:
             yield granted
@@ -52,12 +52,11 @@ class Slots:
                 was_full = self._busy.total() >= self.size
                 self._busy[namespace] -= granted
                 self._busy = +self._busy
-            self.report(Mail(urgent=was_full))
+            self.report(urgent=was_full)
 
-    def report(self, mail: Mail) -> None:
-        mail.usage[self._worker_id] = self._usage
-        mail.post()
+    def report(self, taken: ExecuteMessage | None = None, urgent: bool = False) -> None:
+        publisher.report(publisher.SlotReport(self._worker_id, self._usage, taken), urgent)
 
-    def _usage(self) -> Usage:
+    def _usage(self) -> SlotUsage:
         with self._lock:
-            return Usage(self.on_offer, dict(self._busy), time.time() + settings.LEASE_SECONDS)
+            return SlotUsage(self.on_offer, dict(self._busy), time.time() + settings.LEASE_SECONDS)

@@ -1,66 +1,47 @@
-"""Finding in PostgreSQL what no message will report. Every worker sweeps, and skips what another has locked."""
+"""Finding in PostgreSQL what no message or timer will report. Every worker sweeps, and skips what is locked."""
 
-import logging
-from contextlib import suppress
-from uuid import UUID
+from collections.abc import Iterable
+from functools import partial
 
-from django.db import InterfaceError, OperationalError
+from django.utils import timezone
 
+from apps.core.prepared import execute
 from apps.registry import catalogs
-from apps.runs.engine import concurrency, locking, store, transitions
-from apps.runs.queue import admission
-from apps.runs.queue.courier import Mail
-from apps.runs.worker import leases
-
-logger = logging.getLogger(__name__)
+from apps.runs import queries
+from apps.runs.dispatch import admission, publisher
+from apps.runs.runtime import engine
+from apps.runs.worker.calls import Lease
+from apps.runs.worker.scheduler import commit_in_passing
+from ctxmesh.engine import budgets, transitions
+from ctxmesh.engine.core import Job
+from ctxmesh.engine.effects import Effects
 
 BATCH = 1000
 
 
-def requeue_lost_runs() -> None:
-    lost = store.execute(
-        """
-        SELECT id, attempt FROM runs_run WHERE worker_id IS NOT NULL
-        AND worker_id <> ALL(ARRAY(SELECT id FROM runs_worker WHERE lease_ends_at > now())) LIMIT %s
-        """,
-        [BATCH],
-    )
-    while some := lost.fetchmany(100):
-        leases.give_up(some)
-    if gone := store.execute("DELETE FROM runs_worker WHERE lease_ends_at < now() RETURNING id").fetchall():
-        admission.forget_workers([worker_id for (worker_id,) in gone])
+def sweep() -> None:
+    """Make up for lost messages, callbacks and timers. Each leaves a run that is due, or past its deadline."""
+    commit_in_passing([Job(run_id, transitions.expire) for (run_id,) in execute(queries.OVERDUE_RUNS, [BATCH])])
+    if namespaces := {name for (name,) in execute(queries.NAMESPACES_WITH_DUE_RUNS)}:
+        admission.forget_lost(namespaces)
+        publisher.publish(Effects(backlogged=namespaces))
 
 
-def expire_overdue_runs() -> None:
-    overdue = store.execute("SELECT id FROM runs_run WHERE deadline <= now() ORDER BY deadline LIMIT %s", [BATCH])
-    for (run_id,) in overdue.fetchall():
-        _expire(run_id)
+def requeue_calls_of_lost_workers() -> None:
+    requeue(Lease(*row) for row in execute(queries.LOST_LEASES, [BATCH]))
+    if gone := [worker_id for (worker_id,) in execute(queries.DELETE_LOST_WORKERS)]:
+        admission.forget_workers(gone)
+
+
+def requeue(lost: Iterable[Lease]) -> None:
+    """Take back calls whose worker is gone. One whose stream is locked is left for the next time."""
+    requeue_lost = partial(transitions.requeue, worker_lost=True)
+    commit_in_passing([Job(lease.run_id, partial(requeue_lost, attempt=lease.attempt)) for lease in lost])
 
 
 def unpark_runs() -> None:
-    for namespace, agent in concurrency.agents_with_parked_runs():
-        concurrency.unpark(catalogs.current(namespace), agent)
-
-
-def send_due_runs() -> None:
-    """Timers, lost messages and lost callbacks are all the same thing: a run that is due and has no ticket."""
-    due = store.execute(
-        """
-        SELECT name FROM registry_namespace, LATERAL (
-            SELECT FROM runs_run WHERE namespace = name AND due_at <= now() ORDER BY due_at LIMIT 1
-        ) due
-        """
-    )
-    if namespaces := {name for (name,) in due}:
-        admission.forget_lost(namespaces)
-        Mail(backlogged=namespaces).post()
-
-
-def _expire(run_id: UUID) -> None:
-    try:
-        with suppress(locking.Unavailable), locking.tree_of(run_id, skip_locked=True) as tree:
-            transitions.expire_overdue(tree, tree.get(run_id))
-    except (OperationalError, InterfaceError):
-        raise
-    except Exception:  # it is the oldest, so it would stand before every other timeout for ever
-        logger.exception("Run %s could not be expired", run_id)
+    """Wake runs that were parked just as a call ended, or whose agent's `maxConcurrency` has been raised or removed."""
+    for namespace, agent in execute(queries.AGENTS_WITH_PARKED_RUNS).fetchall():
+        cap = budgets.max_concurrency(catalogs.current(namespace), agent) or BATCH
+        if engine.env.store.unpark(namespace, agent, cap, timezone.now()):
+            publisher.publish(Effects(backlogged={namespace}))

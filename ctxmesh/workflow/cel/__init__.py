@@ -5,7 +5,7 @@ evaluator converts all the data first, has no types or cost limit, and keeps int
 """
 
 from ctxmesh.workflow.cel.evaluator import Evaluator
-from ctxmesh.workflow.cel.limits import ExpressionError
+from ctxmesh.workflow.cel.limits import ExpressionError, Meter, NotCheap
 from ctxmesh.workflow.cel.program import Scope
 
-__all__ = ["Evaluator", "ExpressionError", "Scope"]
+__all__ = ["Evaluator", "ExpressionError", "Meter", "NotCheap", "Scope"]

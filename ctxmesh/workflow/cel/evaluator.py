@@ -1,5 +1,6 @@
 """Evaluates the expressions of one workflow."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from ctxmesh.workflow.cel.program import Scope, compile_tree
 from ctxmesh.workflow.cel.typecheck import Variables, typecheck
 from ctxmesh.workflow.cel.types import join
 from ctxmesh.workflow.cel.variables import variables_of, with_item
+
+_STEPS_TO_COMPILE_A_CHARACTER = 20
 
 
 class Evaluator:
@@ -25,9 +28,13 @@ class Evaluator:
         item = scope.item[0] if scope.item else None
         key = (source, item, scope.map_step)
         if key not in self._programs:
+            if scope.meter.only_cheap:
+                scope.meter.spend(_STEPS_TO_COMPILE_A_CHARACTER * len(source))
+            began = time.thread_time()
             tree = parse(source)
             variables = self._variables if item is None else self._in_body(item, scope.map_step)
             self._programs[key] = compile_tree(tree, typecheck(tree, variables).types, item)
+            scope.meter.overlook(time.thread_time() - began)
         return self._programs[key](scope)
 
     def _in_body(self, item: str, map_step: str | None) -> Variables:

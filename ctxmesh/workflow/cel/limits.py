@@ -1,11 +1,14 @@
-"""How an expression fails, and the bounds on what it may cost. It is evaluated while its run's row is locked."""
+"""How an expression fails, and the bounds on what it may cost."""
 
 import time
+from typing import Protocol
 
 MAX_DEPTH = 128
 MAX_PATTERN_LENGTH = 1024
 MAX_STEPS = 2_000_000
 MAX_CPU_SECONDS = 2.0
+CHEAP_STEPS, CHEAP_CPU_SECONDS = 20_000, 0.02
+"""What may be spent while a run is locked."""
 _STEPS_BETWEEN_CHECKS = 1000
 
 
@@ -17,26 +20,44 @@ class LimitError(ExpressionError):
     """An expression is past a limit. Unlike other errors, `||`, `&&`, `all` and `exists` never pass over it."""
 
 
-class Meter:
-    """Counts one evaluation's work. A step is about one operation, or one list element or 16 characters made.
+class NotCheap(Exception):
+    """An evaluation that was allowed only if it is cheap has turned out not to be."""
 
-    Steps are the limit that users meet, as it is the same on every machine. The clock is for work that they undercount.
+
+class Spender(Protocol):
+    def spend(self, steps: int, /) -> None: ...
+
+
+class Meter:
+    """Counts the work of the expressions that share one budget, such as those of a workflow step's input.
+
+    A step is about one operation, or one list element or 16 characters made. Steps are the limit that users meet, as it
+    is the same on every machine. The clock is for work that they undercount.
     """
 
-    spent = 0
-    _next_check = _STEPS_BETWEEN_CHECKS
-    _deadline = 0.0
+    def __init__(self, only_cheap: bool = False) -> None:
+        self.spent = 0
+        self.only_cheap = only_cheap
+        self._next_check = _STEPS_BETWEEN_CHECKS
+        self._began: float | None = None
 
     def spend(self, steps: int) -> None:
         self.spent += steps
         if self.spent > self._next_check:
             self._check()
 
+    def overlook(self, seconds: float) -> None:
+        """Leave out time that went on compiling, which a process does only once."""
+        if self._began is not None:
+            self._began += seconds
+
     def _check(self) -> None:
+        now = time.thread_time()
+        self._began = now if self._began is None else self._began
+        if self.only_cheap and (self.spent > CHEAP_STEPS or now - self._began > CHEAP_CPU_SECONDS):
+            raise NotCheap
         if self.spent > MAX_STEPS:
             raise LimitError(f"it costs more than the limit of {MAX_STEPS:,} evaluation steps")
-        now = time.thread_time()
-        self._deadline = self._deadline or now + MAX_CPU_SECONDS
-        if now > self._deadline:
+        if now - self._began > MAX_CPU_SECONDS:
             raise LimitError(f"it takes more than the limit of {MAX_CPU_SECONDS:g} seconds")
         self._next_check = min(self.spent + _STEPS_BETWEEN_CHECKS, MAX_STEPS)

@@ -1,12 +1,12 @@
 """Turns a checked tree into nested closures. They hold no state of their own, so any thread can call them."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ctxmesh.jsontext import Json
 from ctxmesh.workflow.cel.functions import FUNCTIONS, mismatch
-from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter
+from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter, Spender
 from ctxmesh.workflow.cel.syntax import (
     Call,
     Conditional,
@@ -56,13 +56,15 @@ class Scope:
     error: Json | None = None
     map_step: str | None = None
     """The map that `item` is from. It gives the item its type where several maps use one `as` name."""
+    meter: Meter = field(default_factory=Meter)
 
 
-class _Frame(Meter):
+class _Frame:
     """One evaluation."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
+        self.spend = scope.meter.spend
         self.locals: dict[Macro, Value] = {}
         self._loaded: dict[str | None, Json] = {}
 
@@ -271,7 +273,7 @@ def _call(function: str, arguments: list[Code]) -> Code:
     return call
 
 
-def _is_in(value: Value, container: Value, meter: Meter) -> bool:
+def _is_in(value: Value, container: Value, meter: Spender) -> bool:
     if type(container) is dict:
         return value is not None and as_key(value) in container
     if type(container) is not list:
@@ -283,7 +285,7 @@ def _is_in(value: Value, container: Value, meter: Meter) -> bool:
     return any(equal(value, each, meter) for each in container)
 
 
-def _members(macro: str, container: Value, meter: Meter) -> list[Value]:
+def _members(macro: str, container: Value, meter: Spender) -> list[Value]:
     if type(container) is list:
         return container
     if type(container) is not dict:
@@ -298,7 +300,7 @@ def _truth(value: Value) -> bool:
     return value
 
 
-def _decide(decisive: bool, cases: Iterable[T], test: Callable[[T], Value], meter: Meter) -> bool:
+def _decide(decisive: bool, cases: Iterable[T], test: Callable[[T], Value], meter: Spender) -> bool:
     """`||` and `exists` if `decisive` is true, else `&&` and `all`. A decisive case outweighs errors in the others."""
     first_error = None
     for case in cases:

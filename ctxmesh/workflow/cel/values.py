@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from ctxmesh import limits
 from ctxmesh.jsontext import Json
 from ctxmesh.workflow.cel.clock import duration_text, timestamp_text
-from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter
+from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Spender
 
 Value: TypeAlias = Any
 
@@ -92,7 +92,7 @@ def keys_of(mapping: dict[Value, Value]) -> list[Value]:
     return [key[0] if type(key) is tuple else key for key in mapping]
 
 
-def equal(left: Value, right: Value, meter: Meter, depth: int = 0) -> bool:
+def equal(left: Value, right: Value, meter: Spender, depth: int = 0) -> bool:
     """Numbers are equal by value. Other values of different types are unequal."""
     kind, other = KINDS[type(left)], KINDS[type(right)]
     if kind != other:

@@ -15,7 +15,7 @@ from apps.kubernetes.passes import Report
 from apps.kubernetes.scope import Scope
 from apps.kubernetes.watching import Watcher
 from ctxmesh import yamltext
-from ctxmesh_project.terminal.printing import note, say
+from ctxmesh.cli.terminal.printing import note, say
 
 
 @click.command(help=__doc__)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
+from ctxmesh.cli.terminal import files, options, printing
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document, Unreadable, read
 from ctxmesh.resources import kinds, manifests, validation
 from ctxmesh.resources.manifests import Manifest
-from ctxmesh_project.terminal import files, options, printing
 
 HELP = f"""{__doc__} Exits with 1 on any fault.
 

@@ -1,6 +1,5 @@
 """Run agents and workflows, and sweep for lost work."""
 
-import logging
 import os
 import warnings
 
@@ -8,12 +7,8 @@ import click
 from celery.exceptions import SecurityWarning
 from django.conf import settings
 
-from apps.runs.worker import process
-from apps.telemetry.process import counting, exporting_spans
 from ctxmesh_project.celery import app
 from ctxmesh_project.commands.server import require_secret_key
-
-logger = logging.getLogger("ctxmesh.ready")
 
 
 @click.command(help=__doc__)
@@ -23,6 +18,6 @@ def command(concurrency: int, health_port: int | None) -> None:
     require_secret_key()
     os.environ["C_FORCE_ROOT"] = "1"  # Celery's warning is about pickled messages, and these are JSON
     warnings.simplefilter("ignore", SecurityWarning)
-    with counting(), exporting_spans():
-        if not process.work(app, concurrency, health_port, lambda: logger.info("Worker ready: %d slots.", concurrency)):
-            raise click.ClickException("The worker stopped without being told to. Its log has the cause.")
+    worker = app.Worker(concurrency=concurrency, health_port=health_port, quiet=True)
+    worker.start()
+    raise click.exceptions.Exit(worker.exitcode or 0)

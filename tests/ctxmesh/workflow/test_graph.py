@@ -1,8 +1,8 @@
 import re
 
+from ctxmesh.cli.terminal import mermaid
 from ctxmesh.specs.team import TeamSpec
 from ctxmesh.workflow.graph import edges, final_steps
-from ctxmesh_project.terminal import mermaid
 from tests.support.compiling import spec, step
 
 EVERY_CONSTRUCT = spec(

@@ -1,11 +1,11 @@
 from ctxmesh.failures import FailureType
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow import retries
+from ctxmesh.workflow.interpreter import retry_delay
 
 
 def delays(jitter, **fields):
     step = Step.model_validate({"name": "a", "agentRef": "a", **fields})
-    return [retries.delay(step, FailureType.TOOL_ERROR, so_far, jitter) for so_far in range(4)]
+    return [retry_delay(step, FailureType.TOOL_ERROR, so_far, jitter) for so_far in range(4)]
 
 
 def test_the_delay_doubles_until_the_retries_are_spent():

@@ -1,0 +1,4 @@
+from apps.agents import views
+from apps.core.api import route
+
+urlpatterns = [route("api/runs/<uuid:id>/complete", views.Complete)]

@@ -1,0 +1,13 @@
+from django.apps import AppConfig
+
+
+class MeshConfig(AppConfig):
+    name = "apps.mesh"
+
+    def ready(self) -> None:
+        from apps.mesh import deliveries
+        from apps.mesh.models import DeadLetter
+        from apps.runs.runtime import engine, hooks
+
+        engine.env.executors[deliveries.EXECUTOR] = deliveries.DeliveryExecutor()
+        hooks.keep_stream.append(DeadLetter)

@@ -1,0 +1,105 @@
+"""Responses that outlast their view: `?wait` and event streams. They hold no thread and no connection meanwhile."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from uuid import UUID
+
+from django.db import DatabaseError, InterfaceError
+from django.db.models import QuerySet
+from django.http import HttpResponseBase, StreamingHttpResponse
+from rest_framework.request import Request
+
+from apps.accounts import tokens
+from apps.core import connections
+from apps.core.api import bearer, paginate
+from apps.runs import visibility
+from apps.runs.models import Event, Run, Stream
+from apps.runs.watcher import watcher
+from ctxmesh import jsontext
+from ctxmesh.engine.runs import event_json
+from ctxmesh.errors import Fault, Refusal, invalid
+from ctxmesh.failures import AT_REST
+from ctxmesh.jsontext import Json
+
+BATCH = 500
+KEEP_ALIVE_SECONDS = 15
+RECHECK_SECONDS = 5
+
+
+async def at_rest(run: Run, seconds: float) -> Run:
+    """The run once it is final or needs a person, or else as it is after `seconds`."""
+    ends = time.monotonic() + seconds
+    with watcher().until_at_rest(run.id) as watch:
+        while run.status not in AT_REST and (left := ends - time.monotonic()) > 0:
+            await watch.wait(left)
+            with suppress(DatabaseError, InterfaceError):
+                latest = await connections.off_loop(partial(visibility.load, run.id))
+                run = latest or run
+    return run
+
+
+def answer_at_rest(run: Run, seconds: float) -> HttpResponseBase:
+    async def body() -> AsyncIterator[bytes]:
+        yield jsontext.dumps((await at_rest(run, seconds)).shown())
+
+    return StreamingHttpResponse(body(), content_type="application/json")
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The events of a run and its descendants or, with no run, of a whole conversation."""
+
+    stream_id: UUID
+    namespace: str
+    owner_id: int
+    events: QuerySet[Event]
+    run_id: UUID | None = None
+
+    def respond(self, request: Request) -> Json:
+        if "text/event-stream" not in request.headers.get("Accept", ""):
+            return paginate(request, self.events, ["seq"], event_json)
+        after = request.headers.get("Last-Event-ID") or "0"
+        if not (after.isascii() and after.isdecimal() and len(after) < 19):
+            raise invalid("The request is malformed", [Fault(("Last-Event-ID",), "should be an event's seq")])
+        token = bearer(request)
+
+        def may_read() -> bool:
+            return visibility.can_see(tokens.authenticate(token), self.namespace, self.owner_id)
+
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingHttpResponse(self._stream(int(after), may_read), "text/event-stream", headers=headers)
+
+    async def _stream(self, after: int, may_read: Callable[[], bool]) -> AsyncIterator[bytes]:
+        """It ends when the run has, when the reader's access has, or on an error. A client then resumes or stops."""
+        checked = time.monotonic()
+        with watcher().events(self.stream_id, self.run_id) as watch, suppress(DatabaseError, InterfaceError, Refusal):
+            watch.seen, watch.changed = after, True
+            yield b": connected\n\n"
+            while True:
+                if time.monotonic() - checked > RECHECK_SECONDS and (watch.changed or watch.deltas):
+                    checked = time.monotonic()
+                    if not await connections.off_loop(may_read):
+                        return
+                while watch.deltas:
+                    yield b"data: %b\n\n" % jsontext.dumps(watch.deltas.popleft())
+                if watch.changed:
+                    watch.changed = False
+                    events, watch.seen, ended = await connections.off_loop(lambda: self._read(watch.seen))
+                    yield b"".join(b"id: %d\ndata: %b\n\n" % (each["seq"], jsontext.dumps(each)) for each in events)
+                    if len(events) == BATCH:
+                        watch.wake()
+                    elif ended:
+                        return
+                if not await watch.wait(KEEP_ALIVE_SECONDS):
+                    yield b": keep-alive\n\n"
+
+    def _read(self, after: int) -> tuple[list[Json], int, bool]:
+        # In this order: all that was committed with these two facts is then visible to the query for events.
+        ended = self.run_id is not None and not Run.objects.filter(id=self.run_id, finished_at=None).exists()
+        last = Stream.objects.filter(id=self.stream_id).values_list("last_seq", flat=True).first() or 0
+        events = [event_json(each) for each in self.events.filter(seq__gt=after).order_by("seq")[:BATCH]]
+        reached = events[-1]["seq"] if events else after
+        return events, reached if len(events) == BATCH else max(reached, last), ended

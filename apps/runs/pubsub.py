@@ -1,0 +1,56 @@
+"""Redis pub/sub. A notice only saves time: every listener also looks in PostgreSQL each second."""
+
+import asyncio
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from redis import RedisError
+from redis.asyncio import Redis
+
+from apps.core import redis
+from ctxmesh import jsontext
+from ctxmesh.jsontext import Json
+
+CHANGES = "ctxmesh:changes"
+ABORTS = "ctxmesh:aborts"
+TIMERS = "ctxmesh:timers"
+QUIET_SECONDS = 3
+
+
+def announce(pipe: Any, streams: Collection[UUID], resting: Collection[UUID], aborts: Collection[UUID]) -> None:
+    if streams:
+        pipe.publish(CHANGES, json.dumps({"streams": list(streams), "resting": resting}, default=str))
+    if aborts:
+        pipe.publish(ABORTS, json.dumps(aborts, default=str))
+
+
+def delta(stream_id: UUID, runs: Collection[UUID], event: Json) -> bytes:
+    """A notice for `CHANGES` with an event that is shown live and never stored. `runs` is its run and those above."""
+    return jsontext.dumps({"delta": {"stream": str(stream_id), "runs": [str(each) for each in runs], "event": event}})
+
+
+async def listen(channel: str, handle: Callable[[Json], None]) -> None:
+    """For ever, across outages."""
+    while True:
+        with suppress(RedisError, OSError):
+            await _listen_while_heard(channel, handle)
+        await asyncio.sleep(0.5)
+
+
+async def _listen_while_heard(channel: str, handle: Callable[[Json], None]) -> None:
+    """A subscriber is not told that its server is dead or demoted. So after a silence it sends itself a message."""
+    client = Redis.from_url(settings.REDIS_URL, socket_keepalive=True, socket_timeout=QUIET_SECONDS)
+    async with client, client.pubsub() as pubsub:
+        await pubsub.subscribe(channel, redis.PROBE_KEY)
+        probed = False
+        while (message := await pubsub.get_message(timeout=QUIET_SECONDS)) or not probed:
+            probed = message is None
+            if message is None:
+                await client.delete(redis.PROBE_KEY)  # a replica would take the PUBLISH, but refuses this
+                await client.publish(redis.PROBE_KEY, "")
+            elif (message["type"], message["channel"]) == ("message", channel.encode()):
+                handle(json.loads(message["data"]))

@@ -1,0 +1,73 @@
+"""What a user can do to runs. The API, the admin and the A2A server all come here."""
+
+from contextlib import suppress
+from uuid import UUID
+
+from apps.accounts import audit
+from apps.registry import catalogs
+from apps.runs import visibility
+from apps.runs.models import Run, Stream
+from apps.runs.runtime import engine
+from ctxmesh.engine import control, runs
+from ctxmesh.engine.control import StartRequest
+from ctxmesh.engine.outcomes import RunRequest
+from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.errors import not_found
+from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
+
+
+def start_agent(
+    terms: StartRequest, input: Json, agent: str | None = None, team: str | None = None, plan: bool = False
+) -> Run:
+    terms.caller.require(terms.namespace, "run")
+    return start(
+        terms, control.agent_request(catalogs.current(terms.namespace), terms.caller, input, agent, team, plan)
+    )
+
+
+def start(terms: StartRequest, request: RunRequest) -> Run:
+    """Start a root run for a caller whose right to do so has been checked."""
+
+    def action(uow: UnitOfWork) -> runs.Run:
+        return control.start(uow, terms, request)
+
+    stream_id = _conversation_of(terms)
+    return Run.of(engine.on_stream(stream_id, action) if stream_id else engine.on_new_stream(terms.namespace, action))
+
+
+def controllable(caller: Caller, run_id: UUID) -> Run:
+    """Return a run that the caller may control. A runner sees only their own, so it takes seeing it and the role."""
+    run = visibility.run(caller, run_id)
+    caller.require(run.namespace, "run")
+    return run
+
+
+def cancel(caller: Caller, run_id: UUID) -> Run:
+    def action(uow: UnitOfWork, run: runs.Run) -> None:
+        if control.cancel(uow, run, caller):
+            uow.writes.append(audit.entry(caller, "cancel", run.namespace, f"Run/{run.id}").save)
+
+    engine.on_run(controllable(caller, run_id).id, action)
+    return visibility.run(caller, run_id)
+
+
+def decide(caller: Caller, run_id: UUID, approve: bool, action_id: str | None = None, reason: str = "") -> Run:
+    def action(uow: UnitOfWork, run: runs.Run) -> None:
+        question = control.decide(uow, run, caller, approve, action_id, reason)
+        detail = {"kind": question["kind"], **({"reason": reason} if reason else {})}
+        entry = audit.entry(caller, "approve" if approve else "deny", run.namespace, f"Run/{run.id}", detail)
+        uow.writes.append(entry.save)
+
+    engine.on_run(controllable(caller, run_id).id, action)
+    return visibility.run(caller, run_id)
+
+
+def _conversation_of(terms: StartRequest) -> UUID | None:
+    """Return the stream that a run is to join. A conversation id is only a label, unless it names a conversation."""
+    with suppress(ValueError, Stream.DoesNotExist):
+        stream = Stream.objects.get(id=UUID(terms.conversation_id or ""), conversation_owner_id__isnull=False)
+        if (stream.namespace, stream.conversation_owner_id) != (terms.namespace, terms.caller.user_id):
+            raise not_found("The conversation")
+        return stream.id
+    return None

@@ -1,0 +1,149 @@
+"""The routes under /api/runs, and what all the requests that start a run have in common."""
+
+from collections.abc import Callable
+from typing import Literal, Self
+from uuid import UUID
+
+from pydantic import Field, model_validator
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.core.api import ApiView, paginate
+from apps.core.openapi import documented
+from apps.runs import idempotency, live, services, visibility
+from apps.runs.filters import Query, RunFilters
+from apps.runs.models import Run
+from ctxmesh import wire
+from ctxmesh.engine.control import StartRequest
+from ctxmesh.errors import not_found
+from ctxmesh.failures import AT_REST
+from ctxmesh.jsontext import Json
+from ctxmesh.shapes import Name, Shape
+from ctxmesh.specs.text import Scope
+
+MAX_WAIT_SECONDS = 60
+
+
+class Input(Shape):
+    input: Json = Field(default_factory=dict)
+    """Any JSON."""
+    scopes: list[Scope] | None = Field(None, max_length=100)
+    """The scopes that the run may exercise. By default, all that the token has."""
+
+
+class Start(Input):
+    namespace: Name = "default"
+
+
+class StartingView(ApiView):
+    def terms(
+        self, namespace: str, scopes: list[str] | None = None, conversation_id: str | None = None
+    ) -> StartRequest:
+        return StartRequest(
+            self.caller, namespace, scopes, self.request.META.get("HTTP_TRACEPARENT", ""), conversation_id
+        )
+
+    def accept(self, request: Request, start: Callable[[], Run]) -> Response:
+        key = request.META.get("HTTP_IDEMPOTENCY_KEY")
+        run = idempotency.once(self.caller.user_id, key, [request.path.rstrip("/"), request.data], start)
+        if not visibility.can_see(self.caller, run.namespace, run.user_id):
+            raise not_found("The run")
+        return Response(run.shown(), 202, headers={"Location": f"/api/runs/{run.id}"})
+
+
+class AgentOrTeam(Shape):
+    agent: Name | None = None
+    team: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_target(self) -> Self:
+        if (self.agent is None) == (self.team is None):
+            raise ValueError("should name exactly one of agent and team")
+        return self
+
+
+class StartAgent(Start, AgentOrTeam):
+    plan: bool = False
+    """The agent writes a workflow, which runs once a person has approved it."""
+
+
+class Decision(Shape):
+    decision: Literal["approve", "deny"]
+    action_id: str | None = None
+    """The `requiresAction.id` that was decided on. If the run has since asked something else, the answer is 409."""
+    reason: str = Field("", max_length=2000)
+    """Why. It is recorded, and a denial passes it on to the workflow or the agent that asked."""
+
+
+class Filters(RunFilters):
+    root: bool = False
+
+
+class WaitQuery(Query):
+    wait: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+class Runs(StartingView):
+    @documented(
+        "listRuns",
+        page_of=wire.Run,
+        query={"namespace": str, "status": str, "workflow": str, "agent": str, "conversationId": str, "root": bool},
+    )
+    def get(self, request: Request) -> Response:
+        """Runs, newest first."""
+        filters = Filters.parse(request.query_params.dict(), "The query")
+        runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
+        return paginate(request, runs, ["-created_at", "-id"], Run.shown)
+
+    @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
+    def post(self, request: Request) -> Response:
+        """Start an agent or a team. An `Idempotency-Key` header makes the request safe to repeat."""
+        body = StartAgent.parse(request.data)
+        terms = self.terms(body.namespace, body.scopes)
+        return self.accept(request, lambda: services.start_agent(terms, body.input, body.agent, body.team, body.plan))
+
+
+class OneRun(ApiView):
+    @documented("getRun", returns=wire.Run, query={"wait": float})
+    def get(self, request: Request, id: UUID) -> Json:
+        """One run. With `wait`, the answer is held until it is final or needs a person, for up to 60 seconds."""
+        wait = min(WaitQuery.parse(request.query_params.dict(), "The query").wait, MAX_WAIT_SECONDS)
+        run = visibility.run(self.caller, id)
+        return live.answer_at_rest(run, wait) if wait and run.status not in AT_REST else run.shown()
+
+
+class RunTree(ApiView):
+    @documented("getRunTree", page_of=wire.Run)
+    def get(self, request: Request, id: UUID) -> Response:
+        """The run and its descendants, oldest first."""
+        return paginate(request, visibility.subtree(visibility.run(self.caller, id)), ["ordinal"], Run.shown)
+
+
+class RunEvents(ApiView):
+    @documented("listRunEvents", page_of=wire.Event)
+    def get(self, request: Request, id: UUID) -> Json:
+        """The events of the run and its descendants. With `Accept: text/event-stream`, live, until the run is final."""
+        run = visibility.run(self.caller, id)
+        return live.Feed(run.stream_id, run.namespace, run.user_id, visibility.events(run), run.id).respond(request)
+
+
+class Cancel(ApiView):
+    @documented("cancelRun", returns=wire.Run)
+    def post(self, request: Request, id: UUID) -> Json:
+        """Cancel the run and all below it. A final run stays as it is."""
+        return services.cancel(self.caller, id).shown()
+
+
+class Resume(ApiView):
+    @documented("resumeRun", body=Decision, returns=wire.Run)
+    def post(self, request: Request, id: UUID) -> Json:
+        """Approve or deny what the run has paused for."""
+        body = Decision.parse(request.data)
+        return services.decide(self.caller, id, body.decision == "approve", body.action_id, body.reason).shown()
+
+
+class Approvals(ApiView):
+    @documented("listApprovals", page_of=wire.Run, tag="runs")
+    def get(self, request: Request) -> Response:
+        """Every run, at any depth, that waits for a decision which this user may make. Oldest first."""
+        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], Run.shown)

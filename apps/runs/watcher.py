@@ -1,0 +1,116 @@
+"""Waking the requests of one API process when their runs change: one subscription and one poll for all of them."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from uuid import UUID
+
+from cachetools import LRUCache
+from django.db import DatabaseError, InterfaceError
+
+from apps.core import connections
+from apps.runs import pubsub
+from apps.runs.models import Run, Stream
+from ctxmesh.failures import AT_REST
+from ctxmesh.jsontext import Json
+
+POLL_SECONDS = 1
+MAX_DELTAS = 10_000
+
+
+class Watch:
+    def __init__(self, run_id: UUID | None = None) -> None:
+        self.run_id = run_id
+        self.seen = 0
+        """The last `seq` of the stream that its reader has dealt with."""
+        self.changed = False
+        self.deltas: deque[Json] = deque(maxlen=MAX_DELTAS)
+        self._woken = asyncio.Event()
+
+    def wake(self, changed: bool = True) -> None:
+        self.changed |= changed
+        self._woken.set()
+
+    async def wait(self, seconds: float) -> bool:
+        """False if nothing happened in that time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._woken.wait()
+            self._woken.clear()
+            return True
+        return False
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self._by_run: dict[str, set[Watch]] = {}
+        self._by_stream: dict[str, set[Watch]] = {}
+        self._rested: LRUCache[str, bool] = LRUCache(10_000)
+        self._tasks = [
+            asyncio.create_task(pubsub.listen(pubsub.CHANGES, self._notice)),
+            asyncio.create_task(self._poll_forever()),
+        ]
+
+    @contextmanager
+    def until_at_rest(self, run_id: UUID) -> Iterator[Watch]:
+        with _watching(self._by_run, run_id, Watch()) as watch:
+            if self._rested.pop(str(run_id), False):  # between the request's read and now
+                watch.wake()
+            yield watch
+
+    @contextmanager
+    def events(self, stream_id: UUID, run_id: UUID | None) -> Iterator[Watch]:
+        with _watching(self._by_stream, stream_id, Watch(run_id)) as watch:
+            yield watch
+
+    def _notice(self, notice: Json) -> None:
+        for run_id in notice.get("resting", ()):
+            self._rested[run_id] = True
+            for watch in self._by_run.get(run_id, ()):
+                watch.wake()
+        for stream_id in notice.get("streams", ()):
+            for watch in self._by_stream.get(stream_id, ()):
+                watch.wake()
+        if delta := notice.get("delta"):
+            for watch in self._by_stream.get(delta["stream"], ()):
+                if watch.run_id is None or str(watch.run_id) in delta["runs"]:
+                    watch.deltas.append(delta["event"])
+                    watch.wake(changed=False)
+
+    async def _poll_forever(self) -> None:
+        await asyncio.sleep(0.05)  # soon, for what happened before the subscription
+        while True:
+            if self._by_run or self._by_stream:
+                with suppress(DatabaseError, InterfaceError):
+                    await self._poll(list(self._by_run), list(self._by_stream))
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _poll(self, run_ids: list[str], stream_ids: list[str]) -> None:
+        resting = Run.objects.filter(id__in=run_ids, status__in=AT_REST).values_list("id", flat=True)
+        streams = Stream.objects.filter(id__in=stream_ids).values_list("id", "last_seq")
+        await connections.off_loop(lambda: (len(resting), len(streams)))
+        self._notice({"resting": map(str, resting)})
+        for stream_id, last_seq in streams:
+            for watch in self._by_stream.get(str(stream_id), ()):
+                if watch.seen < last_seq:
+                    watch.wake()
+
+
+@contextmanager
+def _watching(watches: dict[str, set[Watch]], key: UUID, watch: Watch) -> Iterator[Watch]:
+    group = watches.setdefault(str(key), set())
+    group.add(watch)
+    try:
+        yield watch
+    finally:
+        group.remove(watch)
+        if not group:
+            del watches[str(key)]
+
+
+@cache
+def watcher() -> Watcher:
+    """Call it on the event loop."""
+    return Watcher()

@@ -1,0 +1,134 @@
+"""Showing a run as a tree, and following one until it ends."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import click
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+from rich.tree import Tree
+
+from ctxmesh.cli.terminal import printing
+from ctxmesh.cli.terminal.text import one_line
+from ctxmesh.client import Client
+from ctxmesh.failures import Status
+from ctxmesh.wire import Run
+
+NEEDS_A_PERSON = 3
+"""The exit status when a run has paused for a decision."""
+MAX_SHOWN = 200
+
+_MARKS = {
+    Status.QUEUED: ("·", "dim"),
+    Status.RUNNING: ("▶", "cyan"),
+    Status.WAITING: ("…", "blue"),
+    Status.REQUIRES_ACTION: ("?", "yellow"),
+    Status.SUCCEEDED: ("✓", "green"),
+    Status.FAILED: ("✗", "red"),
+    Status.CANCELLED: ("-", "dim"),
+    Status.EXPIRED: ("✗", "red"),
+}
+
+
+def subject(run: Run) -> str:
+    return f"{run.kind}/{(run.workflow if run.kind == 'workflow' else run.agent) or '(unnamed)'}"
+
+
+def console(stderr: bool = False) -> Console:
+    """A pipe has no width to fit, so nothing is wrapped or cut there."""
+    screen = Console(stderr=stderr)
+    return screen if screen.is_terminal else Console(stderr=stderr, width=1000)
+
+
+def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
+    """`runs` come oldest first, so each finds its parent already there."""
+    root = Tree(_label(runs[0], ids), guide_style="dim")
+    nodes: dict[str | None, Tree] = {runs[0].id: root}
+    for run in runs[1:]:
+        nodes[run.id] = nodes.get(run.parent_run_id, root).add(_label(run, ids))
+    return root
+
+
+def follow(client: Client, run: Run, screen: Console) -> Run:
+    """Show the run's tree until it is final or needs a person: live in a terminal, elsewhere once at the end."""
+    told: set[str] = set()
+    with Live(console=screen, auto_refresh=False, transient=True) as live:
+        while True:
+            with suppress(TimeoutError):
+                client.wait(run.id, 0.25 if screen.is_terminal else 1)
+                break
+            if undecided(client, run):
+                break
+            runs = client.tree(run.id, most=MAX_SHOWN)
+            if screen.is_terminal:
+                live.update(tree(runs), refresh=True)
+                continue
+            for each in runs:
+                if each.waiting_for and (line := f"{subject(each)}: {each.waiting_for.message}") not in told:
+                    told.add(line)
+                    screen.print(Text(f"Waiting: {one_line(line, 300)}"))
+    runs = client.tree(run.id, most=MAX_SHOWN)
+    screen.print(tree(runs))
+    if len(runs) == MAX_SHOWN:
+        screen.print(Text(f"These are the first {MAX_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
+    return runs[0]
+
+
+def undecided(client: Client, run: Run) -> list[Run]:
+    paused = client.within(run.namespace).runs(status=Status.REQUIRES_ACTION)
+    return [each for each in paused if each.root_run_id == run.root_run_id]
+
+
+def report(client: Client, run: Run, output: str, wait: bool) -> None:
+    """See a run that was just started to its end, print its output, and exit as it ended."""
+    if wait:
+        printing.note(f"Run {run.id}")
+        try:
+            run = follow(client, run, console(stderr=True))
+        except KeyboardInterrupt:
+            printing.note(f"The run carries on. `ctxmesh cancel {run.id}` stops it.")
+            raise click.exceptions.Exit(130) from None
+    if output != "text":
+        printing.data(run.as_json(), output)
+    elif not wait:
+        printing.say(run.id)
+    elif run.status == Status.SUCCEEDED:
+        printing.data(run.output)
+    if wait and not run.is_final:
+        for each in undecided(client, run):
+            printing.note(f"A decision is needed: ctxmesh approve {each.id}", "yellow")
+        raise click.exceptions.Exit(NEEDS_A_PERSON)
+    if wait and run.status != Status.SUCCEEDED:
+        printing.note(f"Error: {ending(run)}", "red")
+        raise click.exceptions.Exit(1)
+
+
+def ending(run: Run) -> str:
+    if run.error is None:
+        return f"the run is {run.status}"
+    where = f" at step {run.error.node}" if run.error.node else ""
+    return f"{run.error.type}{where}: {run.error.message}"
+
+
+def _label(run: Run, with_id: bool) -> Text:
+    mark, style = _MARKS[run.status]
+    label = Text.assemble((f"{mark} ", style), no_wrap=True, overflow="ellipsis")
+    if run.step:
+        label.append(f"{one_line(run.step)} ", "bold")
+    label.append(one_line(subject(run)))
+    label.append(f" {run.status}", style)
+    if run.started_at:
+        label.append(f" {((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds():.1f}s", "dim")
+    if with_id:
+        label.append(f" {run.id}", "dim")
+    if run.error:
+        label.append(f"  {run.error.type}: {one_line(run.error.message, 200)}", style)
+    elif run.waiting_for:
+        label.append(f"  {one_line(run.waiting_for.message, 200)}", "yellow")
+    elif run.handoff_to_run_id:
+        label.append("  handed off", "dim")
+    elif run.status == Status.SUCCEEDED:
+        label.append(f"  {one_line(printing.as_text(run.output), 70)}", "dim")
+    return label

@@ -1,0 +1,271 @@
+"""An agent's run: a call, the tools that it asks for, the next call, and so on until it answers.
+
+`state` holds the `turn` and a `phase`: `call` (the agent is, or is to be, called), `late` (it will post its answer),
+`tools` (the turn's calls are being carried out) or `tool` (one of them is with an MCP server). While a call is being
+delivered again, it also holds the keys of `_REDELIVERY`.
+"""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from ctxmesh import access, outages
+from ctxmesh.engine import budgets, checks, transitions
+from ctxmesh.engine.agent_requests import context_of
+from ctxmesh.engine.agents import delegation, turns
+from ctxmesh.engine.agents.invocation import Invocation, ReplyCheck, Screened, Turn
+from ctxmesh.engine.agents.replies import (
+    Done,
+    Failed,
+    Later,
+    Outage,
+    Pending,
+    Reply,
+    TimedOut,
+    ToolCall,
+    ToolCalls,
+    ToolOutput,
+    error_result,
+)
+from ctxmesh.engine.agents.routing import RouteError
+from ctxmesh.engine.agents.turns import ToolTurn
+from ctxmesh.engine.effects import Work
+from ctxmesh.engine.outcomes import Decision, Fail, Finish, HandOff, Invoke, Outcome, Proceed, Wait, expired, fail
+from ctxmesh.engine.runs import Run
+from ctxmesh.engine.transaction import Executor, NewerVersion, UnitOfWork
+from ctxmesh.errors import Refusal
+from ctxmesh.failures import FailureType, Status, WaitReason
+from ctxmesh.jsontext import Json
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.guardrail import GuardrailPolicySpec
+from ctxmesh.specs.modelroute import ModelRouteSpec
+from ctxmesh.specs.registry import RegistrySpec
+from ctxmesh.specs.team import TeamSpec
+
+MIN_PAUSE = 0.05
+_REDELIVERY = (
+    "busy",  # the call keeps its deadline from one delivery to the next
+    "outages",  # how many deliveries in a row have met one
+    "gives_up",  # when the agent's unavailableSeconds end
+    "cause",  # what the last delivery met
+)
+
+
+class AgentExecutor(Executor):
+    # What a conversation's turn or a planner does differently.
+
+    checks_output = True
+
+    def history(self, uow: UnitOfWork, run: Run) -> list[Json]:
+        return []
+
+    def tools(self, uow: UnitOfWork, run: Run) -> list[Json]:
+        return delegation.offer(uow.catalog, run)
+
+    def extras(self, uow: UnitOfWork, run: Run) -> dict[str, Json]:
+        return {}
+
+    def output_schema(self, uow: UnitOfWork, run: Run, spec: AgentSpec) -> Json:
+        pinned = uow.payload(run.id, "output_schema")
+        return spec.runtime.output_schema if pinned is None else pinned
+
+    def hand_off(self, uow: UnitOfWork, run: Run, call: ToolCall) -> HandOff:
+        message = "Only a conversation's active agent can hand it off. Answer yourself."
+        raise RouteError("handoff_not_available", message)
+
+    def finish(self, uow: UnitOfWork, run: Run, output: Json) -> Outcome:
+        return Finish(output)
+
+    # The engine's questions.
+
+    def require_readable(self, uow: UnitOfWork, run: Run) -> None:
+        if not (unreadable := uow.catalog.unreadable):
+            return
+        spec, context = uow.catalog.get(AgentSpec, run.agent or ""), context_of(run)
+        needed = {
+            (AgentSpec, run.agent),
+            (RegistrySpec, context.get("registry")),
+            (TeamSpec, context["member"]["team"] if "member" in context else None),
+            (GuardrailPolicySpec, spec and spec.guardrail_policy_ref),
+            (ModelRouteSpec, spec and spec.model and spec.model.route_ref),
+        }
+        if not unreadable.isdisjoint(needed):
+            raise NewerVersion(f"A resource that {run.agent} needs cannot be read.")
+
+    def advance(self, uow: UnitOfWork, run: Run) -> Outcome:
+        if run.state.get("phase") == "tools":
+            return ToolTurn.of(uow, run).carry_on(self.hand_off) or self.next_turn(uow, run)
+        return Invoke(until=_until(run) if run.state.get("busy") else None)
+
+    def begin(self, uow: UnitOfWork, run: Run) -> Work | Outcome:
+        agent, state, now = run.agent or "", run.state, uow.now.timestamp()
+        input = None
+        if state.get("phase") != "tool":
+            [screening] = checks.screen(uow, agent, "input", [uow.payload(run.id, "input")])
+            if not state:
+                checks.report(uow, run, "input", screening.hits)
+            if screening.blocked:
+                return fail(FailureType.GUARDRAIL_DENIED, checks.why_blocked(screening, "input"))
+            input = screening.value
+        if obstacle := _obstacle(uow, run):
+            return obstacle
+        spec = uow.catalog.all(AgentSpec)[agent]
+        state.setdefault("turn", 1)
+        state.setdefault("phase", "call")
+        if not state.get("busy"):  # a call that is delivered again after a crash gets all of its time again
+            state["until"] = now + spec.timeout_seconds
+        call = Invocation(run, agent, spec, uow.catalog, call_key(run), state["until"])
+        if state["phase"] == "tool":
+            return replace(call, tool=ToolTurn.of(uow, run).current)
+        return replace(
+            call,
+            input=input,
+            output_schema=self.output_schema(uow, run, spec),
+            checks_output=self.checks_output,
+            history=[] if spec.external else _screen_history(uow, agent, self.history(uow, run)),
+            tools=[tool for tool in self.tools(uow, run) if tool["name"] not in spec.runtime.tool_policy.deny],
+            turns=turns.load(uow, run, only_latest=not spec.model),
+            extras=self.extras(uow, run),
+            is_last_try=state.get("gives_up", now + spec.unavailable_seconds) <= now,
+        )
+
+    def answered(self, uow: UnitOfWork, run: Run, answer: Any) -> Outcome:
+        assert isinstance(answer, Screened)
+        reply, state = answer.reply, run.state
+        checks.report(uow, run, "output", answer.hits)
+        if reply.input_tokens or reply.output_tokens:
+            budgets.add_usage(uow, run, reply.input_tokens, reply.output_tokens)
+        if isinstance(reply, Outage):
+            return _deliver_again(uow, run, reply)
+        cause = state.get("cause")
+        for key in _REDELIVERY:
+            state.pop(key, None)
+        match reply:
+            case Done(output):
+                return self.finish(uow, run, output)
+            case ToolCalls(calls, agent_state):
+                self.add_turn(uow, run, Turn(state=agent_state, calls=calls))
+                return self.advance(uow, run)
+            case ToolOutput() | TimedOut() if state["phase"] == "tool":
+                late = error_result(FailureType.TIMEOUT, "The tool did not answer in time.")
+                ToolTurn.of(uow, run).answered(reply.result if isinstance(reply, ToolOutput) else late)
+                state["phase"] = "tools"
+                return self.advance(uow, run)
+            case Later():
+                state["phase"] = "late"
+                return Wait(_until(run))
+            case Pending(message, seconds):
+                state.update(busy=True, cause=message)
+                return Invoke(max(MIN_PAUSE, seconds), _until(run), WaitReason.REMOTE_TASK.because(message))
+            case Failed(message, type):
+                return fail(type, message)
+        return expired(" ".join(filter(None, [f"{run.agent} did not answer in time.", cause])))
+
+    def child_ended(self, uow: UnitOfWork, run: Run, child: Run) -> Outcome:
+        delegation.release(uow, run, child.status == Status.SUCCEEDED)
+        return Wait() if run.open_children else Proceed()
+
+    def decided(self, uow: UnitOfWork, run: Run, decision: Decision) -> Outcome:
+        ToolTurn.of(uow, run).decided(decision)
+        return Proceed()
+
+    def ended(self, uow: UnitOfWork, run: Run) -> None:
+        if run.state.get("reserved"):
+            delegation.release(uow, run, succeeded=False, count=run.state["reserved"])
+
+    # From one turn to the next.
+
+    def add_turn(self, uow: UnitOfWork, run: Run, turn: Turn) -> None:
+        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        if not (spec and spec.model):  # it is sent only its latest turn's results
+            run.state.pop("result_bytes", None)
+        turns.add(uow, run, turn)
+        run.state["phase"] = "tools"
+
+    def next_turn(self, uow: UnitOfWork, run: Run) -> Outcome:
+        run.state.update(turn=run.state["turn"] + 1, phase="call")
+        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        if spec and run.state["turn"] > spec.max_turns:
+            return fail(FailureType.BUDGET_EXCEEDED, f"{run.agent} gave no answer in its maxTurns of {spec.max_turns}.")
+        return Invoke()
+
+
+def call_key(run: Run) -> str:
+    tool = f":{run.state['call']}" if run.state["phase"] == "tool" else ""
+    return f"{run.id}:{run.state['turn']}{tool}"
+
+
+def open_call(run: Run) -> str | None:
+    """Return the key of the call that the agent has been given and has not answered, if there is one."""
+    return call_key(run) if not run.is_final and run.state.get("phase") in ("call", "late") else None
+
+
+def answer_late(uow: UnitOfWork, run: Run, key: str, reply: Reply) -> None:
+    """Take the answer that an agent posts after replying 202.
+
+    It may come before the 202 is recorded. The run then moves on, and the worker finds nothing left to record.
+    """
+    executor, spec = uow.env.executors[run.executor], uow.catalog.get(AgentSpec, run.agent or "")
+    executor.require_readable(uow, run)
+    if key != open_call(run) or spec is None or not isinstance(executor, AgentExecutor):
+        raise Refusal(409, "call_closed", f"The call is no longer open: the run is {run.status}.")
+    schema = executor.output_schema(uow, run, spec) if executor.checks_output else None
+    check = ReplyCheck(uow.catalog.guardrails(run.agent or ""), schema)
+    if check.is_cheap(reply):
+        transitions.record(uow, run, check.apply(reply))
+    else:
+        transitions.record(uow, run, uow.off_lock((key, uow.catalog.revision), lambda: check.apply(reply)))
+
+
+def _screen_history(uow: UnitOfWork, agent: str, messages: list[Json]) -> list[Json]:
+    """Screen the history as input. A message that would be blocked is left out, or it would block every later turn."""
+    screenings = checks.screen(uow, agent, "input", [message["content"] for message in messages])
+    pairs = zip(messages, screenings, strict=True)
+    return [{**message, "content": screening.value} for message, screening in pairs if not screening.blocked]
+
+
+def _obstacle(uow: UnitOfWork, run: Run) -> Fail | None:
+    """Say why, by today's resources, the agent may not be called, if it may not."""
+    catalog, agent = uow.catalog, run.agent or ""
+    spec, callee, path = catalog.get(AgentSpec, agent), catalog.party(agent), run.context.get("path")
+    if spec is None or callee is None:
+        return fail(FailureType.PLATFORM_ERROR, f"The agent {agent!r} no longer exists.")
+    if "registry" in run.context and catalog.registry_of(agent) != run.context["registry"]:
+        message = f"cross_registry_denied: {agent!r} is no longer a member of {run.context['registry']!r}."
+        return fail(FailureType.PLATFORM_ERROR, message)
+    if path and (denial := access.check_call(catalog.party(path[-1]) or access.Party(id=path[-1]), callee)):
+        return fail(FailureType.PLATFORM_ERROR, f"{denial.code}: {denial.message}")
+    if fault := catalog.fault(AgentSpec, agent):
+        return fail(FailureType.PLATFORM_ERROR, f"The agent {agent!r} is unsound: {fault}")
+    if not spec.model and not catalog.endpoint(agent):
+        return fail(FailureType.PLATFORM_ERROR, f"The agent {agent!r} has no endpoint.")
+    if not run.state and (spent := budgets.tokens_spent(uow, run)):
+        return fail(FailureType.BUDGET_EXCEEDED, spent.message)
+    return None
+
+
+def _deliver_again(uow: UnitOfWork, run: Run, outage: Outage) -> Outcome:
+    state, now, jitter = run.state, uow.now.timestamp(), uow.env.random.random()
+    failures = state["outages"] = state.get("outages", 0) + 1
+    if outage.retry_after is None:
+        pause = outages.backoff(failures, 0.4, 24 if outage.busy else 8, jitter)
+    else:  # a `Retry-After` of 0, again and again, must not make a tight loop
+        pause = max(outage.retry_after, outages.backoff(failures, MIN_PAUSE, 1, jitter))
+    if outage.busy:
+        state["busy"], reason, ends = True, WaitReason.AGENT_BUSY, state["until"]
+    else:
+        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        seconds = spec.unavailable_seconds if spec else 0
+        reason, ends = WaitReason.AGENT_UNAVAILABLE, state.setdefault("gives_up", now + seconds)
+        if ends <= now and outage.attempted:
+            waited = f"{run.agent} was unavailable for {seconds:,} s (unavailableSeconds). " if seconds else ""
+            return fail(FailureType.AGENT_ERROR, waited + outage.message)
+    state["cause"] = outage.message
+    if outage.attempted:
+        uow.emit(run, "redelivery", reason.because(outage.message))
+    delay = max(MIN_PAUSE, min(pause, ends - now))
+    return Invoke(delay, _until(run) if state.get("busy") else None, reason.because(outage.message))
+
+
+def _until(run: Run) -> datetime:
+    return datetime.fromtimestamp(run.state["until"], UTC)

@@ -1,0 +1,146 @@
+"""What can come of one call to an agent or to a tool, and how a reply's body is read."""
+
+from dataclasses import dataclass
+from typing import NotRequired, TypedDict
+
+from ctxmesh import jsontext, outages
+from ctxmesh.failures import FailureType
+from ctxmesh.jsontext import Json
+
+MAX_TOOL_CALLS = 1024
+MAX_TOKENS = 10**12
+MAX_NAME_LENGTH = 200
+
+
+class Result(TypedDict):
+    content: Json
+    isError: bool
+    code: NotRequired[str]
+
+
+class ToolCall(TypedDict):
+    id: str
+    name: str
+    arguments: Json
+    """An object, unless the agent got it wrong."""
+    server: NotRequired[str]
+    """The MCP server that has the tool."""
+    approved: NotRequired[bool]
+    child: NotRequired[int]
+    """The position of the sub-run that serves it."""
+    result: NotRequired[Result]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Done(Reply):
+    output: Json
+
+
+@dataclass(frozen=True)
+class ToolCalls(Reply):
+    """With no calls, it only asks for another turn."""
+
+    calls: list[ToolCall]
+    state: Json = None
+
+
+@dataclass(frozen=True)
+class ToolOutput(Reply):
+    result: Result
+
+
+@dataclass(frozen=True)
+class Later(Reply):
+    """The agent will post its answer."""
+
+
+@dataclass(frozen=True)
+class Outage(Reply):
+    """The call failed in a way that may pass, so it is to be delivered again."""
+
+    message: str
+    retry_after: float | None = None
+    busy: bool = False
+    """The server asked for time, which it gets until the call's timeout."""
+    attempted: bool = True
+    """False if the call was held back, because the agent's latest calls have all failed so."""
+
+
+@dataclass(frozen=True)
+class Pending(Reply):
+    """The agent has a task under way. Ask for it again after so many seconds."""
+
+    message: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Failed(Reply):
+    message: str
+    type: FailureType = FailureType.AGENT_ERROR
+
+
+@dataclass(frozen=True)
+class TimedOut(Reply):
+    pass
+
+
+class Malformed(ValueError):
+    """The message completes "The reply …"."""
+
+
+def outage(status: int, message: str, retry_after: str | None = None) -> Outage | None:
+    """The outage that an HTTP status stands for, if it is one."""
+    if status not in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES:
+        return None
+    return Outage(message, outages.retry_after(retry_after), busy=status in outages.BUSY_STATUSES)
+
+
+def error_result(code: str, message: str) -> Result:
+    return Result(content=message, isError=True, code=code)
+
+
+def parse(body: Json) -> Done | ToolCalls | Failed:
+    if not isinstance(body, dict):
+        raise Malformed("is not a JSON object")
+    usage = _usage(body.get("usage") or {})
+    if isinstance(error := body.get("error"), dict):
+        type = FailureType(error["type"]) if error.get("type") in list(FailureType) else FailureType.AGENT_ERROR
+        return Failed(str(error.get("message") or "The agent gave no reason."), type, **usage)
+    if calls := body.get("toolCalls"):
+        if not isinstance(calls, list) or len(calls) > MAX_TOOL_CALLS:
+            raise Malformed(f"should have a list of at most {MAX_TOOL_CALLS:,} as its toolCalls")
+        return ToolCalls([tool_call(index, each) for index, each in enumerate(calls)], body.get("state"), **usage)
+    if "output" in body:
+        return Done(body["output"], **usage)
+    raise Malformed("has none of output, toolCalls and error")
+
+
+def tool_call(index: int, call: Json) -> ToolCall:
+    match call:
+        case {"id": str(id), "name": str(name)} if max(len(id), len(name)) <= MAX_NAME_LENGTH:
+            return ToolCall(id=id, name=name, arguments=read_arguments(call.get("arguments", {})))
+    raise Malformed(
+        f"should give toolCalls[{index}] an id and a name, as strings of at most {MAX_NAME_LENGTH} characters"
+    )
+
+
+def read_arguments(arguments: Json) -> Json:
+    """Models write them as JSON text."""
+    try:
+        return jsontext.loads(arguments) if isinstance(arguments, str) else arguments
+    except jsontext.JsonError:
+        return arguments
+
+
+def _usage(usage: Json) -> dict[str, int]:
+    counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [-1]
+    if not all(type(count) in (int, float) and 0 <= count <= MAX_TOKENS and count % 1 == 0 for count in counts):
+        raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
+    return dict(zip(("input_tokens", "output_tokens"), map(int, counts), strict=True))

@@ -1,0 +1,82 @@
+"""What a person can do to runs: start one, cancel it, and decide what it asks. The rules of who may are here too."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ctxmesh.engine import budgets, preconditions, transitions
+from ctxmesh.engine.agent_requests import for_agent
+from ctxmesh.engine.outcomes import Decision, Origin, RunRequest, cancelled
+from ctxmesh.engine.runs import ANY_EDITOR, Run, RunContext
+from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.engine.workflows import planning
+from ctxmesh.errors import Refusal
+from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
+from ctxmesh.specs.catalog import Catalog
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
+
+
+@dataclass(frozen=True)
+class StartRequest:
+    """Who wants a root run, where, and on what terms."""
+
+    caller: Caller
+    namespace: str
+    scopes: Sequence[str] | None = None
+    """By default, all that the caller has."""
+    traceparent: str = ""
+    conversation_id: str | None = None
+
+
+def agent_request(
+    catalog: Catalog, caller: Caller, input: Json, agent: str | None, team: str | None, plan: bool = False
+) -> RunRequest:
+    request = for_agent(catalog, preconditions.first_agent(catalog, caller, agent, team), input)
+    return planning.as_planner(catalog, caller, request) if plan else request
+
+
+def start(uow: UnitOfWork, terms: StartRequest, request: RunRequest) -> Run:
+    run = admit(uow, terms, request)
+    transitions.launch(uow, run, request)
+    return run
+
+
+def admit(uow: UnitOfWork, terms: StartRequest, request: RunRequest) -> Run:
+    """Add a root to the stream, for the caller to launch or hold."""
+    caller, trace_id = terms.caller, None
+    context = RunContext(scopes=list(dict.fromkeys(caller.scopes if terms.scopes is None else terms.scopes)))
+    if unheld := [scope for scope in context["scopes"] if scope not in caller.scopes]:
+        raise Refusal(403, "scope_not_held", f"The token does not have these scopes: {', '.join(unheld)}.")
+    budgets.require_room_in_tenant(uow)
+    if trace := _TRACEPARENT.fullmatch(terms.traceparent.strip()):
+        trace_id, context["parent_span"], context["trace_flags"] = trace.groups()
+    origin = Origin(caller.user_id, caller.username, context, trace_id, terms.conversation_id)
+    return transitions.create_root(uow, request, origin)
+
+
+def cancel(uow: UnitOfWork, run: Run, caller: Caller) -> bool:
+    """Cancel the run and all below it. Return False if it had ended already."""
+    if run.is_final:
+        return False
+    transitions.apply(uow, run, cancelled(f"{caller.username} cancelled it."))
+    return True
+
+
+def decide(
+    uow: UnitOfWork, run: Run, caller: Caller, approve: bool, action_id: str | None = None, reason: str = ""
+) -> Json:
+    """Decide what the run asks, and return the question. With `action_id`, it must be the one that the person saw."""
+    if (action := run.action) is None:
+        raise Refusal(409, "not_awaiting_action", f"The run waits for no decision: it is {run.status}.")
+    if transitions.overdue(uow, run):
+        raise Refusal(409, "not_awaiting_action", "The run waits for no decision: its time has run out.")
+    if action_id not in (None, action["id"]):
+        raise Refusal(409, "not_awaiting_action", "That has been decided, and the run now asks something else.")
+    if run.approver == "editor" and (run.user_id == caller.user_id or not caller.can_edit(run.namespace)):
+        raise Refusal(403, "forbidden", "This takes an editor who is not the run's owner.")
+    if run.approver == ANY_EDITOR and not caller.can_edit(run.namespace):
+        raise Refusal(403, "forbidden", "This takes an editor. With `by: owner` the run's owner could decide it.")
+    transitions.decide(uow, run, Decision(approve, caller.username, reason))
+    return action

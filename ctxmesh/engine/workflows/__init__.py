@@ -1,0 +1,1 @@
+"""A workflow's run, a planner's run, and forks."""

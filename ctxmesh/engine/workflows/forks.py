@@ -1,0 +1,140 @@
+"""Running a workflow again from one of its steps, with the outputs that it had by then.
+
+It reads only what no longer changes, so it needs no lock on the old run.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from ctxmesh import schemas
+from ctxmesh.engine import ids, preconditions, workflow_requests
+from ctxmesh.engine.outcomes import RunRequest
+from ctxmesh.engine.pins import INLINE
+from ctxmesh.engine.runs import Run, RunContext
+from ctxmesh.engine.store import Store
+from ctxmesh.engine.transaction import Environment
+from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
+from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow import gates
+from ctxmesh.workflow.gates import Gate, Version
+from ctxmesh.workflow.progress import OutputRef
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What a run knew as it came to a step."""
+
+    outputs: dict[str, OutputRef] = field(default_factory=dict)
+    error: Json = None
+    passed: frozenset[str] = frozenset()
+    """The steps that it had left, however they ended."""
+    seq: int = 0
+    """The event with which it left the last of them."""
+
+
+def request_for(env: Environment, caller: Caller, source: Run, from_step: str, latest: bool) -> RunRequest:
+    """Return the request for a fork. It gives the caller no more than starting the workflow afresh today would."""
+    if source.kind != "workflow":
+        raise Refusal(422, "not_a_workflow", "Only a workflow's run can be forked. For a plan, fork the run below it.")
+    pin, catalog = env.pin(source.pin_id), env.store.catalog(source.namespace, None)
+    old = Version(source.workflow or INLINE, pin.specs)
+    step, arrival = _find(old.spec, arrivals(env, source), from_step)
+
+    input = env.store.load_payload(source.id, "input")
+    request = workflow_requests.for_caller(catalog, caller, source.workflow or old.spec, input)
+    today = running = Version(old.name, {**catalog.all(WorkflowSpec), old.name: workflow_requests.spec_of(request)})
+    if not latest:
+        _require_still_reachable(catalog, caller, old, today)
+        request, running = workflow_requests.alone(pin, old.name, input), old
+
+    reused = _fitting(running.spec, step, {name: _read(env.store, source, at) for name, at in arrival.outputs.items()})
+    skipped = [*_gates_passed(env.store, source, old, arrival), *gates.added_since(old, today, running, step)]
+    skipped = list(dict.fromkeys(skipped))
+    asked = [vars(gate) for gate in skipped if not gate.yields_to(caller.can_edit(source.namespace))]
+    start = {"step": step, "error": arrival.error, "outputs": {name: name for name in reused}}
+    state = {**request.state, **start, "gates": asked, "origin": {**start, "gates": list(map(vars, skipped))}}
+    context = RunContext(forked_from=str(source.id), path=source.context.get("path", []))
+    request = replace(request, context=request.context | context, state=state, reused=reused)
+    return workflow_requests.for_review(request) if workflow_requests.context_of(source).get("reviewed") else request
+
+
+def arrivals(env: Environment, run: Run) -> dict[str, Arrival]:
+    """Return the steps that the run came to, each with what it knew the last time that it did."""
+    spec = env.pin(run.pin_id).specs[run.workflow or INLINE]
+    origin = run.state.get("origin") or {"step": spec.first.name, "outputs": {}, "error": None}
+    arrival = Arrival(origin["outputs"], origin["error"], frozenset(origin["outputs"]))
+    found = {origin["step"]: arrival}
+    for event in env.store.load_events(run, "step", own_only=True):
+        step = spec.by_name[event.data["step"]]
+        arrival = replace(arrival, passed=arrival.passed | {step.name}, seq=event.seq)
+        if event.data["status"] == "succeeded":
+            names = [step.name, step.loop.do] if step.loop else [step.name]
+            arrival = replace(arrival, outputs=arrival.outputs | dict.fromkeys(names, event.data["outputAt"]))
+        else:
+            arrival = replace(arrival, error=event.data["error"])
+        if event.data["next"]:
+            found[event.data["next"]] = arrival
+    return found
+
+
+def _find(spec: WorkflowSpec, reached: dict[str, Arrival], from_step: str) -> tuple[str, Arrival]:
+    """Find the step among those that the run came to. A body stands for its map or loop."""
+    for name in reversed(reached):
+        if from_step in (name, spec.by_name[name].body):
+            return name, reached[name]
+    message = f"the run never came to that step{did_you_mean(from_step, reached)}; it came to {', '.join(reached)}"
+    raise invalid("The run cannot be forked", [Fault(("fromStep",), message)])
+
+
+def _read(store: Store, source: Run, ref: OutputRef) -> Json:
+    if isinstance(ref, str):
+        return store.load_payload(source.id, "reused")[ref]
+    if isinstance(ref, int):
+        return store.load_payload(ids.child_id(source.id, ref), "output")
+    return [output for _, output in sorted(store.load_outputs(source.id, *ref).items())]
+
+
+def _gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> Iterator[Gate]:
+    """Yield those of the steps that the run had left, of the tools that they called, and of the run that it forked."""
+    yield from (Gate(**each) for each in source.state.get("origin", {}).get("gates", ()))
+    yield from old.gates_of(arrival.passed)
+    decisions = store.load_events(source, "approval", own_only=False)
+    on_tools = [event for event in decisions if "tool" in event.data and event.seq < arrival.seq]
+    runs = {run.id: run for run in store.load_runs([event.run_id for event in on_tools])}
+    for event in on_tools:
+        path = [runs[each] for each in (*runs[event.run_id].lineage, event.run_id)]
+        if step := next((run.step for run in path if run.parent_id == source.id), None):
+            yield Gate(old.name, step, event.data["approver"])
+
+
+def _require_still_reachable(catalog: Catalog, caller: Caller, old: Version, today: Version) -> None:
+    """Treat an agent that the workflow no longer calls as one that the fork calls directly."""
+    called = [
+        {agent for spec in each.reached.values() for agent in workflow_requests.agents_of(spec)}
+        for each in (old, today)
+    ]
+    for agent in sorted(called[0] - called[1]):
+        preconditions.require_direct(catalog, caller, agent)
+
+
+def _fitting(spec: WorkflowSpec, from_step: str, outputs: dict[str, Json]) -> dict[str, Json]:
+    """Return the outputs of the steps that the spec has, provided that they fit its schemas."""
+    faults = []
+    if from_step not in spec.by_name or from_step in spec.bodies:
+        faults.append(Fault(("fromStep",), f"today's spec has no step {from_step!r} to start from"))
+    kept = {name: output for name, output in outputs.items() if name in spec.by_name}
+    for name, output in kept.items():
+        step, at = spec.by_name[name], ("steps", name, "output")
+        schema = spec.by_name[step.body or name].output_schema or {}
+        if not step.map:
+            faults += schemas.mismatches(schema, output, at)
+        elif not (wrong := schemas.mismatches({"type": "array"}, output, at)):
+            faults += [fault for n, item in enumerate(output) for fault in schemas.mismatches(schema, item, (*at, n))]
+        else:
+            faults += wrong
+    if faults:
+        raise invalid("The run cannot be forked onto this spec", faults[: schemas.MAX_FAULTS])
+    return kept
