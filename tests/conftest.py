@@ -9,6 +9,7 @@ from django.conf import settings
 from ctxmesh.client import Client
 from tests.support import environment
 from tests.support.agents import Agents
+from tests.support.local import LocalStage
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
 
@@ -84,6 +85,12 @@ def agents():
 @pytest.fixture
 def stage(platform, agents, namespace):
     return Stage(platform, agents, namespace)
+
+
+@pytest.fixture(params=[100, 0], ids=["inline", "by message"])
+def local(request):
+    """The pure engine, once with the time slice and once without."""
+    return LocalStage(advances=request.param)
 
 
 @pytest.hookimpl(wrapper=True)

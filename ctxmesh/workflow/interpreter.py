@@ -281,6 +281,7 @@ class Interpreter:
     def _fill_lanes(self, fan_out: Map, failure: Failure | None = None, only_if_cheap: bool = False) -> Move:
         """Start as many items as may run. `failure` is the latest among the items of an `any`."""
         host, progress, count = self._host, self._progress, len(self._items(fan_out))
+        due = min(progress.get("recheck", host.now), host.now)
         free = self._lanes(fan_out, count - progress["index"]) - host.open_children
         allowance = host.allowance() if progress["index"] < count else None
         attempts: list[Attempt] = []
@@ -292,7 +293,7 @@ class Interpreter:
                     raise NotCheap
                 attempts.append(self._attempt(self._body, progress["index"], only_if_cheap))
             except NotCheap:
-                progress["recheck"] = host.now
+                progress["recheck"] = due if only_if_cheap else host.now  # a message that is under way stays valid
                 return self._running(attempts)
             except StepFailed as error:
                 if fan_out.completion == "all":

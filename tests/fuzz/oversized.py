@@ -64,7 +64,7 @@ REQUESTS = {
     "129 steps": (APPLY, lambda: stored([STEP] * 129), 422, "128"),
     "a million steps": (INLINE, lambda: inline([{}] * MIB), 422, "128"),
     "65 branches": (APPLY, lambda: stored([{**STEP, "branches": [{"when": "true", "to": ""}] * 65}]), 422, "64"),
-    "input keys": (INLINE, lambda: inline([{**STEP, "input": {f"k{n}": [] for n in range(250_000)}}]), 422, "faults"),
+    "input keys": (INLINE, lambda: inline([{**STEP, "input": {f"k{n}": [] for n in range(250_000)}}]), 422, "256"),
     "inline spec of 1 MiB": (INLINE, lambda: inline([STEP], inputSchema={"title": "a" * MIB}), 413, "1 MiB"),
     "expression of 4,097": (INLINE, lambda: expression("1" + " " * 4096), 422, "4096"),
     "expression 2,000 deep": (INLINE, lambda: expression("[" * 2000 + "]" * 2000), 422, "128"),

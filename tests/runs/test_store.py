@@ -1,5 +1,7 @@
 """What the tables and their one writer guarantee, whatever the code above them does."""
 
+import secrets
+
 import psycopg
 import pytest
 
@@ -46,3 +48,20 @@ def test_the_rows_that_a_step_reads_do_not_grow_with_its_map_or_the_tables(new_p
     """
     [(_, read)] = eventually(lambda: platform.sql(statistics))
     assert read < 600 * 30
+
+
+def test_a_large_value_is_stored_once_however_many_steps_have_it(stage):
+    text = secrets.token_hex(50_000)
+    names = [f"s{n}" for n in range(6)]
+    steps = [step(name, input={"text": "input", "n": n}, next=f"s{n + 1}") for n, name in enumerate(names)]
+    run = stage.run([*steps, step("s6")], text)
+    assert [child["output"] for child in stage.children(run)] == [*({"text": text, "n": n} for n in range(6)), text]
+    [(in_runs, in_parts)] = stage.platform.sql(
+        """
+        SELECT sum(length(input) + length(output)),
+               (SELECT sum(length(text)) FROM runs_payloadpart part WHERE part.stream_id = run.stream_id)
+        FROM runs_run run WHERE root_id = %s GROUP BY stream_id
+        """,
+        [run["id"]],
+    )
+    assert (in_runs < 2000, in_parts) == (True, len(text) + 2)

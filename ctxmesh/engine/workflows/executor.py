@@ -185,7 +185,7 @@ class RunHost:
 
     def _recheck(self, at: float) -> Recheck:
         if at <= self.now:
-            return Recheck(self._run.due_at or self._uow.now)
+            return Recheck(datetime.fromtimestamp(at, UTC))
         message = f"More items of step {self._run.state['step']!r} wait for room under the tenant's maxActiveRuns."
         return Recheck(datetime.fromtimestamp(at, UTC), WaitReason.TENANT_QUOTA.because(message))
 

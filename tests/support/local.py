@@ -1,0 +1,215 @@
+"""Like `Stage`, but on the pure engine: no server, no thread, and a clock that only the test moves."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from ctxmesh import jsontext
+from ctxmesh.engine import control, workflow_requests
+from ctxmesh.engine.agents import replies
+from ctxmesh.engine.control import StartRequest
+from ctxmesh.engine.conversations.executor import new_conversation
+from ctxmesh.engine.local import LocalRuntime
+from ctxmesh.engine.runs import event_json
+from ctxmesh.engine.workflows import forks
+from ctxmesh.errors import Refusal
+from ctxmesh.resources import conditions, validation
+from ctxmesh.resources.manifests import parse
+from ctxmesh.roles import Caller
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.workflow import WorkflowSpec
+from tests.support import manifests
+from tests.support.agents import echo
+
+NAMESPACE = "default"
+ADMIN = Caller(0, "admin", is_superuser=True)
+
+
+def held(call):
+    """A handler that leaves the call in flight, until `answer` or its deadline."""
+
+
+@dataclass
+class LocalCall:
+    body: dict
+    key: str
+    at: float
+    """On the stage's clock, in seconds."""
+
+    @property
+    def input(self):
+        return self.body["input"]
+
+
+def refused(action, *arguments, **options):
+    """The status and the code with which the action is refused."""
+    try:
+        action(*arguments, **options)
+    except Refusal as refusal:
+        return refusal.status, refusal.code
+    raise AssertionError("It was not refused.")
+
+
+class LocalStage:
+    """It starts with the registry `main` and the agent `echo`. A run is the API's JSON for it.
+
+    Each action goes on until nothing more can happen without time passing. A refusal is raised.
+    A handler takes a `LocalCall`, and returns a reply's body, a `Reply`, or None to leave the call in flight.
+    """
+
+    namespace = NAMESPACE
+
+    def __init__(self, **options):
+        self.runtime = LocalRuntime(self._call, **options)
+        self.store, self.engine = self.runtime.store, self.runtime.engine
+        self._manifests, self._handlers, self._calls = {}, {}, defaultdict(list)
+        self._users = {"admin": ADMIN}
+        self.apply(manifests.registry())
+        self.agent("echo")
+
+    # Resources and users
+
+    def apply(self, *items):
+        for manifest in map(parse, items):
+            self._manifests[manifest.kind.name, manifest.name] = manifest
+        self._publish_catalog()
+
+    def delete(self, kind, name):
+        del self._manifests[kind, name]
+        self._publish_catalog()
+
+    def agent(self, name, handler=echo, **spec):
+        self._handlers[name] = handler
+        self.apply(manifests.agent(name, **spec))
+
+    def workflow(self, steps, name="flow", **spec):
+        self.apply(manifests.workflow(name, steps, **spec))
+        assert self.catalog.fault(WorkflowSpec, name) is None
+
+    def user(self, name, role, scopes=()):
+        """A caller with this role, or with none if it is None."""
+        user_id = self._users[name].user_id if name in self._users else len(self._users)
+        self._users[name] = Caller(user_id, name, roles={NAMESPACE: role} if role else {}, scopes=tuple(scopes))
+        self._publish_catalog()
+        return self._users[name]
+
+    @property
+    def catalog(self):
+        return self.store.catalogs[NAMESPACE]
+
+    # What users do
+
+    def start(self, input=None, name="flow", by=ADMIN, require_approval=False, **terms):
+        """`name` may be an inline spec."""
+        workflow = name if isinstance(name, str) else WorkflowSpec.parse(name)
+        request = workflow_requests.for_caller(self.catalog, by, workflow, {} if input is None else input)
+        return self._start(by, workflow_requests.for_review(request) if require_approval else request, **terms)
+
+    def start_agent(self, name=None, input=None, by=ADMIN, team=None, plan=False, **terms):
+        return self._start(by, control.agent_request(self.catalog, by, input, name, team, plan), **terms)
+
+    def run(self, steps, input=None, **spec):
+        self.workflow(steps, **spec)
+        return self.rest(self.start(input))
+
+    def answer_of(self, handler, input=None, **spec):
+        """The run of one agent with this handler."""
+        self.agent("solo", handler, **spec)
+        return self.rest(self.start_agent("solo", input))
+
+    def decide(self, run, decision="approve", by=ADMIN, **options):
+        self.engine.on_run(_id(run), lambda uow, it: control.decide(uow, it, by, decision == "approve", **options))
+        return self._settled(run)
+
+    def cancel(self, run, by=ADMIN):
+        self.engine.on_run(_id(run), lambda uow, it: control.cancel(uow, it, by))
+        return self._settled(run)
+
+    def fork(self, run, from_step, latest=False, by=ADMIN):
+        return self._start(by, forks.request_for(self.engine.env, by, self.store.runs[_id(run)], from_step, latest))
+
+    def open_conversation(self, agent=None, team=None, by=ADMIN):
+        conversation = new_conversation(self.engine.new_id(), self.catalog, by, agent, team)
+        self.runtime.conversations.save(conversation)
+        return conversation.id
+
+    def send(self, conversation_id, input, by=ADMIN, if_busy="enqueue", scopes=None):
+        terms = StartRequest(by, NAMESPACE, scopes, conversation_id=str(conversation_id))
+        run = self.engine.on_stream(conversation_id, lambda uow: self.runtime.turns.send(uow, terms, input, if_busy))
+        return self._settled({"id": str(run.id)})
+
+    # What agents and the clock do
+
+    def answer(self, run, body):
+        """Answer the call that this run has in flight."""
+        self.runtime.answer(_id(run), _reply(body))
+        return self._settled(run)
+
+    def sleep(self, seconds):
+        self.runtime.sleep(seconds)
+
+    def rest(self, run):
+        """The run once it is final or needs a person, letting up to a day pass for that."""
+        for seconds in (0, *[0.1] * 20, *(2**n for n in range(17))):
+            self.sleep(seconds)
+            if (run := self.get(run))["finishedAt"] or run["requiresAction"]:
+                return run
+        raise AssertionError(run)
+
+    # Looking
+
+    def get(self, run):
+        payloads = (self.store.load_payload(_id(run), name) for name in ("input", "output"))
+        return _as_sent(self.store.runs[_id(run)].as_json(*payloads))
+
+    def children(self, run):
+        """All that is below the run, oldest first."""
+        below = [each for each in self.store.runs.values() if _id(run) in each.lineage]
+        return [self.get({"id": str(each.id)}) for each in sorted(below, key=lambda each: each.ordinal)]
+
+    def steps(self, run):
+        return [child["step"] for child in self.children(run)]
+
+    def events(self, run, type=None):
+        ids = {run["id"], *(child["id"] for child in self.children(run))}
+        events = map(event_json, self.store.events[self.store.runs[_id(run)].stream_id])
+        return [each for each in events if each["runId"] in ids and type in (None, each["type"])]
+
+    def calls(self, name):
+        return list(self._calls[name])
+
+    def _start(self, by, request, **terms):
+        by.require(NAMESPACE, "run")
+        terms = StartRequest(by, NAMESPACE, **terms)
+        run = self.engine.on_new_stream(NAMESPACE, lambda uow: control.start(uow, terms, request))
+        return self._settled({"id": str(run.id)})
+
+    def _settled(self, run):
+        self.runtime.run_until_idle()
+        return self.get(run)
+
+    def _call(self, invocation):
+        call = LocalCall(_as_sent(invocation.body()), invocation.key, self.runtime.now.timestamp())
+        self._calls[invocation.agent].append(call)
+        return _reply(self._handlers[invocation.agent](call))
+
+    def _publish_catalog(self):
+        entries = [each.entry() for each in self._manifests.values() if each.namespace]
+        verdicts = validation.judge(NAMESPACE, entries)
+        entries = [replace(each, fault=conditions.summary(verdicts[each.kind, each.name])) for each in entries]
+        tenant = next(((each.name, each.spec) for each in self._manifests.values() if not each.namespace), None)
+        runners = [user.user_id for user in self._users.values() if user.can_run(NAMESPACE)]
+        self.store.catalogs[NAMESPACE] = Catalog(NAMESPACE, entries, self.engine.new_id().hex, tenant, runners)
+
+
+def _id(run):
+    return UUID(run["id"])
+
+
+def _as_sent(value):
+    return json.loads(jsontext.dumps(value))
+
+
+def _reply(given):
+    return replies.parse(_as_sent(given)) if isinstance(given, dict) else given
