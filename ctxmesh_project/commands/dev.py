@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from apps.devtools.stack import envfile
 from apps.devtools.stack.stack import ADMIN, Stack, until_interrupted
+from ctxmesh.cli import envfile
 
 
 @click.command(help=__doc__)

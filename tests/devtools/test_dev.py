@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import httpx
 import psutil
 
-from apps.devtools.stack import envfile
 from apps.devtools.stack.ports import free_port
 from apps.devtools.stack.processes import Process
 from apps.devtools.stack.services import CTXMESH
+from ctxmesh.cli import envfile
 from ctxmesh.client import Client
 from tests.support.manifests import agent
 from tests.support.platform import cli, unconfigured_environment

@@ -15,10 +15,11 @@ from typing import NoReturn, Self
 
 import click
 
-from apps.devtools.stack import envfile, services
+from apps.devtools.stack import services
 from apps.devtools.stack.ports import HOST, free_port, is_free
 from apps.devtools.stack.processes import Process, StackError
 from apps.devtools.stack.servers import Postgres, Redis
+from ctxmesh.cli import envfile
 
 ADMIN = "admin"
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from apps.devtools.stack import envfile
 from ctxmesh import jsontext
+from ctxmesh.cli import envfile
 from ctxmesh.client import Client
 from ctxmesh.jsontext import Json
 
