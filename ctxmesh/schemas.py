@@ -9,9 +9,13 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import lru_cache
 from queue import Empty, SimpleQueue
+from threading import Lock, Semaphore
+from weakref import WeakValueDictionary
 
 from ctxmesh import jsontext, schemacheck
 from ctxmesh.errors import Fault, Path
@@ -29,6 +33,15 @@ TOO_COSTLY = (
 _UNBOUNDED = re.compile(rb'"(\$ref|\$dynamicRef|\$recursiveRef|pattern\w*|format|unevaluated\w+|uniqueItems)":')
 _CHEAP = 4_000_000  # the bytes of a schema times those of a value
 
+MAX_PROCESSES, MAX_PROCESSES_PER_NAMESPACE = 4, 2
+
+namespace: ContextVar[str | None] = ContextVar("namespace", default=None)
+"""Whose checks these are. Where it is not set, the checks against one schema count as one namespace's."""
+
+# Each of these threads waits for one process. Their queue is first come, first served, which a semaphore is not.
+_checkers = ThreadPoolExecutor(MAX_PROCESSES, thread_name_prefix="schemas")
+_shares: WeakValueDictionary[str | bytes, Semaphore] = WeakValueDictionary()
+_shares_lock = Lock()
 _idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
 
 
@@ -37,13 +50,13 @@ class _PastLimit(Exception):
 
 
 def schema_faults(schema: Json, at: Path = ()) -> list[Fault]:
-    """Why `schema` is not a usable JSON Schema, if it is not."""
+    """Return why `schema` is not a usable JSON Schema, if it is not."""
     fault = _schema_fault(jsontext.dumps(schema))
     return [Fault((*at, *fault.path), fault.message)] if fault else []
 
 
 def mismatches(schema: Json, value: Json, at: Path = ()) -> list[Fault]:
-    """Where `value` does not fit `schema`. The messages leave out the value, which may be large or private."""
+    """Return where `value` does not fit `schema`. The messages leave out the value, which may be large or private."""
     try:
         flaw, findings = _check(jsontext.dumps(schema), jsontext.dumps(value), VALUE_SECONDS)
     except _PastLimit:
@@ -70,6 +83,13 @@ def _schema_fault(schema: bytes) -> Fault | None:
 def _check(schema: bytes, value: bytes, seconds: float) -> tuple[Finding | None, list[Finding]]:
     if is_cheap(schema, value):
         return schemacheck.check(schema, value)
+    with _shares_lock:
+        share = _shares.setdefault(namespace.get() or schema, Semaphore(MAX_PROCESSES_PER_NAMESPACE))
+    with share:
+        return _checkers.submit(_check_in_process, schema, value, seconds).result()
+
+
+def _check_in_process(schema: bytes, value: bytes, seconds: float) -> tuple[Finding | None, list[Finding]]:
     process = _process()
     assert process.stdin
     assert process.stdout
@@ -97,6 +117,6 @@ def _process() -> subprocess.Popen[bytes]:
 
 
 @atexit.register
-def _dismiss() -> None:
+def _stop_idle_processes() -> None:
     while not _idle.empty():
         _idle.get().communicate()

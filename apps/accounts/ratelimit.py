@@ -3,12 +3,15 @@
 import logging
 import math
 import time
+from typing import Any
 
 from django.conf import settings
 from redis import RedisError
+from rest_framework.request import Request
+from rest_framework.throttling import BaseThrottle
 
 from apps.accounts import tokens
-from apps.core import redis
+from apps.core import fairness, redis
 from ctxmesh.errors import Refusal
 
 logger = logging.getLogger(__name__)
@@ -24,6 +27,15 @@ return {count, redis.call('PTTL', KEYS[1])}
 """
 
 _paused_until = 0.0
+
+
+class TokenThrottle(BaseThrottle):
+    """Applies the rate limit to API views. It raises its own refusal, which tells the client what the limit is."""
+
+    def allow_request(self, request: Request, view: Any) -> bool:
+        if not fairness.has_namespace():  # or else it was counted before it waited for its namespace's share
+            spend(str(request.auth))
+        return True
 
 
 def spend(token: str) -> None:

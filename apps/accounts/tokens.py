@@ -40,7 +40,7 @@ def issue(
     superuser: bool = False,
     caller: Caller | None = None,
 ) -> str:
-    """A new token, which cannot be shown again. The role goes to the user, and so to all of their tokens."""
+    """Return a new token, which cannot be shown again. The role goes to the user, and so to all of their tokens."""
     users.require_superuser(caller)
     if (namespace is None) != (role is None):
         raise invalid("The token is malformed", [Fault(("role",), "a role and a namespace go together")])
@@ -69,10 +69,11 @@ def revoke(token: str, caller: Caller | None = None) -> None:
         audit.record(caller, "revoke_token", "", f"Token/{row}", {"user": row.user.username})
 
 
-def authenticate(token: str) -> Caller:
+def caller_for(token: str) -> Caller | None:
+    """Return the token's user with their roles, or None if the token is unknown or revoked."""
     row = prepared.execute(_CALLER, [digest(token)]).fetchone()
     if row is None:
-        raise Refusal(401, "unauthenticated", "The token is unknown or revoked. `ctxmesh token create` makes one.")
+        return None
     user_id, username, is_superuser, scopes, roles = row
     return Caller(user_id, username, is_superuser, roles or {}, tuple(scopes))
 

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts import keys
-from apps.core.api import ApiView
+from apps.core.api import ApiView, PublicView
 from apps.core.openapi import documented
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Shape
@@ -39,9 +39,7 @@ class WhoAmI(ApiView):
         }
 
 
-class KeySet(ApiView):
-    public = True
-
+class KeySet(PublicView):
     @documented("getKeySet", returns=JsonWebKeySet, tag="platform")
     def get(self, request: Request) -> Response:
         """The public keys that verify run tokens and envelopes."""

@@ -5,7 +5,8 @@ from uuid import UUID
 from rest_framework.request import Request
 
 from apps.agents import services
-from apps.core.api import ApiView, bearer
+from apps.core.api import PublicView
+from apps.core.authentication import bearer
 from apps.core.openapi import documented
 from ctxmesh import wire
 from ctxmesh.failures import Status
@@ -18,9 +19,7 @@ class Completed(Shape):
     status: Status
 
 
-class Complete(ApiView):
-    public = True
-
+class Complete(PublicView):
     @documented("completeRun", body=wire.AgentReply, returns=Completed)
     def post(self, request: Request, id: UUID) -> Json:
         """An agent's late answer. Send the run token of the call that it answers, as the bearer token."""

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from rest_framework.request import Request
 
-from apps.core.api import paginate
+from apps.core.pagination import paginate
 
 PAGE_ROWS = 50
 MAX_COUNTED = 1000

@@ -7,8 +7,9 @@ from rest_framework.response import Response
 
 from apps.conversations import services
 from apps.conversations.models import Conversation, Message
-from apps.core.api import ApiView, paginate
+from apps.core.api import ApiView
 from apps.core.openapi import documented
+from apps.core.pagination import paginate
 from apps.runs import live
 from apps.runs.models import Event
 from apps.runs.views import AgentOrTeam, Input, StartingView

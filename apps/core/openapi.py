@@ -79,7 +79,7 @@ def query_parameters(handler: Callable[..., Any]) -> tuple[str, ...] | None:
 
 class Inspector(AutoSchema):
     def get_auth(self) -> list[dict[str, Any]]:
-        return [] if getattr(self.view, "public", False) else [{"token": []}]
+        return [{"token": []}] if self.view.authentication_classes else []
 
     def _is_list_view(self, serializer: Any = None) -> bool:
         return False  # guessed from the path by default; here a list says so with `page_of`

@@ -8,23 +8,21 @@ from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.generators import SchemaGenerator
 from rest_framework.request import Request
 
-from apps.core.api import ApiView, error_response
+from apps.core.api import PublicView, error_response
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 
 
-class Schema(ApiView):
+class Schema(PublicView):
     """Public, because a browser sends no token. It is the same for every installation, and shows nothing stored."""
 
-    public = True
     schema = None
 
     def get(self, request: Request) -> Json:
         return _document()
 
 
-class Docs(ApiView):
-    public = True
+class Docs(PublicView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:

@@ -8,8 +8,10 @@ from pydantic import ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.core.api import ApiView, bearer, paginate
+from apps.core.api import ApiView, PublicView
+from apps.core.authentication import bearer
 from apps.core.openapi import documented
+from apps.core.pagination import paginate
 from apps.mesh import deadletters, deliveries, hops, relay, senders
 from apps.mesh.models import DeadLetter
 from apps.mesh.senders import HopRequest
@@ -32,10 +34,9 @@ class HopQuery(Shape):
     """The payload was too large for the launcher to pass on."""
 
 
-class Hops(ApiView):
+class Hops(PublicView):
     """Takes a run token. Agents call their launchers, so this route is no part of the API's document."""
 
-    public = True
     schema = None
 
     def post(self, request: Request) -> Json:

@@ -9,8 +9,9 @@ from pydantic import create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.core.api import ApiView, paginate, route
+from apps.core.api import ApiView, route
 from apps.core.openapi import documented
+from apps.core.pagination import paginate
 from apps.registry import resources
 from apps.registry.models import rows_of
 from ctxmesh.errors import Fault, Refusal, invalid

@@ -6,7 +6,7 @@ from django.db import connection
 from rest_framework.request import Request
 
 from apps.core import redis
-from apps.core.api import ApiView
+from apps.core.api import PublicView
 from apps.core.openapi import documented
 from apps.core.postgres import base as postgres
 from ctxmesh.jsontext import Json
@@ -22,9 +22,7 @@ class Report(Shape):
     """How many are taking work."""
 
 
-class Health(ApiView):
-    public = True
-
+class Health(PublicView):
     @documented("getHealth", returns=Report, tag="platform")
     def get(self, request: Request) -> Json:
         """200 while the API can accept runs, which takes only a writable PostgreSQL. Otherwise 503."""

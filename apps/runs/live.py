@@ -12,9 +12,9 @@ from django.db.models import QuerySet
 from django.http import HttpResponseBase, StreamingHttpResponse
 from rest_framework.request import Request
 
-from apps.accounts import tokens
 from apps.core import connections
-from apps.core.api import bearer, paginate
+from apps.core.authentication import authenticate, bearer
+from apps.core.pagination import paginate
 from apps.runs import visibility
 from apps.runs.models import Event, Run, Stream
 from apps.runs.watcher import watcher
@@ -67,7 +67,7 @@ class Feed:
         token = bearer(request)
 
         def may_read() -> bool:
-            return visibility.can_see(tokens.authenticate(token), self.namespace, self.owner_id)
+            return visibility.can_see(authenticate(token), self.namespace, self.owner_id)
 
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingHttpResponse(self._stream(int(after), may_read), "text/event-stream", headers=headers)

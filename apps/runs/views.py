@@ -8,8 +8,9 @@ from pydantic import Field, model_validator
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.core.api import ApiView, paginate
+from apps.core.api import ApiView
 from apps.core.openapi import documented
+from apps.core.pagination import paginate
 from apps.runs import idempotency, live, services, visibility
 from apps.runs.filters import Query, RunFilters
 from apps.runs.models import Run
@@ -93,7 +94,7 @@ class Runs(StartingView):
         """Runs, newest first."""
         filters = Filters.parse(request.query_params.dict(), "The query")
         runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
-        return paginate(request, runs, ["-created_at", "-id"], Run.shown)
+        return paginate(request, runs, ["-created_at", "-id"], Run.shown, Run.BYTES)
 
     @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
     def post(self, request: Request) -> Response:
@@ -116,7 +117,7 @@ class RunTree(ApiView):
     @documented("getRunTree", page_of=wire.Run)
     def get(self, request: Request, id: UUID) -> Response:
         """The run and its descendants, oldest first."""
-        return paginate(request, visibility.subtree(visibility.run(self.caller, id)), ["ordinal"], Run.shown)
+        return paginate(request, visibility.subtree(visibility.run(self.caller, id)), ["ordinal"], Run.shown, Run.BYTES)
 
 
 class RunEvents(ApiView):
@@ -146,4 +147,4 @@ class Approvals(ApiView):
     @documented("listApprovals", page_of=wire.Run, tag="runs")
     def get(self, request: Request) -> Response:
         """Every run, at any depth, that waits for a decision which this user may make. Oldest first."""
-        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], Run.shown)
+        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], Run.shown, Run.BYTES)

@@ -3,6 +3,7 @@ from django.contrib.auth.models import User
 
 from apps.accounts import roles, tokens, users
 from apps.accounts.models import AuditEntry, Token
+from apps.core.authentication import authenticate
 from ctxmesh.errors import Refusal
 
 pytestmark = pytest.mark.django_db
@@ -11,7 +12,7 @@ pytestmark = pytest.mark.django_db
 def test_a_token_gives_its_users_roles_and_its_own_scopes():
     token = tokens.issue("ann", "one", "runner", scopes=["crm:read"])
     tokens.issue("ann", "two", "viewer", scopes=["crm:write"])
-    caller = tokens.authenticate(token)
+    caller = authenticate(token)
     assert (caller.username, caller.roles, caller.scopes) == ("ann", {"one": "runner", "two": "viewer"}, ("crm:read",))
     assert roles.caller_for(User.objects.get()).roles == caller.roles
 
@@ -26,16 +27,16 @@ def test_revoking_one_token_leaves_the_others_and_deactivating_the_user_does_not
     first, second = tokens.issue("ann"), tokens.issue("ann")
     tokens.revoke(first[: tokens.PREFIX_LENGTH])
     with pytest.raises(Refusal, match="revoked"):
-        tokens.authenticate(first)
-    assert tokens.authenticate(second).username == "ann"
+        authenticate(first)
+    assert authenticate(second).username == "ann"
     users.set_active(None, users.find("ann"), False)
     with pytest.raises(Refusal, match="revoked"):
-        tokens.authenticate(second)
+        authenticate(second)
 
 
 def test_an_editor_can_neither_grant_access_nor_revoke_anothers():
     own, others = tokens.issue("ann", "one", "editor"), tokens.issue("bob", "one", "runner")
-    ann = tokens.authenticate(own)
+    ann = authenticate(own)
     with pytest.raises(Refusal, match="superuser"):
         tokens.issue("ann", superuser=True, caller=ann)
     with pytest.raises(Refusal, match="superuser"):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from rest_framework.request import Request
 
 from apps.accounts.models import AuditEntry
-from apps.core.api import paginate
+from apps.core.pagination import paginate
 from apps.registry.models import AgentDeployment
 from tests.support.manifests import agent, manifest, registry, team
 from tests.support.platform import sql

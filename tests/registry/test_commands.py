@@ -4,8 +4,8 @@ import pytest
 from click.testing import CliRunner
 from django.utils import timezone
 
-from apps.accounts import tokens
 from apps.accounts.models import SigningKey
+from apps.core.authentication import authenticate
 from ctxmesh_project.cli import main
 
 pytestmark = pytest.mark.django_db
@@ -19,7 +19,7 @@ def ctxmesh(line, exit_code=0):
 
 def test_a_token_is_printed_alone_listed_without_its_secret_and_revoked_by_its_id():
     token = ctxmesh("token create ann --namespace desk --role runner --scope a --scope [b]")
-    assert tokens.authenticate(token).scopes == ("a", "[b]")
+    assert authenticate(token).scopes == ("a", "[b]")
     token_id, *cells, _, state = ctxmesh("token list").splitlines()[1].split()
     assert (cells, state) == (["ann", "desk:runner", "a", "[b]"], "valid")
     assert token.startswith(token_id)
@@ -36,7 +36,7 @@ def test_a_users_access_is_taken_away_and_given_back():
     ctxmesh("user activate ann")
     ctxmesh("user role ann none -n desk")
     ctxmesh("user role ann viewer -n other")
-    assert tokens.authenticate(token).roles == {"other": "viewer"}
+    assert authenticate(token).roles == {"other": "viewer"}
 
 
 def test_keys_are_rotated_and_retired():

@@ -9,7 +9,6 @@ from a2a.server.request_handlers.response_helpers import agent_card_to_dict, bui
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from django.db import DatabaseError, InterfaceError
-from django.http import HttpRequest
 from django.utils.http import parse_etags, quote_etag
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -20,10 +19,13 @@ from starlette.routing import Route
 from apps.a2a import parts
 from apps.a2a.server.handler import Handler
 from apps.a2a.server.targets import Target
+from apps.accounts import ratelimit
 from apps.core import connections
-from apps.core.api import authenticate, bearer, error_response
+from apps.core.api import error_response
+from apps.core.authentication import authenticate, token_in
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Refusal, not_found
+from ctxmesh.roles import Caller
 
 HUNG_UP = 499
 CARD_MAX_AGE_SECONDS = 60
@@ -63,13 +65,19 @@ async def call(request: Request) -> Response:
 
 
 async def _admit(request: Request) -> tuple[Target, str]:
-    target, credentials = Target(**request.path_params), HttpRequest()
-    credentials.META["HTTP_AUTHORIZATION"] = request.headers.get("Authorization", "")
-    caller = await connections.off_loop(lambda: authenticate(credentials))
+    """Return what the request addresses and its token, which is checked and counted as the REST API does it."""
+    target, token = Target(**request.path_params), token_in(request.headers.get("Authorization", ""))
+
+    def count() -> Caller:
+        caller = authenticate(token)
+        ratelimit.spend(token)
+        return caller
+
+    caller = await connections.off_loop(count)
     if target.plural not in ("teams", "workflows") or not str(target).isprintable():
         raise not_found("The path")
     caller.require(target.namespace, "read")
-    return target, bearer(credentials)
+    return target, token
 
 
 async def _body(request: Request) -> bytes:

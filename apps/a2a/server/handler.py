@@ -26,9 +26,9 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from apps.a2a.server import tasks
 from apps.a2a.server.rendering import task_of
 from apps.a2a.server.targets import Target
-from apps.accounts import tokens
 from apps.core import connections
 from apps.core.api import as_refusal
+from apps.core.authentication import authenticate
 from apps.runs.watcher import watcher
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
@@ -126,7 +126,7 @@ class Handler(RequestHandler):
 
     async def _as_caller(self, action: Callable[[Caller], T]) -> T:
         try:
-            return await connections.off_loop(lambda: action(tokens.authenticate(self._token)))
+            return await connections.off_loop(lambda: action(authenticate(self._token)))
         except errors.A2AError:
             raise
         except Exception as error:
