@@ -4,11 +4,15 @@ from os import environ
 
 RATE_LIMIT = int(environ.get("CTXMESH_RATE_LIMIT", 6000))
 
-# apps.core.api.ApiView authenticates, parses and renders. These only tell the OpenAPI document so.
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": [],
-    "DEFAULT_PARSER_CLASSES": ["rest_framework.parsers.JSONParser"],
-    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["apps.accounts.authentication.TokenAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["apps.core.authentication.HasCaller"],
+    "DEFAULT_THROTTLE_CLASSES": ["apps.accounts.ratelimit.TokenThrottle"],
+    "DEFAULT_PARSER_CLASSES": ["apps.core.formats.JsonParser"],
+    "DEFAULT_RENDERER_CLASSES": ["apps.core.formats.JsonRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "apps.core.formats.AlwaysJson",
+    "EXCEPTION_HANDLER": "apps.core.api.exception_handler",
+    "UNAUTHENTICATED_USER": None,
     "DEFAULT_METADATA_CLASS": None,
     "DEFAULT_SCHEMA_CLASS": "apps.core.openapi.Inspector",
 }
