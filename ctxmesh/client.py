@@ -4,6 +4,7 @@ import copy
 import json
 import math
 import os
+import random
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,15 +15,15 @@ from urllib.parse import quote
 
 import httpx
 
-from ctxmesh import jsontext
+from ctxmesh import jsontext, outages
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
 from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-MAX_POLL = 30
-RETRY_SECONDS = 0.5
+MAX_POLL_SECONDS = 30
+RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 2
 
 
 class Unreachable(Refusal):
@@ -50,7 +51,7 @@ class Client:
             raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=httpx.Timeout(MAX_POLL + 60, connect=10),
+            timeout=httpx.Timeout(MAX_POLL_SECONDS + 60, connect=10),
         )
 
     def __enter__(self) -> Self:
@@ -158,10 +159,10 @@ class Client:
 
     def wait(self, run_id: str, timeout: float = math.inf) -> Run:
         """The run, once it is final or needs a person. Raises `TimeoutError` after `timeout` seconds."""
-        deadline, outage = time.monotonic() + timeout, _Outage(self._patience)
+        deadline, retrier = time.monotonic() + timeout, _Retrier(self._patience)
         while True:
-            with outage.tolerated():
-                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), MAX_POLL)), 3))
+            with retrier.tolerated():
+                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), MAX_POLL_SECONDS)), 3))
                 if run.is_at_rest:
                     return run
             if time.monotonic() >= deadline:
@@ -177,10 +178,10 @@ class Client:
 
     def stream(self, run_id: str, after: int | None = None) -> Iterator[Event]:
         """Every event past `after`, live, until the run is final. A broken stream resumes where it stopped."""
-        outage, was_final = _Outage(self._patience), False
+        retrier, was_final = _Retrier(self._patience), False
         while True:
-            with outage.tolerated():
-                for event in self._server_sent(f"{_run_path(run_id)}/events", after, outage):
+            with retrier.tolerated():
+                for event in self._server_sent(f"{_run_path(run_id)}/events", after, retrier):
                     after = event.seq or after
                     yield event
                 # A stream also ends when its server stops. Only one opened on a final run is known to be whole.
@@ -248,10 +249,10 @@ class Client:
 
     def conversation_stream(self, conversation_id: str, after: int | None = None) -> Iterator[Event]:
         """As `stream`, for as long as the caller reads."""
-        outage = _Outage(self._patience)
+        retrier = _Retrier(self._patience)
         while True:
-            with outage.tolerated():
-                for event in self._server_sent(f"{_conversation_path(conversation_id)}/events", after, outage):
+            with retrier.tolerated():
+                for event in self._server_sent(f"{_conversation_path(conversation_id)}/events", after, retrier):
                     after = event.seq or after
                     yield event
                 time.sleep(RETRY_SECONDS)
@@ -289,13 +290,13 @@ class Client:
             page = self.request("GET", f"{path}?{httpx.URL(page['next']).query.decode()}")
             yield from page["results"]
 
-    def _server_sent(self, path: str, after: int | None, outage: "_Outage") -> Iterator[Event]:
+    def _server_sent(self, path: str, after: int | None, retrier: "_Retrier") -> Iterator[Event]:
         headers = {"Accept": "text/event-stream", **({"Last-Event-ID": str(after)} if after else {})}
         with self._reaching(), self._http.stream("GET", self.url + path, headers=headers) as response:
             if not response.is_success:
                 response.read()
                 read_answer(response)
-            outage.end()
+            retrier.end()
             # Split as bytes: `iter_lines` would also break at U+2028 and its kin, which JSON leaves as they are.
             unfinished = b""
             for chunk in response.iter_bytes():
@@ -319,12 +320,12 @@ class Client:
         return f"{self._collection('agentregistries')}/{_segment(registry)}/dead-letters"
 
 
-class _Outage:
+class _Retrier:
     """Lets a loop try again while the server is away, but not for ever."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
-        self._deadline = math.inf
+        self._deadline, self._failures = math.inf, 0
 
     @contextmanager
     def tolerated(self) -> Iterator[None]:
@@ -334,12 +335,14 @@ class _Outage:
             self._deadline = min(self._deadline, time.monotonic() + self._patience)
             if refusal.status not in (429, 502, 503, 504) or time.monotonic() >= self._deadline:
                 raise
-            time.sleep(min(refusal.retry_after or RETRY_SECONDS, self._patience))
+            self._failures += 1
+            pause = outages.backoff(self._failures, RETRY_SECONDS, MAX_RETRY_SECONDS, random.random())
+            time.sleep(min(refusal.retry_after or pause, self._patience))
         else:
             self.end()
 
     def end(self) -> None:
-        self._deadline = math.inf
+        self._deadline, self._failures = math.inf, 0
 
 
 def read_answer(response: httpx.Response) -> Json:

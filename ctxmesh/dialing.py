@@ -3,19 +3,22 @@
 import asyncio
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache
 
 import aiohttp
+from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
-from ctxmesh import outbound
+from ctxmesh import limits, outbound
 from ctxmesh.outbound import Network, Proxy
 
 LOOKUP_SECONDS = 2
 LOOKUP_CACHE_SECONDS = 10
 
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)  # a host that has vanished refuses nothing
 _dialling_proxy = ContextVar("dialling_proxy", default=False)
 
 
@@ -115,11 +118,57 @@ def invoke_url(endpoint: str) -> URL:
     return url.with_path(f"{url.raw_path.rstrip('/')}/invoke", encoded=True, keep_query=True)
 
 
-async def read(stream: aiohttp.StreamReader, most: int) -> bytes:
-    """A whole body. Raises `TooLarge` as soon as it is past `most` bytes."""
+async def read(stream: aiohttp.StreamReader, max_bytes: int) -> bytes:
+    """A whole body. Raises `TooLarge` as soon as it is past `max_bytes` bytes."""
     content = bytearray()
     async for chunk in stream.iter_any():
         content += chunk
-        if len(content) > most:
+        if len(content) > max_bytes:
             raise TooLarge
     return bytes(content)
+
+
+@dataclass(frozen=True)
+class HttpReply:
+    status: int
+    content: bytes
+    retry_after: str | None = None
+
+
+class NoReply(Exception):
+    """A call that brought no whole HTTP reply. The message quotes nothing that was sent or received."""
+
+    def __init__(self, message: str, is_transient: bool) -> None:
+        super().__init__(message)
+        self.message, self.is_transient = message, is_transient
+
+
+async def post(
+    session: aiohttp.ClientSession, agent: str, url: URL, headers: Mapping[str, str], body: bytes
+) -> HttpReply:
+    try:
+        async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT) as response:
+            content = await read(response.content, limits.PAYLOAD_BYTES)
+    except TooLarge:
+        limit = limits.in_words(limits.PAYLOAD_BYTES)
+        raise NoReply(f"The reply of {agent} is larger than the limit of {limit}.", is_transient=False) from None
+    except aiohttp.ClientConnectorError as error:
+        message = f"Cannot connect to {agent} at {url.origin()}: {error.os_error}"
+        raise NoReply(message, is_transient(error)) from None
+    except (aiohttp.ClientError, OSError) as error:
+        if isinstance(error.__cause__, ContentEncodingError):
+            raise NoReply(f"The reply of {agent} is not encoded as its headers say.", is_transient=False) from None
+        # Not the error's own text, which can quote the request's headers.
+        message = f"{agent} gave no complete HTTP reply ({type(error).__name__})."
+        raise NoReply(message, is_transient(error)) from None
+    return HttpReply(response.status, content, response.headers.get("Retry-After"))
+
+
+def is_transient(error: BaseException) -> bool:
+    """Whether an error of the HTTP client means no connection, or one that closed before a whole reply."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return False
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | OSError)
+    return lost and not isinstance(error, outbound.DeniedAddress)

@@ -4,11 +4,8 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-import aiohttp
-
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
-from ctxmesh.outbound import DeniedAddress
 
 BUSY_STATUSES = frozenset({429, 503})
 """The server is there and asks for time. The call is delivered again until its timeout."""
@@ -22,16 +19,6 @@ def names_failure(body: Json) -> bool:
         case {"error": {"type": str(type)}}:
             return type in list(FailureType)
     return False
-
-
-def may_pass(error: BaseException) -> bool:
-    """Whether an error of the HTTP client means no connection, or one that closed before a whole reply."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return False
-    if isinstance(error, aiohttp.ClientConnectorError):
-        error = error.os_error
-    lost = isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | OSError)
-    return lost and not isinstance(error, DeniedAddress)
 
 
 def backoff(failures: int, first: float, longest: float, jitter: float) -> float:

@@ -13,8 +13,8 @@ from ctxmesh.jsontext import Json
 
 DNS_LABEL = patterns.DNS_LABEL
 MAX_FAULTS = 200
-_MAX_EXAMINED = 10_000
-_MAX_KEY = 320
+_MAX_EXAMINED_FAULTS = 10_000
+_MAX_KEY_LENGTH = 320
 
 Name = Annotated[str, Field(pattern=DNS_LABEL, max_length=63)]
 
@@ -41,7 +41,7 @@ class Shape(BaseModel):
         try:
             return cls.model_validate(data)
         except ValidationError as error:
-            if error.error_count() > _MAX_EXAMINED:  # pydantic lists all of them or none, at a kilobyte each
+            if error.error_count() > _MAX_EXAMINED_FAULTS:  # pydantic lists all of them or none, at a kilobyte each
                 raise invalid(f"{what} is malformed", [Fault(at, f"has {error.error_count():,} faults")]) from None
             faults = [_fault(cls, each, at) for each in error.errors(include_url=False)[:MAX_FAULTS]]
             raise invalid(f"{what} is malformed", faults) from None
@@ -72,7 +72,7 @@ def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
         message = "is required"
     elif error["type"] == "model_type":
         message = "should be an object"
-    return Fault((*at, *(part[:_MAX_KEY] if isinstance(part, str) else part for part in path)), message)
+    return Fault((*at, *(part[:_MAX_KEY_LENGTH] if isinstance(part, str) else part for part in path)), message)
 
 
 def _fields_at(annotation: Any, path: Path) -> Iterator[str]:

@@ -14,7 +14,7 @@ JSON = "application/json"
 TEXT = "text/plain"
 
 # A data part is a protobuf Value: its numbers are doubles, its nesting is bounded, and each member is slow to convert.
-MAX_INTEGER, MAX_DEPTH, MAX_VALUES = 2**53, 24, 100_000
+MAX_EXACT_INTEGER, MAX_DATA_DEPTH, MAX_DATA_VALUES = 2**53, 24, 100_000
 
 
 def part_of(value: Json, as_text: bool = False) -> Part:
@@ -45,9 +45,9 @@ def joined(parts: Sequence[Part]) -> list[Part]:
 
 def is_carried_exactly(value: Json) -> bool:
     level, count = [value], 0
-    for _ in range(MAX_DEPTH):
+    for _ in range(MAX_DATA_DEPTH):
         count += len(level)
-        if count > MAX_VALUES or not all(map(_is_exact, level)):
+        if count > MAX_DATA_VALUES or not all(map(_is_exact, level)):
             return False
         if not (level := members(level)):
             return True
@@ -63,7 +63,7 @@ def members(level: list[Json]) -> list[Json]:
 def _is_exact(value: Json) -> bool:
     if isinstance(value, str):
         return value.isascii() or value.encode(errors="ignore").decode() == value
-    return not isinstance(value, int) or abs(value) <= MAX_INTEGER
+    return not isinstance(value, int) or abs(value) <= MAX_EXACT_INTEGER
 
 
 def _readings(plain: Json, values: list[Json]) -> Iterator[Json]:
@@ -92,6 +92,6 @@ def _with_integers(value: Json) -> Json:
             return {key: _with_integers(value[key]) for key in sorted(value)}
         case list():
             return [_with_integers(each) for each in value]
-        case float() if value.is_integer() and abs(value) <= MAX_INTEGER:
+        case float() if value.is_integer() and abs(value) <= MAX_EXACT_INTEGER:
             return int(value)
     return value

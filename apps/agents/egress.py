@@ -11,7 +11,7 @@ import httpx2
 from yarl import URL
 
 from apps.agents import http
-from ctxmesh import limits, outages
+from ctxmesh import dialing, limits
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 
@@ -22,14 +22,14 @@ _FRAMING = {b"accept-encoding", b"connection", b"content-encoding", b"content-le
 class Undelivered(httpx2.TransportError):
     """Its message completes "The server …". It quotes no header, so it is safe to store."""
 
-    def __init__(self, message: str, may_pass: bool = False) -> None:
+    def __init__(self, message: str, is_transient: bool = False) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.is_transient = is_transient
 
 
-def client(headers: Mapping[str, str] | None = None, most_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
+def client(headers: Mapping[str, str] | None = None, max_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
     """Cheap, so make one for each call. It follows no redirect, and has no deadline of its own."""
-    return httpx2.AsyncClient(transport=_Transport(most_bytes), headers=headers, timeout=None, trust_env=False)
+    return httpx2.AsyncClient(transport=_Transport(max_bytes), headers=headers, timeout=None, trust_env=False)
 
 
 def undelivered(error: BaseException | None) -> Undelivered | None:
@@ -41,8 +41,8 @@ def undelivered(error: BaseException | None) -> Undelivered | None:
 
 
 class _Transport(httpx2.AsyncBaseTransport):
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         headers = [(key.decode(), value.decode()) for key, value in request.headers.raw if key.lower() not in _FRAMING]
@@ -54,20 +54,20 @@ class _Transport(httpx2.AsyncBaseTransport):
         return httpx2.Response(
             response.status,
             headers=[(key, value) for key, value in response.raw_headers if key.lower() not in _FRAMING],
-            stream=_Body(response, self._most_bytes),
+            stream=_Body(response, self._max_bytes),
         )
 
 
 class _Body(httpx2.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse, most_bytes: int) -> None:
-        self._response, self._most_bytes = response, most_bytes
+    def __init__(self, response: aiohttp.ClientResponse, max_bytes: int) -> None:
+        self._response, self._max_bytes = response, max_bytes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         with _explained():
             async for chunk in self._response.content.iter_any():
-                if (size := size + len(chunk)) > self._most_bytes:
-                    raise Undelivered(f"sent more than the limit of {limits.in_words(self._most_bytes)}")
+                if (size := size + len(chunk)) > self._max_bytes:
+                    raise Undelivered(f"sent more than the limit of {limits.in_words(self._max_bytes)}")
                 yield chunk
 
     async def aclose(self) -> None:
@@ -79,6 +79,8 @@ def _explained() -> Iterator[None]:
     try:
         yield
     except aiohttp.ClientConnectorError as error:
-        raise Undelivered(f"cannot be reached: {error.os_error}", outages.may_pass(error)) from None
+        raise Undelivered(f"cannot be reached: {error.os_error}", dialing.is_transient(error)) from None
     except (aiohttp.ClientError, OSError) as error:
-        raise Undelivered(f"gave no complete HTTP reply ({type(error).__name__})", outages.may_pass(error)) from None
+        raise Undelivered(
+            f"gave no complete HTTP reply ({type(error).__name__})", dialing.is_transient(error)
+        ) from None

@@ -10,7 +10,7 @@ from yarl import URL
 
 from apps.agents import envelopes, run_tokens
 from apps.runs.worker import calls
-from ctxmesh import dialing, envelope, invoking, jsontext, outages, outbound
+from ctxmesh import dialing, envelope, jsontext, outages, outbound
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
@@ -34,9 +34,9 @@ def headers(call: Invocation) -> dict[str, str]:
 
 async def _post(agent: str, url: URL, headers: dict[str, str], body: bytes) -> Reply:
     try:
-        reply = await invoking.post(session(), agent, url, headers, body)
-    except invoking.NoReply as error:
-        return Outage(error.message) if error.may_pass else Failed(error.message)
+        reply = await dialing.post(session(), agent, url, headers, body)
+    except dialing.NoReply as error:
+        return Outage(error.message) if error.is_transient else Failed(error.message)
     return _read(agent, reply.status, reply.retry_after, reply.content)
 
 

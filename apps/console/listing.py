@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from apps.core.pagination import paginate
 
 PAGE_ROWS = 50
-MAX_COUNTED = 1000
+MAX_COUNTED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def page_of(request: HttpRequest, rows: QuerySet[Any, Any], ordering: Sequence[s
 
 
 def count(rows: QuerySet[Any, Any]) -> int | str:
-    found = rows.values("pk")[: MAX_COUNTED + 1].count()
-    return found if found <= MAX_COUNTED else f"{MAX_COUNTED:,}+"
+    found = rows.values("pk")[: MAX_COUNTED_ROWS + 1].count()
+    return found if found <= MAX_COUNTED_ROWS else f"{MAX_COUNTED_ROWS:,}+"
 
 
 def filled(request: HttpRequest) -> dict[str, str]:

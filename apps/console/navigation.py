@@ -14,8 +14,8 @@ from ctxmesh.roles import Caller
 def sidebar(caller: Caller, path: str) -> list[dict[str, Any]]:
     def item(title: str, icon: str, link: str, shown: bool = True, badge: object = None) -> dict[str, Any]:
         active = path == link if link == reverse("admin:index") else path.startswith(link)
-        looks = {"title": title, "icon": icon, "badge": badge, "badge_variant": "warning"}
-        return {**looks, "link": link, "active": active, "has_permission": shown}
+        appearance = {"title": title, "icon": icon, "badge": badge, "badge_variant": "warning"}
+        return {**appearance, "link": link, "active": active, "has_permission": shown}
 
     groups = {
         "": [

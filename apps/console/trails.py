@@ -9,7 +9,7 @@ from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
 from ctxmesh.specs.workflow import WorkflowSpec
 
-_MAX_TELLING = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
+_UNFINISHED_BY_URGENCY = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
 
 
 def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
@@ -31,11 +31,11 @@ def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
         if step.body and step.name in statuses and (children[step.body] or statuses[step.name] == "reused"):
             statuses[step.body] = _unfinished(children[step.body]) or statuses[step.name]
             moves.add((step.name, step.body, False))
-    tallies = {
+    counts = {
         step: f"{count[Status.SUCCEEDED]:,}/{count.total():,}" for step, count in children.items() if count.total() > 1
     }
-    return Trail(statuses, tallies, frozenset(moves))
+    return Trail(statuses, counts, frozenset(moves))
 
 
 def _unfinished(children: Counter[str]) -> str | None:
-    return next((status for status in _MAX_TELLING if children[status]), None)
+    return next((status for status in _UNFINISHED_BY_URGENCY if children[status]), None)

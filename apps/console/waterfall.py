@@ -10,7 +10,7 @@ from uuid import UUID
 
 from apps.runs.models import Run
 
-MAX_OF_A_STEP = 20
+MAX_ROWS_PER_STEP = 20
 MAX_ROWS = 400
 
 _COLUMNS = """
@@ -25,17 +25,17 @@ _SHOWN = f"""
         SELECT child.* FROM shown parent, LATERAL (
             SELECT {_COLUMNS}, alike FROM (
                 SELECT id, count(*) OVER (PARTITION BY step) AS alike, row_number() OVER (
-                    PARTITION BY step ORDER BY array_position(%(telling)s, status), position
+                    PARTITION BY step ORDER BY array_position(%(shown_first)s, status), position
                 ) AS rank
                 FROM runs_run WHERE parent_id = parent.id
             ) ranked JOIN runs_run USING (id)
-            WHERE rank <= %(of_a_step)s ORDER BY rank, position
+            WHERE rank <= %(per_step)s ORDER BY rank, position
         ) child
         WHERE parent.children > 0
     )
     SELECT * FROM shown LIMIT %(rows)s
 """
-_TELLING = ["requires_action", "failed", "expired", "running", "waiting"]
+_SHOWN_FIRST = ["requires_action", "failed", "expired", "running", "waiting"]
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Waterfall:
 
 
 def waterfall(top: Run, now: datetime) -> Waterfall:
-    parameters = {"top": top.id, "telling": _TELLING, "of_a_step": MAX_OF_A_STEP, "rows": MAX_ROWS}
+    parameters = {"top": top.id, "shown_first": _SHOWN_FIRST, "per_step": MAX_ROWS_PER_STEP, "rows": MAX_ROWS}
     first, *rest = Run.objects.raw(_SHOWN, parameters)
     below: dict[UUID | None, list[Any]] = defaultdict(list)
     for run in sorted(rest, key=lambda run: run.position or 0):

@@ -14,7 +14,7 @@ from kubernetes import client, config
 from apps.kubernetes.objects import OWNER_LABEL, Type
 from ctxmesh.jsontext import Json
 
-PAGE = 500
+PAGE_SIZE = 500
 WATCH_SECONDS = 60
 
 
@@ -71,7 +71,7 @@ class Cluster:
         return {each["metadata"]["name"]: each for each in self.items(type_, namespace)}
 
     def items(self, type_: Type, namespace: str) -> Iterator[Json]:
-        query = {"limit": PAGE, **_filter(type_)}
+        query = {"limit": PAGE_SIZE, **_filter(type_)}
         while True:
             page = self._call("GET", type_.path(namespace), **query)
             # Only custom resources state their own version in a list.

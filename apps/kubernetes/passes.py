@@ -134,7 +134,7 @@ class _Pass:
         if not (registries or agents or any(writer.ours(type_) for type_ in POLICIES)):
             return None
         if problem := unread[wanted.type] or self._close(wanted):
-            self._blame(REGISTRY, dict.fromkeys(registries, problem))
+            self._report_problems(REGISTRY, dict.fromkeys(registries, problem))
         if not unread[wanted.type]:
             members = {name: set(catalog.members(name)) for name in registries}
             self._report.problems = membership.update(writer, wanted, members) | self._report.problems
@@ -163,12 +163,12 @@ class _Pass:
         for type_ in WORKLOADS:
             objects = [each[type_] for each in wanted.values() if type_ in each]
             if problem := self._read(type_) or left_open:
-                self._blame(AGENT, {agents[each["metadata"]["name"]]: problem for each in objects})
+                self._report_problems(AGENT, {agents[each["metadata"]["name"]]: problem for each in objects})
             else:
                 # An autoscaler must not take hold of someone else's Deployment of the same name.
                 deployed = agents if type_ == DEPLOYMENT else writer.ours(DEPLOYMENT)
                 problems = writer.put(type_, [each for each in objects if each["metadata"]["name"] in deployed])
-                self._blame(AGENT, {agents[name]: problem for name, problem in problems.items()})
+                self._report_problems(AGENT, {agents[name]: problem for name, problem in problems.items()})
             self._note_leftovers(type_, writer.prune(type_, keep=[each["metadata"]["name"] for each in objects]))
 
         if DEPLOYMENT in writer.live and SERVICE in writer.live and (self._namespace_uid or self._prune_orphans):
@@ -183,13 +183,13 @@ class _Pass:
     def _export(self, kind: Kind, rows: list[Resource], rejected: Mapping[Key, Problem]) -> None:
         writer, type_ = self._writer, Type.of(kind)
         if problem := self._report.unread.get(type_):
-            self._blame(kind, {row.name: problem for row in rows})
+            self._report_problems(kind, {row.name: problem for row in rows})
             self._note_sync(kind, rows)
             return
         refused = {name: problem for (of, name), problem in rejected.items() if of == kind.name}
         owned = [row for row in rows if row.origin == Origin.API and row.name not in refused]
-        self._blame(kind, writer.put(type_, map(copies.of, owned)))
-        self._blame(kind, writer.prune(type_, keep=[*(row.name for row in rows), *refused]))
+        self._report_problems(kind, writer.put(type_, map(copies.of, owned)))
+        self._report_problems(kind, writer.prune(type_, keep=[*(row.name for row in rows), *refused]))
         self._note_sync(kind, rows)
 
         live = writer.live[type_]
@@ -199,7 +199,7 @@ class _Pass:
             if row.name in live and copies.stands_for(live[row.name], row)
         }
         statuses |= {name: copies.rejection(live[name], problem, self._now) for name, problem in refused.items()}
-        self._blame(kind, writer.set_statuses(type_, statuses))
+        self._report_problems(kind, writer.set_statuses(type_, statuses))
 
     def _note_sync(self, kind: Kind, rows: list[Resource]) -> None:
         live, changed = self._writer.live.get(Type.of(kind), {}), []
@@ -232,7 +232,7 @@ class _Pass:
         except Refused as refusal:
             self._report.unread[type_] = Problem("Refused", f"The cluster refused access to {type_.plural}: {refusal}")
 
-    def _blame(self, kind: Kind, problems: Mapping[str, Problem]) -> None:
+    def _report_problems(self, kind: Kind, problems: Mapping[str, Problem]) -> None:
         """A resource shows the first problem that it had, since later ones tend to follow from it."""
         for name, problem in problems.items():
             self._report.problems.setdefault((kind.name, name), problem)

@@ -2,8 +2,10 @@
 
 import logging
 import math
+import random
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from django.db import DatabaseError, InterfaceError, connection
@@ -16,6 +18,7 @@ from apps.kubernetes.objects import POLICIES, WORKLOADS, Type, contents, digest
 from apps.kubernetes.passes import Report
 from apps.kubernetes.scope import Scope
 from apps.registry.models import Namespace, Tenant
+from ctxmesh import outages
 from ctxmesh.resources import kinds
 
 logger = logging.getLogger(__name__)
@@ -34,7 +37,7 @@ class Watcher:
         self._on_report = on_report
         self._lock = threading.Lock()
         self._due: dict[str, float] = {_EVERYWHERE: 0}
-        self._retry_seconds: dict[str, float] = {}
+        self._failures: Counter[str] = Counter()
         self._revisions: dict[str, object] = {}
         self._moved_at = time.monotonic()
         self.stop = threading.Event()
@@ -51,21 +54,21 @@ class Watcher:
                 self._start_watch(type_, place)
         self._start_watch(Type.of(kinds.TENANT), "")
         while not self.stop.wait(POLL_SECONDS):
-            self._attempt("the database", self._poll_database)
+            self._run_logging_errors("the database", self._poll_database)
             for place in self._take_due():
                 if not self.stop.is_set():
                     self._visit(place)
 
     def _visit(self, place: str) -> None:
-        if self._attempt(place, self._survey if place == _EVERYWHERE else lambda: self._pass(place)):
-            self._retry_seconds.pop(place, None)
+        if self._run_logging_errors(place, self._survey if place == _EVERYWHERE else lambda: self._pass(place)):
+            self._failures.pop(place, None)
             if place == _EVERYWHERE:
                 self._schedule(place, RESYNC_SECONDS)
         else:
-            self._retry_seconds[place] = min(2 * self._retry_seconds.get(place, 0.25), MAX_RETRY_SECONDS)
-            self._schedule(place, self._retry_seconds[place])
+            self._failures[place] += 1
+            self._schedule(place, outages.backoff(self._failures[place], 0.5, MAX_RETRY_SECONDS, random.random()))
 
-    def _attempt(self, what: str, action: Callable[[], bool]) -> bool:
+    def _run_logging_errors(self, what: str, action: Callable[[], bool]) -> bool:
         self._moved_at = time.monotonic()
         try:
             return action()

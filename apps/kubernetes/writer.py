@@ -20,15 +20,15 @@ from apps.kubernetes.objects import DEPLOYMENT, Type, contents, digest, is_ours,
 from apps.kubernetes.problems import Problem
 from ctxmesh.jsontext import Json
 
-_AT_ONCE = 8
-_ATTEMPTS = 4
+MAX_CONCURRENT_WRITES = 8
+MAX_WRITE_ATTEMPTS = 4
 _RESTART_NOTE = "kubectl.kubernetes.io/restartedAt"
 _ORPHANED = Problem(
     "Orphaned", "This database has no record of writing it, so it is left as it is. sync_policies --prune deletes it."
 )
 
 
-class _Taken(Exception):
+class _NameTaken(Exception):
     pass
 
 
@@ -99,9 +99,9 @@ class Writer:
 
     def _put(self, type_: Type, name: str, wanted: Json) -> None:
         live = self.live[type_].get(name)
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        for attempts_left in reversed(range(MAX_WRITE_ATTEMPTS)):
             if live and not is_ours(live):
-                raise _Taken
+                raise _NameTaken
             try:
                 if live:
                     stored = self._cluster.replace(type_, self._namespace, _replacement(type_, wanted, live))
@@ -123,7 +123,7 @@ class Writer:
             what = f"{type_.kind} {name!r}"
             try:
                 write(name)
-            except _Taken:
+            except _NameTaken:
                 return Problem("NameConflict", f"The cluster already has a {what}, which the platform did not create.")
             except Refused as refusal:
                 if refusal.lacks_namespace:
@@ -133,7 +133,7 @@ class Writer:
             self.writes.append(f"{verb} {what}")
             return None
 
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
+        with ThreadPoolExecutor(MAX_CONCURRENT_WRITES) as threads:
             problems = {name: each for name, each in zip(names, threads.map(attempt, names), strict=True) if each}
         self.has_failed |= bool(problems)
         return problems

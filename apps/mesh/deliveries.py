@@ -25,7 +25,7 @@ from ctxmesh.failures import Status, WaitReason
 from ctxmesh.jsontext import Json
 
 EXECUTOR = "delivery"
-MAX_PAUSE = 300
+MAX_PAUSE_SECONDS = 300
 
 
 class DeliveryExecutor(AgentExecutor):
@@ -88,7 +88,9 @@ def _deliver(uow: UnitOfWork, sent_by: Run, headers: MessageHeaders, payload: Js
         sent_by.user_id, sent_by.username, context, sent_by.trace_id, sent_by.conversation_id, sender_id=sent_by.id
     )
     delivery, failures = transitions.create_root(uow, replace(request, executor=EXECUTOR), origin), carried["retry"]
-    pause = failures and outages.backoff(failures, settings.REDELIVERY_SECONDS, MAX_PAUSE, uow.env.random.random())
+    pause = failures and outages.backoff(
+        failures, settings.REDELIVERY_SECONDS, MAX_PAUSE_SECONDS, uow.env.random.random()
+    )
     transitions.release(uow, delivery, pause, WaitReason.RETRY.because("The last delivery of its message failed."))
     return delivery
 

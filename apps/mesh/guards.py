@@ -26,8 +26,8 @@ def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth:
     sender = party(catalog, path[-1])
     if denial := access.check_call(sender, party(catalog, receiver)) or access.check_path(path, receiver):
         raise Refusal(403, denial.code, denial.message)
-    if depth > (most := of(catalog, catalog.registry_of(receiver)).max_depth):
-        raise Refusal(403, "depth_exceeded", f"A chain may be {most} hops long (maxDepth). Answer with what you have.")
+    if depth > (limit := of(catalog, catalog.registry_of(receiver)).max_depth):
+        raise Refusal(403, "depth_exceeded", f"A chain may be {limit} hops long (maxDepth). Answer with what you have.")
     if not catalog.may_run(run.user_id):
         raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
 

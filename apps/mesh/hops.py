@@ -16,7 +16,7 @@ from yarl import URL
 from apps.accounts import keys
 from apps.agents import envelopes, run_tokens
 from apps.mesh import senders
-from apps.mesh.answers import Answer, Outage
+from apps.mesh.results import HopResult, TransientFailure
 from apps.mesh.senders import HopRequest, Sender
 from apps.runs.runtime import engine
 from ctxmesh import dialing, envelope, jsontext
@@ -82,30 +82,30 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
     return _addressed(hop, catalog)
 
 
-def renew(hop: Hop, outage: Outage) -> Hop:
+def renew(hop: Hop, failure: TransientFailure) -> Hop:
     """The same hop with a fresh envelope, if the caller's call is still open and today's rules still allow it."""
 
     def action(sender: Sender) -> Catalog:
         _require_synchronous(sender.uow.catalog, sender.receiver())
-        sender.note("redelivery", messageId=hop.message.message_id, reason=outage.reason, message=outage.cause)
+        sender.note("redelivery", messageId=hop.message.message_id, reason=failure.reason, message=failure.cause)
         return sender.uow.catalog
 
     return _addressed(hop, senders.as_sender(hop.request, action))
 
 
-def record(hop: Hop, answer: Answer) -> None:
+def record(hop: Hop, result: HopResult) -> None:
     """The callee's tokens are counted even if the caller's call is over by now."""
-    if not (answer.failure or answer.hits or answer.usage):
+    if not (result.failure or result.hits or result.usage):
         return
 
     def action(uow: UnitOfWork, run: Run) -> None:
         sender = Sender(uow, run, hop.claims, hop.request)
-        budgets.add_usage(uow, sender.run, answer.usage.get("inputTokens", 0), answer.usage.get("outputTokens", 0))
+        budgets.add_usage(uow, sender.run, result.usage.get("inputTokens", 0), result.usage.get("outputTokens", 0))
         if sender.run.is_final:
             return
-        sender.note_hits(hop.receiver, "output", answer.hits)
-        if answer.failure:
-            sender.note("hop_failed", messageId=hop.message.message_id, code=answer.failure)
+        sender.note_hits(hop.receiver, "output", result.hits)
+        if result.failure:
+            sender.note("hop_failed", messageId=hop.message.message_id, code=result.failure)
 
     engine.on_run(UUID(hop.claims["run"]), action)
 

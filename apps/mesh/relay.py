@@ -16,15 +16,15 @@ from django.conf import settings
 
 from apps.core import connections
 from apps.core.api import as_refusal
-from apps.mesh import answers, hops
-from apps.mesh.answers import Answer, Outage
+from apps.mesh import hops, results
 from apps.mesh.hops import Hop
-from ctxmesh import dialing, envelope, invoking, jsontext, outages, outbound
+from apps.mesh.results import HopResult, TransientFailure
+from ctxmesh import dialing, envelope, jsontext, outages, outbound
 from ctxmesh.envelope import HopAnswer
 
 logger = logging.getLogger(__name__)
 
-FIRST_PAUSE, MAX_PAUSE = 0.25, 8
+FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.25, 8
 
 
 async def stream(hop: Hop) -> AsyncIterator[bytes]:
@@ -35,48 +35,51 @@ async def stream(hop: Hop) -> AsyncIterator[bytes]:
             yield b"\n"
     finally:
         carrying.cancel()
-    answer = carrying.result()
-    told = HopAnswer(status=answer.status, body=answer.body, retry_after=answer.retry_after)
+    result = carrying.result()
+    told = HopAnswer(status=result.status, body=result.body, retry_after=result.retry_after)
     yield jsontext.dumps(told.model_dump(by_alias=True))
 
 
-async def _carry(hop: Hop) -> Answer:
+async def _carry(hop: Hop) -> HopResult:
     seconds = hop.until - time.time()
     try:
         async with asyncio.timeout(seconds):
-            answer = await _deliver(hop)
+            result = await _deliver(hop)
     except TimeoutError:
-        answer = answers.upstream_failure(f"{hop.receiver} did not answer in {seconds:.0f} s.")
+        result = results.upstream_failure(f"{hop.receiver} did not answer in {seconds:.0f} s.")
     except Exception as error:  # the response has begun, so no view is left to catch it
-        answer = answers.refusing(as_refusal(error))
+        result = results.refusing(as_refusal(error))
     try:
-        await connections.off_loop(partial(hops.record, hop, answer))
+        await connections.off_loop(partial(hops.record, hop, result))
     except Exception:  # the callee has done its work, so its answer stands
         logger.exception("The outcome of the hop %s was not recorded", hop.message.message_id)
-    return answer
+    return result
 
 
-async def _deliver(hop: Hop) -> Answer:
+async def _deliver(hop: Hop) -> HopResult:
     """Deliver the hop until the callee answers, or has been away for its `unavailableSeconds`."""
     failures, gives_up = 0, math.inf
-    while isinstance(outcome := await _post(hop), Outage):
+    while isinstance(outcome := await _post(hop), TransientFailure):
         failures, now = failures + 1, time.time()
         gives_up = min(gives_up, now + hop.unavailable_seconds)
         asked = max(0, outcome.retry_after or 0)
-        pause = max(asked, min(gives_up - now, outages.backoff(failures, FIRST_PAUSE, MAX_PAUSE, random.random())))
+        pause = max(
+            asked,
+            min(gives_up - now, outages.backoff(failures, FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS, random.random())),
+        )
         if now + asked >= gives_up or now + pause >= hop.until:
-            return answers.upstream_failure(outcome.cause, math.ceil(min(asked, 86400)) or None)
+            return results.upstream_failure(outcome.cause, math.ceil(min(asked, 86400)) or None)
         await asyncio.sleep(pause)
         hop = await connections.off_loop(partial(hops.renew, hop, outcome))
     return outcome
 
 
-async def _post(hop: Hop) -> Answer | Outage:
+async def _post(hop: Hop) -> HopResult | TransientFailure:
     try:
         async with dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS)) as session:
-            reply = await invoking.post(session, hop.receiver, hop.url, hop.headers, hop.body)
-    except invoking.NoReply as error:
-        return Outage(error.message) if error.may_pass else answers.upstream_failure(error.message)
+            reply = await dialing.post(session, hop.receiver, hop.url, hop.headers, hop.body)
+    except dialing.NoReply as error:
+        return TransientFailure(error.message) if error.is_transient else results.upstream_failure(error.message)
     # A callee that quotes its request's headers, in an error for instance, must not hand over its token that way.
     reply = replace(reply, content=reply.content.replace(hop.token.encode(), b"[REDACTED:token]"))
-    return await asyncio.to_thread(answers.judge, hop.receiver, reply, hop.guardrails)
+    return await asyncio.to_thread(results.judge, hop.receiver, reply, hop.guardrails)

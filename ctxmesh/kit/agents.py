@@ -37,7 +37,7 @@ Function = Callable[..., Any]
 _REQUEST = TypeAdapter(AgentRequest)
 NOT_OUTPUTS = (Tools, ToolCall, Later)
 # A call carries history, state and tool results beside an input that may itself be as large as the limit.
-MAX_CALL = 16 * limits.PAYLOAD_BYTES
+MAX_REQUEST_BYTES = 16 * limits.PAYLOAD_BYTES
 
 
 class Agent:
@@ -152,8 +152,8 @@ async def _read_json(request: Request) -> Json:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > MAX_CALL:
-            raise Refusal(413, "too_large", f"The body is larger than {limits.in_words(MAX_CALL)}.")
+        if len(body) > MAX_REQUEST_BYTES:
+            raise Refusal(413, "too_large", f"The body is larger than {limits.in_words(MAX_REQUEST_BYTES)}.")
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:

@@ -6,7 +6,7 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ctxmesh import envelope, invoking, limits
+from ctxmesh import dialing, envelope, limits
 from ctxmesh.envelope import Envelope
 from ctxmesh.errors import Refusal
 from ctxmesh.launcher import relay
@@ -31,10 +31,10 @@ class Inbound:
         if sealed.conversation_id:
             headers["X-Conversation-Id"] = sealed.conversation_id
         try:
-            return relay.respond(await invoking.post(self.session, self.agent, self.upstream, headers, body))
-        except invoking.NoReply as error:
+            return relay.respond(await dialing.post(self.session, self.agent, self.upstream, headers, body))
+        except dialing.NoReply as error:
             # The platform delivers a call again after a 502, and never after a 500.
-            raise Refusal(502 if error.may_pass else 500, "upstream_failure", error.message) from None
+            raise Refusal(502 if error.is_transient else 500, "upstream_failure", error.message) from None
 
     async def ready(self, request: web.Request) -> web.Response:
         if not self.keyring.is_ready:

@@ -14,9 +14,9 @@ from aiohttp import web
 from yarl import URL
 
 from ctxmesh import envelope, jsontext, outages
+from ctxmesh.dialing import HttpReply
 from ctxmesh.envelope import HopAnswer
 from ctxmesh.errors import Refusal
-from ctxmesh.invoking import HttpReply
 from ctxmesh.launcher import relay
 
 SILENCE_SECONDS = 3 * envelope.KEEP_ALIVE_SECONDS

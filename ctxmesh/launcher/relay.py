@@ -6,19 +6,21 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ctxmesh import dialing, jsontext, limits
+from ctxmesh.dialing import HttpReply
 from ctxmesh.errors import Refusal
-from ctxmesh.invoking import HttpReply
 
 log = logging.getLogger(__name__)
 
 
-async def read_body(request: web.Request, most: int = limits.PAYLOAD_BYTES) -> bytes:
+async def read_body(request: web.Request, max_bytes: int = limits.PAYLOAD_BYTES) -> bytes:
     try:
-        if (request.content_length or 0) > most:
+        if (request.content_length or 0) > max_bytes:
             raise dialing.TooLarge
-        return await dialing.read(request.content, most)
+        return await dialing.read(request.content, max_bytes)
     except dialing.TooLarge:
-        raise Refusal(413, "too_large", f"The request is larger than the limit of {limits.in_words(most)}.") from None
+        raise Refusal(
+            413, "too_large", f"The request is larger than the limit of {limits.in_words(max_bytes)}."
+        ) from None
     except web.RequestPayloadError:
         raise Refusal(400, "bad_request", "The body is not encoded as its headers say.") from None
 

@@ -16,7 +16,7 @@ from ctxmesh.specs.budget import SpawnBudget
 
 MAX_STEPS = 128
 MAX_BRANCHES = 64
-MAX_KEYS = 256
+MAX_INPUT_KEYS = 256
 MAX_EXPRESSION_LENGTH = 4096
 YEAR_SECONDS = 366 * 24 * 3600
 ANY_FAILURE = "*"
@@ -36,8 +36,8 @@ def _expression_or_literal(value: Any) -> Any:
 
 def _few_keys(value: Any) -> Any:
     """Counts first, or pydantic would make an error for each of any number of keys."""
-    if isinstance(value, dict) and len(value) > MAX_KEYS:
-        raise ValueError(f"should have at most {MAX_KEYS} items, not {len(value)}")
+    if isinstance(value, dict) and len(value) > MAX_INPUT_KEYS:
+        raise ValueError(f"should have at most {MAX_INPUT_KEYS} items, not {len(value)}")
     return value
 
 
@@ -114,7 +114,7 @@ class Step(Shape):
     """The agent to call: a member of the workflow's registry. Not used on a map or a loop."""
     workflow_ref: Name | None = None
     """In place of `agentRef`: another workflow of the same registry."""
-    input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MAX_KEYS)
+    input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MAX_INPUT_KEYS)
     """The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."""
     output_schema: dict[str, Json] | None = None
     """A JSON Schema that the output must fit. Required if an expression reads the output."""

@@ -25,12 +25,12 @@ def edges(spec: WorkflowSpec) -> list[Edge]:
     return [
         Edge(step.name, target, kind, label, ("spec", "steps", index, *path))
         for index, step in enumerate(spec.steps)
-        for target, kind, label, path in _ways_out(step)
+        for target, kind, label, path in _outgoing(step)
         if target
     ]
 
 
-def _ways_out(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
+def _outgoing(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
     yield step.next, "next", "", ("next",)
     for index, branch in enumerate(step.branches):
         yield branch.to, "branch", branch.when, ("branches", index, "to")

@@ -1,7 +1,7 @@
 import aiohttp
 import pytest
 
-from ctxmesh import outages
+from ctxmesh import dialing, outages
 from ctxmesh.outbound import DeniedAddress
 
 
@@ -25,5 +25,5 @@ def test_only_one_of_the_seven_types_is_the_agents_own_verdict(body, expected):
 
 
 def test_a_denied_address_does_not_pass_as_a_refused_connection_does():
-    assert outages.may_pass(aiohttp.ClientConnectorError(None, ConnectionRefusedError()))
-    assert not outages.may_pass(aiohttp.ClientConnectorError(None, DeniedAddress("denied")))
+    assert dialing.is_transient(aiohttp.ClientConnectorError(None, ConnectionRefusedError()))
+    assert not dialing.is_transient(aiohttp.ClientConnectorError(None, DeniedAddress("denied")))

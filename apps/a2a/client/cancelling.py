@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from a2a.types import CancelTaskRequest
 
-from apps.a2a.client.remote import Remote, Trouble
+from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
 from apps.core import connections
 from apps.registry import catalogs
@@ -21,16 +21,16 @@ TOKEN_SECONDS = 60
 
 def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
     """For each task that is worth another try, what went wrong."""
-    troubles, attempts = {}, {}
+    errors, requests = {}, {}
     with connections.borrowed():
         runs = {run.id: run for run in engine.env.store.load_runs([task.run_id for task in tasks])}
         for task in tasks:
             try:
                 if (run := runs.get(task.run_id)) and (remote := _remote(run, task)):
-                    attempts[task.pk] = calls.submit(_ask(remote, task, seconds))
-            except Trouble as trouble:
-                troubles[task.pk] = str(trouble)
-    return troubles | {key: why for key, attempt in attempts.items() if (why := attempt.result())}
+                    requests[task.pk] = calls.submit(_request_cancel(remote, task, seconds))
+            except RemoteError as error:
+                errors[task.pk] = str(error)
+    return errors | {key: why for key, request in requests.items() if (why := request.result())}
 
 
 def _remote(run: Run, task: RemoteTask) -> Remote | None:
@@ -42,12 +42,12 @@ def _remote(run: Run, task: RemoteTask) -> Remote | None:
     return Remote.of(Invocation(run, agent, spec, catalog, f"{task.pk}:cancel", time.time() + TOKEN_SECONDS))
 
 
-async def _ask(remote: Remote, task: RemoteTask, seconds: float) -> str | None:
+async def _request_cancel(remote: Remote, task: RemoteTask, seconds: float) -> str | None:
     try:
         async with asyncio.timeout(seconds), remote.connected() as (client, _):
             await client.cancel_task(CancelTaskRequest(id=task.task_id))
     except TimeoutError:
         return "did not answer in time"
-    except Trouble as trouble:  # a refusal is the server's last word, as when the task has ended already
-        return str(trouble) if trouble.may_pass else None
+    except RemoteError as error:  # a refusal is the server's last word, as when the task has ended already
+        return str(error) if error.is_transient else None
     return None

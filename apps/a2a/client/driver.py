@@ -16,15 +16,15 @@ from django.db import DatabaseError, InterfaceError, transaction
 from django.utils import timezone
 
 from apps.a2a import parts
-from apps.a2a.client.remote import Remote, Trouble
+from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
 from apps.core import connections
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply
 from ctxmesh.failures import FailureType
 
-MIN_POLL, MAX_POLL = 0.1, 30
-LAST_WORD_SECONDS = 30
+MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.1, 30
+CANCEL_GRACE_SECONDS = 30
 
 _sending: set[asyncio.Task[Reply]] = set()
 
@@ -32,15 +32,15 @@ _sending: set[asyncio.Task[Reply]] = set()
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
     try:
         remote = Remote.of(call)
-    except Trouble as trouble:
-        return asyncio.sleep(0, Failed(f"{call.agent} {trouble}.", FailureType.PLATFORM_ERROR))
-    if known := RemoteTask.objects.filter(call_key=call.key).first():
-        return _poll(call, remote, known)
+    except RemoteError as error:
+        return asyncio.sleep(0, Failed(f"{call.agent} {error}.", FailureType.PLATFORM_ERROR))
+    if record := RemoteTask.objects.filter(call_key=call.key).first():
+        return _poll(call, remote, record)
     asking = RemoteTask.objects.filter(context_id=_context_id(call), state=RemoteTask.State.ASKING)
-    return _send_for_good(call, remote, asking.first() if _context_id(call) else None)
+    return _send_shielded(call, remote, asking.first() if _context_id(call) else None)
 
 
-async def _send_for_good(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
+async def _send_shielded(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
     """If the run is cancelled meanwhile, the answer is still awaited a while: it names the task to cancel."""
     sending = asyncio.create_task(_send(call, remote, asking))
     _sending.add(sending)
@@ -48,52 +48,52 @@ async def _send_for_good(call: Invocation, remote: Remote, asking: RemoteTask | 
     try:
         return await asyncio.shield(sending)
     except asyncio.CancelledError:
-        asyncio.get_running_loop().call_later(LAST_WORD_SECONDS, sending.cancel)
+        asyncio.get_running_loop().call_later(CANCEL_GRACE_SECONDS, sending.cancel)
         raise
 
 
 async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
     now = timezone.now()
-    known = RemoteTask(call.key, call.run.id, context_id=_context_id(call), created_at=now, release_at=now)
+    record = RemoteTask(call.key, call.run.id, context_id=_context_id(call), created_at=now, release_at=now)
     try:
         async with remote.connected() as (client, card):
             answers = []
             if asking:  # unless the server has forgotten or closed that task
                 with suppress(TaskNotFoundError, UnsupportedOperationError, InvalidParamsError):
                     answers = [each async for each in client.send_message(_request(call, card, asking.task_id))]
-                    known.question = asking.question
+                    record.question = asking.question
             [answer] = answers or [each async for each in client.send_message(_request(call, card))]
             if answer.HasField("message"):
-                known.state, reply = RemoteTask.State.ENDED, await _done(call, list(answer.message.parts))
+                record.state, reply = RemoteTask.State.ENDED, await _done(call, list(answer.message.parts))
             elif answer.task.id:
-                known.task_id, reply = answer.task.id, await _judge(call, remote, answer.task, known)
+                record.task_id, reply = answer.task.id, await _reply_for(call, remote, answer.task, record)
             else:
-                raise Trouble("answered with neither a message nor a task with an id")
-    except Trouble as trouble:
-        return trouble.reply(call.agent)
-    await _keep(known, answered=asking)
+                raise RemoteError("answered with neither a message nor a task with an id")
+    except RemoteError as error:
+        return error.reply(call.agent)
+    await _save(record, answered=asking)
     return reply
 
 
-async def _poll(call: Invocation, remote: Remote, known: RemoteTask) -> Reply:
+async def _poll(call: Invocation, remote: Remote, record: RemoteTask) -> Reply:
     try:
         async with remote.connected() as (client, _):
-            task = await client.get_task(GetTaskRequest(id=known.task_id, history_length=1))
-            reply = await _judge(call, remote, task, known)
-    except Trouble as trouble:  # the task may well outlast a restart of its server, so it keeps its whole timeout
-        reply = trouble.reply(call.agent)
-        return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if trouble.may_pass else reply
-    if known.state != RemoteTask.State.OPEN:
-        await _keep(known)
+            task = await client.get_task(GetTaskRequest(id=record.task_id, history_length=1))
+            reply = await _reply_for(call, remote, task, record)
+    except RemoteError as error:  # the task may well outlast a restart of its server, so it keeps its whole timeout
+        reply = error.reply(call.agent)
+        return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if error.is_transient else reply
+    if record.state != RemoteTask.State.OPEN:
+        await _save(record)
     return reply
 
 
-async def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask) -> Reply:
-    """What the task's state means for the run. `known` is brought up to date, but not saved."""
+async def _reply_for(call: Invocation, remote: Remote, task: Task, record: RemoteTask) -> Reply:
+    """What the task's state means for the run. `record` is brought up to date, but not saved."""
     state, said = task.status.state, list(task.status.message.parts)
     words = remote.without_credential(" ".join(part.text for part in said if part.text)) or "it gave no reason"
     if state in TERMINAL_TASK_STATES:
-        known.state = RemoteTask.State.ENDED
+        record.state = RemoteTask.State.ENDED
     match state:
         case TaskState.TASK_STATE_COMPLETED:
             last = [part for message in task.history[-1:] if message.role == Role.ROLE_AGENT for part in message.parts]
@@ -103,28 +103,28 @@ async def _judge(call: Invocation, remote: Remote, task: Task, known: RemoteTask
         case TaskState.TASK_STATE_FAILED | TaskState.TASK_STATE_REJECTED | TaskState.TASK_STATE_CANCELED:
             outcome = TaskState.Name(state).removeprefix("TASK_STATE_").lower()
             return Failed(f"The task of {call.agent} ended as {outcome}: {words}")
-        case TaskState.TASK_STATE_INPUT_REQUIRED if not known.context_id:
+        case TaskState.TASK_STATE_INPUT_REQUIRED if not record.context_id:
             return Failed(f"{call.agent} needs more input, which only a conversation can give: {words}")
         case TaskState.TASK_STATE_INPUT_REQUIRED:
             question = hashlib.sha256(task.status.SerializeToString(deterministic=True)).hexdigest()
             # Just after it has been answered, a task may still show its last question.
-            if question != known.question or known.state == RemoteTask.State.ASKING:
-                known.state, known.question = RemoteTask.State.ASKING, question
-                known.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
+            if question != record.question or record.state == RemoteTask.State.ASKING:
+                record.state, record.question = RemoteTask.State.ASKING, question
+                record.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
                 return await _done(call, said)
         case TaskState.TASK_STATE_AUTH_REQUIRED:  # it is given to the server directly, and the task then goes on
-            return _later(known, f"{call.agent} waits for authorization: {words}")
-    return _later(known, f"{call.agent} is working on its task.")
+            return _pending(record, f"{call.agent} waits for authorization: {words}")
+    return _pending(record, f"{call.agent} is working on its task.")
 
 
 async def _done(call: Invocation, answer: list[Part]) -> Reply:
     return Done(await asyncio.to_thread(parts.value_of, answer, call.output_schema))  # it may check a costly schema
 
 
-def _later(known: RemoteTask, message: str) -> Pending:
+def _pending(record: RemoteTask, message: str) -> Pending:
     """A task's end is noticed within a quarter of its length."""
-    age = (timezone.now() - known.created_at).total_seconds()
-    return Pending(message, min(max(MIN_POLL, age / 4), MAX_POLL))
+    age = (timezone.now() - record.created_at).total_seconds()
+    return Pending(message, min(max(MIN_POLL_SECONDS, age / 4), MAX_POLL_SECONDS))
 
 
 def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> SendMessageRequest:
@@ -147,15 +147,15 @@ def _context_id(call: Invocation) -> UUID | None:
     return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.context else None
 
 
-async def _keep(known: RemoteTask, answered: RemoteTask | None = None) -> None:
+async def _save(record: RemoteTask, answered: RemoteTask | None = None) -> None:
     """The task has been paid for, so this outlasts a restart of the database."""
 
     @transaction.atomic
     def save() -> None:
         if answered:
             RemoteTask.objects.filter(pk=answered.pk).delete()
-        if known.task_id:
-            known.save()
+        if record.task_id:
+            record.save()
 
     while True:
         with suppress(DatabaseError, InterfaceError):

@@ -21,7 +21,7 @@ BINDINGS = [TransportProtocol.JSONRPC.value, TransportProtocol.HTTP_JSON.value]
 _cards: TTLCache[tuple[str, str, str], AgentCard] = TTLCache(256, ttl=60)
 
 
-class Trouble(Exception):
+class RemoteError(Exception):
     """Its message completes "The agent …", and holds no credential."""
 
     def __init__(self, message: str, *, lost: bool = False, status: int = 0, retry_after: str | None = None) -> None:
@@ -30,7 +30,7 @@ class Trouble(Exception):
         self._lost, self._status, self._retry_after = lost, status, retry_after
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether to repeat a request that changes nothing, or that cancels."""
         return self._status >= 500 or isinstance(self.reply(""), Outage)
 
@@ -55,13 +55,13 @@ class Remote:
         headers, secret, namespace = http.headers(call), None, call.run.namespace
         if name := call.spec.secret_ref:
             if (secret := credentials.read(namespace, name)) is None:
-                raise Trouble(f"has no credential in $CTXMESH_SECRETS_DIR/{namespace}/{name} on the worker")
+                raise RemoteError(f"has no credential in $CTXMESH_SECRETS_DIR/{namespace}/{name} on the worker")
             headers["Authorization"] = f"Bearer {secret}"
         return cls(namespace, call.agent, call.catalog.endpoint(call.agent) or "", headers, secret)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[tuple[Client, AgentCard]]:
-        """Whatever the block raises is put down to the server, as `Trouble`."""
+        """Whatever the block raises is put down to the server, as `RemoteError`."""
         key = (self.namespace, self.agent, self.endpoint)
         async with egress.client(self.headers) as connection:
             connection.event_hooks["response"].append(_check_status)
@@ -70,7 +70,7 @@ class Remote:
                     path = "/" if self.endpoint.endswith(".json") else None
                     card = _cards[key] = await A2ACardResolver(connection, self.endpoint).get_agent_card(path)
                 if not any(each.protocol_binding in BINDINGS for each in card.supported_interfaces):
-                    raise Trouble(f"offers neither {' nor '.join(BINDINGS)} in its card")
+                    raise RemoteError(f"offers neither {' nor '.join(BINDINGS)} in its card")
                 if self.secret and (header := _api_key_header(card)):
                     del connection.headers["Authorization"]
                     connection.headers[header] = self.secret
@@ -85,28 +85,28 @@ class Remote:
     def without_credential(self, text: str) -> str:
         return text.replace(self.headers["Authorization"].removeprefix("Bearer "), "…")
 
-    def _explain(self, error: Exception) -> Trouble:
+    def _explain(self, error: Exception) -> RemoteError:
         if undelivered := egress.undelivered(error):
-            return Trouble(str(undelivered), lost=undelivered.may_pass)
+            return RemoteError(str(undelivered), lost=undelivered.is_transient)
         match error:
-            case Trouble():
+            case RemoteError():
                 return error
             case AgentCardResolutionError(status_code=status):
-                return Trouble(f"has no valid agent card at its endpoint{f' (HTTP {status})' if status else ''}")
+                return RemoteError(f"has no valid agent card at its endpoint{f' (HTTP {status})' if status else ''}")
             case A2AClientError(__cause__=httpx2.HTTPStatusError(response=response)):
-                return Trouble(f"answered with the HTTP status {response.status_code}")
+                return RemoteError(f"answered with the HTTP status {response.status_code}")
             case A2AError():
-                return Trouble(f"answered {type(error).__name__}: {self.without_credential(str(error))}")
-        return Trouble(f"gave a reply that is not valid A2A ({type(error).__name__})")
+                return RemoteError(f"answered {type(error).__name__}: {self.without_credential(str(error))}")
+        return RemoteError(f"gave a reply that is not valid A2A ({type(error).__name__})")
 
 
 async def _check_status(response: httpx2.Response) -> None:
     match response.status_code:
         case 401 | 403 as status:
-            raise Trouble(f"refused its credential with the HTTP status {status}. Check its secretRef")
+            raise RemoteError(f"refused its credential with the HTTP status {status}. Check its secretRef")
         case status if status >= 500 or status in (408, 429):
             retry_after = response.headers.get("Retry-After")
-            raise Trouble(f"answered with the HTTP status {status}", status=status, retry_after=retry_after)
+            raise RemoteError(f"answered with the HTTP status {status}", status=status, retry_after=retry_after)
 
 
 def _api_key_header(card: AgentCard) -> str | None:

@@ -100,7 +100,7 @@ def _fault_in(body: bytes) -> JSONRPCError | None:
     except UnicodeError:
         return JSONParseError(message="The body holds a lone surrogate.")
     while level := parts.members(level):
-        if (count := count + len(level)) > 2 * parts.MAX_VALUES:
+        if (count := count + len(level)) > 2 * parts.MAX_DATA_VALUES:
             return InvalidRequestError(
                 message=f"The data has too many values. Send it as text, with the mediaType {parts.JSON}."
             )

@@ -10,7 +10,7 @@ from ctxmesh.jsontext import Json
 
 _THINK, _THOUGHT = "<think>", "</think>"
 _LANGUAGE = re.compile(r"\A[A-Za-z]+\s")
-MAX_FENCES = 8
+MAX_CODE_FENCES = 8
 
 
 def spoken(text: str) -> str:
@@ -32,7 +32,7 @@ def structured(text: str, schema: Json) -> tuple[Json, str | None]:
 def _json_in(text: str) -> Iterator[Json]:
     # Some chat templates open the reasoning themselves, so that only its end is in the text.
     said = text.rpartition(_THOUGHT)[2]
-    fenced = [_LANGUAGE.sub("", each) for each in said.split("```", 2 * MAX_FENCES)[1::2]]
+    fenced = [_LANGUAGE.sub("", each) for each in said.split("```", 2 * MAX_CODE_FENCES)[1::2]]
     amid_prose = [said[said.find(opening) : said.rfind(closing) + 1] for opening, closing in ("{}", "[]")]
     for candidate in dict.fromkeys([text, said, *fenced, *sorted(amid_prose, key=len, reverse=True)]):
         with suppress(jsontext.JsonError):

@@ -6,13 +6,13 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from ctxmesh import jsontext, limits
 from ctxmesh.engine.agents import replies
-from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
+from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_REPORTED_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
 from ctxmesh.jsontext import Json
 
 
 class TokenCounts(BaseModel):
-    prompt_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
-    completion_tokens: int = Field(0, ge=0, le=MAX_TOKENS)
+    prompt_tokens: int = Field(0, ge=0, le=MAX_REPORTED_TOKENS)
+    completion_tokens: int = Field(0, ge=0, le=MAX_REPORTED_TOKENS)
 
 
 class _Function(BaseModel):
@@ -20,7 +20,7 @@ class _Function(BaseModel):
     arguments: str | dict[str, Json] | None = None
 
 
-class _CallPiece(BaseModel):
+class _ToolCallDelta(BaseModel):
     index: int | None = None
     id: str | None = None
     function: _Function = _Function()
@@ -29,7 +29,7 @@ class _CallPiece(BaseModel):
 class _Delta(BaseModel):
     content: str | None = None
     refusal: str | None = None
-    tool_calls: list[_CallPiece] | None = None
+    tool_calls: list[_ToolCallDelta] | None = None
 
 
 class _Choice(BaseModel):
@@ -43,7 +43,7 @@ class _Chunk(BaseModel):
 
 
 @dataclass
-class _Call:
+class _PartialToolCall:
     index: int | None
     id: str
     name: str = ""
@@ -52,7 +52,7 @@ class _Call:
 
 class Completion:
     def __init__(self) -> None:
-        self.calls: list[_Call] = []
+        self.calls: list[_PartialToolCall] = []
         self.refusal = ""
         self.finish_reason: str | None = None
         self.usage = TokenCounts()
@@ -88,13 +88,13 @@ class Completion:
             for position, call in enumerate(self.calls)
         ]
 
-    def _call_of(self, piece: _CallPiece) -> _Call:
+    def _call_of(self, piece: _ToolCallDelta) -> _PartialToolCall:
         """Some servers give every call the same index, or none. A new id then marks the next call."""
         call = next((each for each in reversed(self.calls) if each.index == piece.index), None)
         if call is None or (piece.function.name and call.name and (piece.id != call.id or not piece.id)):
             if len(self.calls) == MAX_TOOL_CALLS:
                 raise Malformed(f"has more than {MAX_TOOL_CALLS:,} tool calls")
-            self.calls.append(call := _Call(piece.index, piece.id or ""))
+            self.calls.append(call := _PartialToolCall(piece.index, piece.id or ""))
         return call
 
     def _counted(self, text: str | None) -> str:

@@ -19,22 +19,22 @@ INTERVAL_SECONDS = 0.05
 
 
 @asynccontextmanager
-async def shown(call: Invocation) -> AsyncIterator[Callable[[Completion], None]]:
+async def publishing(call: Invocation) -> AsyncIterator[Callable[[Completion], None]]:
     """Gives a function to call whenever the completion has grown."""
     if call.catalog.guardrails(call.agent).applies_to("output"):  # only a whole text can be screened
         yield lambda _: None
         return
-    feed = _Feed(call)
-    pump = asyncio.create_task(feed.pump())
+    publisher = _DeltaPublisher(call)
+    pump = asyncio.create_task(publisher.pump())
     try:
-        yield feed.show
-        feed.close()
+        yield publisher.show
+        publisher.close()
         await pump
     finally:
         pump.cancel()
 
 
-class _Feed:
+class _DeltaPublisher:
     def __init__(self, call: Invocation) -> None:
         self._call = call
         self._completion, self._sent = Completion(), 0

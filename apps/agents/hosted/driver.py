@@ -31,7 +31,7 @@ async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
         return Failed(str(error), FailureType.TOOL_ERROR)
     offered = {server.name: tools for server, tools in zip(mcp_servers, listings, strict=True)}
     toolbox = Toolbox(call.tools, offered, call.spec.runtime.tool_policy.deny)
-    async with deltas.shown(call) as show:
+    async with deltas.publishing(call) as show:
         request = await asyncio.to_thread(prompt.request, call, toolbox)
         completion = await providers.complete(call, route.providers, request, show)
     if isinstance(completion, Reply):

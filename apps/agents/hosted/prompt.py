@@ -9,7 +9,7 @@ from ctxmesh.engine.agents.invocation import Invocation, Turn
 from ctxmesh.engine.agents.replies import Result
 from ctxmesh.jsontext import Json
 
-MAX_BOUND = 20
+MAX_GRAMMAR_BOUND = 20
 _FILLERS = {"user": "(Earlier messages are left out.)", "assistant": "(This got no answer.)"}
 
 
@@ -39,7 +39,9 @@ def _without_large_bounds(schema: Json) -> Json:
         return [_without_large_bounds(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
-    large = [key for key in ("maxLength", "maxItems") if type(schema.get(key)) is int and schema[key] > MAX_BOUND]
+    large = [
+        key for key in ("maxLength", "maxItems") if type(schema.get(key)) is int and schema[key] > MAX_GRAMMAR_BOUND
+    ]
     return {key: _without_large_bounds(each) for key, each in schema.items() if key not in large}
 
 

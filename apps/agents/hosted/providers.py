@@ -21,9 +21,9 @@ from ctxmesh.specs.modelroute import Provider
 
 logger = logging.getLogger(__name__)
 
-STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
+MAX_STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
 """A stream wraps each token in some hundred bytes."""
-MAX_QUOTE = 500
+MAX_QUOTE_LENGTH = 500
 _BROKE_OFF = Outage("")
 
 Show = Callable[[Completion], None]
@@ -38,53 +38,53 @@ class ProviderError(Exception):
 
 
 async def complete(call: Invocation, providers: Sequence[Provider], request: Json, show: Show) -> Completion | Reply:
-    lapses: list[str] = []
-    passing: list[Outage] = []
+    errors: list[str] = []
+    outages: list[Outage] = []
     for position, provider in enumerate(providers):
         label, left = f"{provider.model} at {httpx2.URL(provider.api_base).netloc.decode()}", len(providers) - position
         # A provider that falls silent must leave the others time.
-        patience = (call.until - time.time()) / left if left > 1 else None
+        max_silence = (call.until - time.time()) / left if left > 1 else None
         key = credentials.read(call.run.namespace, provider.secret_ref) if provider.secret_ref else ""
         if key is None:
             file = f"$CTXMESH_SECRETS_DIR/{call.run.namespace}/{provider.secret_ref}"
             return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
         try:
-            return await _ask(_chunks(provider, key, call.run.traceparent, request), patience, show)
-        except ProviderError as lapse:
-            logger.warning("For run %s, the model %r %s", call.run.id, label, lapse)
-            lapses.append(f"{label} {lapse}")
-            passing += filter(None, [lapse.outage])
+            return await _ask(_chunks(provider, key, call.run.traceparent, request), max_silence, show)
+        except ProviderError as error:
+            logger.warning("For run %s, the model %r %s", call.run.id, label, error)
+            errors.append(f"{label} {error}")
+            outages += filter(None, [error.outage])
         except openai.APIStatusError as error:
             return Failed(f"{label} answered with the HTTP status {error.status_code}{_reason(error, key)}")
         except Malformed as error:
             return Failed(f"The reply of {label} {error}.")
-    message = f"No model answered: {'; '.join(lapses)}."
-    if not passing:
+    message = f"No model answered: {'; '.join(errors)}."
+    if not outages:
         return Failed(message)
-    soonest = min(passing, key=lambda each: each.retry_after or 0)
-    return Outage(message, soonest.retry_after, busy=any(each.busy for each in passing))
+    soonest = min(outages, key=lambda each: each.retry_after or 0)
+    return Outage(message, soonest.retry_after, busy=any(each.busy for each in outages))
 
 
-async def _ask(chunks: AsyncGenerator[Json], patience: float | None, show: Show) -> Completion:
+async def _ask(chunks: AsyncGenerator[Json], max_silence: float | None, show: Show) -> Completion:
     completion = Completion()
     try:
-        async with asyncio.timeout(patience) as silence, aclosing(chunks):
+        async with asyncio.timeout(max_silence) as silence, aclosing(chunks):
             async for chunk in chunks:
                 completion.add(chunk)
                 show(completion)
-                silence.reschedule(patience and asyncio.get_running_loop().time() + patience)
+                silence.reschedule(max_silence and asyncio.get_running_loop().time() + max_silence)
     except TimeoutError:
-        raise ProviderError(f"was silent for {patience:.1f} s", _BROKE_OFF) from None
+        raise ProviderError(f"was silent for {max_silence:.1f} s", _BROKE_OFF) from None
     except openai.APIStatusError as error:
         if (status := error.status_code) < 500 and status not in (408, 429):
             raise
         # Providers send 500 and 529 when they are overloaded.
         outage = replies.outage(502 if status in (500, 529) else status, "", error.response.headers.get("Retry-After"))
-        passing = None if error.code == "insufficient_quota" else outage
-        raise ProviderError(f"answered with the HTTP status {status}", passing) from None
+        outage = None if error.code == "insufficient_quota" else outage
+        raise ProviderError(f"answered with the HTTP status {status}", outage) from None
     except (openai.APIError, egress.Undelivered) as error:
         if undelivered := egress.undelivered(error):
-            raise ProviderError(str(undelivered), _BROKE_OFF if undelivered.may_pass else None) from None
+            raise ProviderError(str(undelivered), _BROKE_OFF if undelivered.is_transient else None) from None
         raise ProviderError("reported an error in its stream", _BROKE_OFF) from None
     except Malformed:
         raise
@@ -102,7 +102,7 @@ async def _chunks(provider: Provider, key: str, traceparent: str, request: Json)
         # The library adds what it finds in OPENAI_* variables, and a manifest must not reach the environment.
         outgoing.headers = httpx2.Headers(headers | ({"Authorization": f"Bearer {key}"} if key else {}))
 
-    transport = egress.client(most_bytes=STREAM_BYTES)
+    transport = egress.client(max_bytes=MAX_STREAM_BYTES)
     transport.event_hooks = {"request": [send_only_our_headers]}
     client = openai.AsyncOpenAI(
         base_url=provider.api_base, api_key="set above", max_retries=0, timeout=None, http_client=transport
@@ -124,5 +124,5 @@ def _reason(error: openai.APIStatusError, key: str) -> str:
     if error.status_code in (401, 403):  # their messages quote parts of the key
         return ". Check the provider's secretRef."
     if isinstance(error.body, dict) and isinstance(message := error.body.get("message"), str):
-        return f": {(message.replace(key, '…') if key else message)[:MAX_QUOTE]}"
+        return f": {(message.replace(key, '…') if key else message)[:MAX_QUOTE_LENGTH]}"
     return "."

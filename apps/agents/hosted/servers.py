@@ -17,8 +17,8 @@ from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, Result, error_result
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
-MAX_PAGES = 100
-MAX_QUOTE = 500
+MAX_TOOL_PAGES = 100
+MAX_QUOTE_LENGTH = 500
 
 
 class Unavailable(Exception):
@@ -36,7 +36,7 @@ class Server:
         tools: list[Json] = []
         async with self._session() as session:
             cursor = None
-            for _ in range(MAX_PAGES):
+            for _ in range(MAX_TOOL_PAGES):
                 page = await session.list_tools(cursor=cursor)
                 tools += [
                     {"name": each.name, "description": each.description or "", "parameters": each.input_schema}
@@ -45,7 +45,7 @@ class Server:
                 ]
                 if not (cursor := page.next_cursor):
                     return tools
-        raise Unavailable(f"The MCP server {self.name!r} lists more than {MAX_PAGES} pages of tools.")
+        raise Unavailable(f"The MCP server {self.name!r} lists more than {MAX_TOOL_PAGES} pages of tools.")
 
     async def call_tool(self, name: str, arguments: dict[str, Json]) -> Result:
         async with self._session() as session:
@@ -63,7 +63,7 @@ class Server:
                 async with mcp.Client(transport, cache=None, validate_tool_results=False) as session:
                     yield session
         except Exception as error:  # the library raises many kinds, singly and in groups
-            reason = _reason(error).replace(self.token, "…")[:MAX_QUOTE]
+            reason = _reason(error).replace(self.token, "…")[:MAX_QUOTE_LENGTH]
             raise Unavailable(f"The MCP server {self.name!r} {reason}.") from None
 
 

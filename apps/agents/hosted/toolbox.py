@@ -8,7 +8,7 @@ from ctxmesh.engine.agents.replies import ToolCall
 from ctxmesh.engine.agents.routing import DELEGATE, HAND_OFF
 from ctxmesh.jsontext import Json
 
-MAX_ALIAS = 64
+MAX_ALIAS_LENGTH = 64
 
 
 class Toolbox:
@@ -42,4 +42,4 @@ class Toolbox:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:MAX_ALIAS] or "_"
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:MAX_ALIAS_LENGTH] or "_"

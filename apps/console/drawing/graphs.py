@@ -18,30 +18,30 @@ class Trail:
 
     statuses: Mapping[str, str] = field(default_factory=dict)
     """Of each step that it came to. A fork's earlier steps are `reused`."""
-    tallies: Mapping[str, str] = field(default_factory=dict)
+    counts: Mapping[str, str] = field(default_factory=dict)
     moves: frozenset[tuple[str, str, bool]] = frozenset()
     """From which step to which, and whether by a failure."""
 
 
 def workflow(spec: WorkflowSpec, trail: Trail | None = None, link: Callable[[Step], str] = lambda step: "") -> Picture:
     steps = {spec.first.name: spec.first} | spec.by_name
-    ways = edges(spec)
+    workflow_edges = edges(spec)
     nodes = [_step_node(step, trail, link(step)) for step in steps.values()]
-    nodes += _missing({way.target: None for way in ways if way.target not in steps}, "no such step")
-    return draw(nodes, [_way_arrow(way, trail) for way in ways])
+    nodes += _missing({edge.target: None for edge in workflow_edges if edge.target not in steps}, "no such step")
+    return draw(nodes, [_edge_arrow(edge, trail) for edge in workflow_edges])
 
 
 def team(spec: TeamSpec, link: Callable[[TeamMember], str] = lambda member: "") -> Picture:
     arrows = [
-        Arrow(member.name, target, looks=looks, tip=f"{member.name} may {verb} to {target}")
+        Arrow(member.name, target, classes=classes, tip=f"{member.name} may {verb} to {target}")
         for member in spec.members.values()
-        for targets, looks, verb in (
+        for targets, classes, verb in (
             (member.delegate_to, "delegation", "delegate"),
             (member.transfer_to, "transfer", "transfer"),
         )
         for target in targets
     ]
-    nodes = [_seat_node(member, member is spec.lead, link(member)) for member in spec.members.values()]
+    nodes = [_member_node(member, member is spec.lead, link(member)) for member in spec.members.values()]
     nodes += _missing({each.target: None for each in arrows if each.target not in spec.members}, "not in the team")
     return draw(nodes, arrows)
 
@@ -59,21 +59,21 @@ def _step_node(step: Step, trail: Trail | None, link: str) -> Node:
     if trail is None:
         return Node(step.name, detail, icon, "gated" if step.gate else "", link, tip)
     status = trail.statuses.get(step.name, "unreached")
-    detail = " · ".join(filter(None, (detail, trail.tallies.get(step.name))))
+    detail = " · ".join(filter(None, (detail, trail.counts.get(step.name))))
     return Node(step.name, detail, icon, f"is-{status}", link, f"{tip} ({status.replace('_', ' ')})")
 
 
-def _way_arrow(way: Edge, trail: Trail | None) -> Arrow:
-    looks: str = way.kind if way.kind in ("body", "catch") else ""
+def _edge_arrow(edge: Edge, trail: Trail | None) -> Arrow:
+    classes: str = edge.kind if edge.kind in ("body", "catch") else ""
     if trail is not None:
-        looks += " taken" if (way.source, way.target, way.kind == "catch") in trail.moves else " untaken"
-    brief = _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], way.label)
-    return Arrow(way.source, way.target, brief, looks, way.label)
+        classes += " taken" if (edge.source, edge.target, edge.kind == "catch") in trail.moves else " untaken"
+    brief = _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], edge.label)
+    return Arrow(edge.source, edge.target, brief, classes, edge.label)
 
 
-def _seat_node(member: TeamMember, leads: bool, link: str) -> Node:
-    icon = "star" if leads else "account_tree" if member.workflow else "smart_toy"
-    detail = "supervisor" if leads else member.agent or member.workflow or ""
+def _member_node(member: TeamMember, is_supervisor: bool, link: str) -> Node:
+    icon = "star" if is_supervisor else "account_tree" if member.workflow else "smart_toy"
+    detail = "supervisor" if is_supervisor else member.agent or member.workflow or ""
     return Node(member.name, detail, icon, "", link, member.description)
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from apps.console.drawing.layout import Link, Point, Route, Size, arrange
 from ctxmesh.cli.terminal.text import one_line
 
-MAX_TEXT = 26
+MAX_LABEL_LENGTH = 26
 _LETTER_WIDTH = 6.6
 _HEAD = 7
 
@@ -17,7 +17,7 @@ class Node:
     name: str
     detail: str = ""
     icon: str = ""
-    looks: str = ""
+    classes: str = ""
     """Its CSS classes."""
     link: str = ""
     tip: str = ""
@@ -28,7 +28,7 @@ class Arrow:
     source: str
     target: str
     label: str = ""
-    looks: str = ""
+    classes: str = ""
     tip: str = ""
 
 
@@ -70,7 +70,7 @@ def draw(nodes: Sequence[Node], arrows: Sequence[Arrow]) -> Picture:
 
 
 def _fit(text: str) -> str:
-    return one_line(text, MAX_TEXT)
+    return one_line(text, MAX_LABEL_LENGTH)
 
 
 def _node_size(node: Node) -> Size:

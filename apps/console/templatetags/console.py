@@ -21,7 +21,7 @@ from ctxmesh.resources import conditions
 
 register = template.Library()
 
-MAX_PAYLOAD = 20_000
+MAX_SHOWN_CHARACTERS = 20_000
 _JSON_TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*"(?=:))|(?P<text>"(?:[^"\\]|\\.)*"?)|(?P<atom>[-+.\w]+)')
 _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _STATUS_WORDS = {"requires_action": "needs approval"}
@@ -83,18 +83,18 @@ def glimpse(value: Json, width: int = 120) -> str:
 @register.filter
 def payload(value: Json) -> SafeString:
     """Text as it is, and other JSON indented and coloured. It says so if it leaves anything out."""
-    text = value if isinstance(value, str) else _start_of(value, MAX_PAYLOAD, 2)
-    shown = text[:MAX_PAYLOAD]
+    text = value if isinstance(value, str) else _start_of(value, MAX_SHOWN_CHARACTERS, 2)
+    shown = text[:MAX_SHOWN_CHARACTERS]
     note = mark_safe('<p class="clipped">Only the start is shown. The API has all of it.</p>')
     body = shown if isinstance(value, str) else _coloured(shown)
-    looks = "payload words" if isinstance(value, str) else "payload"
-    return format_html('<pre class="{}">\n{}</pre>{}', looks, body, note if shown != text else "")
+    classes = "payload words" if isinstance(value, str) else "payload"
+    return format_html('<pre class="{}">\n{}</pre>{}', classes, body, note if shown != text else "")
 
 
 @register.filter
 def in_full(value: Json) -> SafeString:
     """Like `payload`, but it leaves nothing out, since a person is to approve it. A long one is not laid out."""
-    if len(value if isinstance(value, str) else _start_of(value, MAX_PAYLOAD, 2)) <= MAX_PAYLOAD:
+    if len(value if isinstance(value, str) else _start_of(value, MAX_SHOWN_CHARACTERS, 2)) <= MAX_SHOWN_CHARACTERS:
         return payload(value)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return format_html('<pre class="payload words">\n{}</pre>', text)

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console import drafts, sections
+from apps.console import sections, yaml_editor
 from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.pages import fragment, render
@@ -38,17 +38,17 @@ def create(request: HttpRequest, caller: Caller, section: Section) -> HttpRespon
 def edit(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
     caller.require(namespace, "edit")
     row = resources.find(section.kind, namespace, name)
-    return _work_on(request, caller, section, drafts.text_of(row), row)
+    return _work_on(request, caller, section, yaml_editor.text_of(row), row)
 
 
 def review(request: HttpRequest, caller: Caller) -> HttpResponse:
-    found = drafts.review(caller, request.POST.get("text", ""), request.POST.get("namespace") or "default")
+    found = yaml_editor.review(caller, request.POST.get("text", ""), request.POST.get("namespace") or "default")
     return fragment(request, "parts/review", **_shown(found, request.POST.get("editing", "")))
 
 
 def _work_on(request: HttpRequest, caller: Caller, section: Section, text: str, row: Resource | None) -> HttpResponse:
     text, namespace = request.POST.get("text", text), (row and row.namespace) or "default"
-    found, refusal = drafts.review(caller, text, namespace), None
+    found, refusal = yaml_editor.review(caller, text, namespace), None
     if request.method == "POST":
         try:
             return _save(request, caller, found, row)
@@ -73,7 +73,7 @@ def _work_on(request: HttpRequest, caller: Caller, section: Section, text: str, 
 
 
 @transaction.atomic
-def _save(request: HttpRequest, caller: Caller, found: drafts.Review, row: Resource | None) -> HttpResponse:
+def _save(request: HttpRequest, caller: Caller, found: yaml_editor.Review, row: Resource | None) -> HttpResponse:
     if found.is_malformed:
         raise Refusal(422, "invalid", "Nothing was saved, because the manifest is malformed.")
     if row is not None:
@@ -88,7 +88,7 @@ def _save(request: HttpRequest, caller: Caller, found: drafts.Review, row: Resou
     return redirect(sections.BY_KIND[first.kind.name].url_of(first.namespace, first.name))
 
 
-def _shown(found: drafts.Review, editing: str) -> dict[str, Any]:
+def _shown(found: yaml_editor.Review, editing: str) -> dict[str, Any]:
     picture = next(filter(None, map(_picture, found.manifests)), None)
     return {"review": found, "picture": picture, "replaced": [r for r in found.replaced if _identity(r) != editing]}
 

@@ -7,7 +7,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console import drafts, sections
+from apps.console import sections, yaml_editor
 from apps.console.drawing import graphs
 from apps.console.listing import count, filled, page_of
 from apps.console.pages import render
@@ -23,8 +23,8 @@ from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 
-RECENT = 8
-MAX_IN_MATRIX = 40
+RECENT_ROWS = 8
+MAX_MATRIX_AGENTS = 40
 
 
 def index(request: HttpRequest, caller: Caller, section: Section) -> HttpResponse:
@@ -52,17 +52,17 @@ def index(request: HttpRequest, caller: Caller, section: Section) -> HttpRespons
 def show(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
     caller.require(namespace, "read")
     row = resources.find(section.kind, namespace, name)
-    particulars = _PARTICULARS.get(section.kind.name)
+    extra_context = _CONTEXT_BY_KIND.get(section.kind.name)
     return render(
         request,
         "resource",
         name,
         section=section,
         row=row,
-        manifest=drafts.text_of(row),
+        manifest=yaml_editor.text_of(row),
         can_edit=caller.can_edit(namespace) and row.origin == Origin.API,
         can_run=caller.can_run(namespace),
-        **(particulars(caller, row) if particulars else {}),
+        **(extra_context(caller, row) if extra_context else {}),
     )
 
 
@@ -97,16 +97,16 @@ def _agent(caller: Caller, row: Resource) -> dict[str, Any]:
 def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
     catalog = catalogs.current(row.namespace)
     members = {name: catalog.all(AgentSpec)[name] for name in catalog.members(row.name)}
-    parties = [party for name in list(members)[:MAX_IN_MATRIX] if (party := catalog.party(name))]
+    parties = [party for name in list(members)[:MAX_MATRIX_AGENTS] if (party := catalog.party(name))]
     matrix = [(source, [(target, check_call(source, target)) for target in parties]) for source in parties]
     letters = deadletters.visible(caller).filter(namespace=row.namespace, registry=row.name)
-    latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT]
+    latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT_ROWS]
     return {"members": list(members.items()), "matrix": matrix, "letters": latest, "letter_count": count(letters)}
 
 
 def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:
     runs = visibility.runs(caller).filter(namespace=namespace, **target).defer("input", "output")
-    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT], "target": target}
+    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT_ROWS], "target": target}
 
 
 def _callee_url(namespace: str, agent: str | None, workflow: str | None) -> str:
@@ -115,7 +115,7 @@ def _callee_url(namespace: str, agent: str | None, workflow: str | None) -> str:
     return sections.AGENTS.url_of(namespace, agent) if agent else ""
 
 
-_PARTICULARS: dict[str, Callable[[Caller, Resource], dict[str, Any]]] = {
+_CONTEXT_BY_KIND: dict[str, Callable[[Caller, Resource], dict[str, Any]]] = {
     "Workflow": _workflow,
     "AgentTeam": _team,
     "AgentDeployment": _agent,

@@ -31,7 +31,7 @@ _UNSUCCESSFUL = (Status.FAILED, Status.EXPIRED)
 _HELD_UP = Q(finished_at=None, waiting_for__isnull=False)
 
 
-class Pick(Query):
+class Selection(Query):
     node: UUID | None = None
     step: str | None = None
 
@@ -40,7 +40,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     run = visibility.run(caller, id)
     tree = visibility.subtree(run)
     cause = _cause(run, tree)
-    node = _picked(Pick.parse(filled(request), "The address"), run, tree) or cause or run
+    node = _selected(Selection.parse(filled(request), "The address"), run, tree) or cause or run
     asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MAX_QUESTIONS]
     events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
     above = Run.objects.only("kind", "agent", "workflow", "step").in_bulk(run.lineage)
@@ -78,11 +78,11 @@ def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
     return failed if failed and failed.error["message"] in run.error["message"] else None
 
 
-def _picked(pick: Pick, run: Run, tree: QuerySet[Run]) -> Run | None:
-    if pick.step:
-        return tree.filter(parent_id=run.id, step=pick.step).order_by("-position").first()
-    node = tree.filter(id=pick.node).first() if pick.node else None
-    if pick.node and node is None:
+def _selected(selection: Selection, run: Run, tree: QuerySet[Run]) -> Run | None:
+    if selection.step:
+        return tree.filter(parent_id=run.id, step=selection.step).order_by("-position").first()
+    node = tree.filter(id=selection.node).first() if selection.node else None
+    if selection.node and node is None:
         raise not_found("That part of the run")
     return node
 

@@ -13,7 +13,7 @@ from apps.registry.models import model_of
 from apps.runs import visibility
 from ctxmesh.roles import Caller
 
-MAX_OF_A_KIND = 20
+MAX_RESULTS_PER_KIND = 20
 
 
 def show(request: HttpRequest, caller: Caller) -> HttpResponse:
@@ -28,7 +28,7 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
         for row in model_of(section.kind)
         ._default_manager.filter(readable(caller), name__contains=text.lower())
         .defer("spec")
-        .order_by("namespace", "name")[:MAX_OF_A_KIND]
+        .order_by("namespace", "name")[:MAX_RESULTS_PER_KIND]
     ]
     return render(request, "search", "Search", text=text, found=found)
 

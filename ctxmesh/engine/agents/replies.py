@@ -8,7 +8,7 @@ from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
 MAX_TOOL_CALLS = 1024
-MAX_TOKENS = 10**12
+MAX_REPORTED_TOKENS = 10**12
 MAX_NAME_LENGTH = 200
 
 
@@ -141,6 +141,8 @@ def read_arguments(arguments: Json) -> Json:
 
 def _usage(usage: Json) -> dict[str, int]:
     counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [-1]
-    if not all(type(count) in (int, float) and 0 <= count <= MAX_TOKENS and count % 1 == 0 for count in counts):
+    if not all(
+        type(count) in (int, float) and 0 <= count <= MAX_REPORTED_TOKENS and count % 1 == 0 for count in counts
+    ):
         raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
     return dict(zip(("input_tokens", "output_tokens"), map(int, counts), strict=True))

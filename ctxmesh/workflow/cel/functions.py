@@ -151,8 +151,8 @@ _define("bytes", "string", "bytes", str.encode, _copying)
 # Strings
 
 
-def _replacing(text: str, old: str, new: str, most: float = -1) -> int:
-    count = text.count(old) if most < 0 else min(text.count(old), most)
+def _replacing(text: str, old: str, new: str, limit: float = -1) -> int:
+    count = text.count(old) if limit < 0 else min(text.count(old), limit)
     return _copying(text) + int(count) * (1 + len(new)) // 16
 
 

@@ -10,8 +10,8 @@ from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_a
 
 from ctxmesh.workflow.cel.limits import MAX_DEPTH, ExpressionError, LimitError
 from ctxmesh.workflow.cel.syntax import (
-    Call,
     Conditional,
+    FunctionCall,
     Has,
     Index,
     ListLiteral,
@@ -29,7 +29,7 @@ from ctxmesh.workflow.cel.values import checked_int, checked_uint
 MACROS = ("all", "exists", "exists_one", "filter", "map")
 
 # The grammar's own patterns for strings take exponential time on a run of backslashes, and it lacks trailing commas.
-_MENDS = r"""
+_GRAMMAR_FIXES = r"""
 %override literal: NUMBER | QUOTED
 %override list_lit: "[" [expr ("," expr)* ","?] "]"
 %override map_lit: "{" [expr ":" expr ("," expr ":" expr)* ","?] "}"
@@ -67,7 +67,7 @@ def parse(source: str) -> Node:
 def load_grammar() -> Lark:
     # A rule marked "?" gives way to its only child, which leaves the builder just the operators that are written.
     grammar = _PRECEDENCE_RULES.sub("?", files("celpy").joinpath("cel.lark").read_text(encoding="utf-8"))
-    return Lark(grammar + _MENDS, parser="lalr", start="expr", maybe_placeholders=False, transformer=_Builder())
+    return Lark(grammar + _GRAMMAR_FIXES, parser="lalr", start="expr", maybe_placeholders=False, transformer=_Builder())
 
 
 def _unexpected(source: str, error: UnexpectedInput) -> str:
@@ -81,7 +81,7 @@ def _unexpected(source: str, error: UnexpectedInput) -> str:
 
 def _operator(symbol: str) -> Any:
     """The grammar reads an operator with what is to its left, and the right operand a rule later."""
-    return lambda _, *left: Call(symbol, list(left))
+    return lambda _, *left: FunctionCall(symbol, list(left))
 
 
 @v_args(inline=True)
@@ -93,8 +93,8 @@ class _Builder(Transformer[Token, Node]):
     addition_add, addition_sub, unary_not, unary_neg = map(_operator, "+-!-")
     multiplication_mul, multiplication_div, multiplication_mod = map(_operator, "*/%")
 
-    def relation(self, operation: Call, right: Node) -> Node:
-        return Call(operation.function, [*operation.arguments, right])
+    def relation(self, operation: FunctionCall, right: Node) -> Node:
+        return FunctionCall(operation.function, [*operation.arguments, right])
 
     addition = multiplication = unary = relation
 
@@ -118,7 +118,7 @@ class _Builder(Transformer[Token, Node]):
     def member_dot_arg(self, receiver: Node, name: Token, arguments: tuple[Node, ...] = ()) -> Node:
         if name in MACROS:
             return _macro(str(name), receiver, arguments)
-        return Call(f".{name}", [receiver, *arguments])
+        return FunctionCall(f".{name}", [receiver, *arguments])
 
     def member_object(self, *_: object) -> Node:
         raise ExpressionError("is not valid CEL: there are no message types; write a map as {'key': value}")
@@ -129,7 +129,7 @@ class _Builder(Transformer[Token, Node]):
                 return Has(operand, field)
             case "has", _:
                 raise ExpressionError("is not valid CEL: has() takes one field, as in has(input.name)")
-        return Call(str(name), list(arguments))
+        return FunctionCall(str(name), list(arguments))
 
     def ident(self, name: Token) -> Node:
         return Literal(_CONSTANTS[name]) if name in _CONSTANTS else Name(str(name))

@@ -8,8 +8,8 @@ from ctxmesh.jsontext import Json
 from ctxmesh.workflow.cel.functions import FUNCTIONS, mismatch
 from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter, Spender
 from ctxmesh.workflow.cel.syntax import (
-    Call,
     Conditional,
+    FunctionCall,
     Has,
     Index,
     ListLiteral,
@@ -113,7 +113,9 @@ class _Compiler:
 
     def code(self, node: Node) -> Code:
         code = self._untyped(node)
-        is_read = isinstance(node, Name | Select | Index) or (isinstance(node, Call) and node.function[0] == ".")
+        is_read = isinstance(node, Name | Select | Index) or (
+            isinstance(node, FunctionCall) and node.function[0] == "."
+        )
         return _as_declared(code, self.types.get(node, DYN).kind) if is_read else code
 
     def _untyped(self, node: Node) -> Code:
@@ -134,10 +136,10 @@ class _Compiler:
             case Index(operand, key):
                 owner, position = self.code(operand), self.code(key)
                 return lambda frame: _index(owner(frame), position(frame))
-            case Call("in", [key, Name(variable)]) if self._is_steps(variable):
+            case FunctionCall("in", [key, Name(variable)]) if self._is_steps(variable):
                 which = self.code(key)
                 return lambda frame: frame.has_run(which(frame))
-            case Call(function, arguments):
+            case FunctionCall(function, arguments):
                 return _call(function, [self.code(each) for each in arguments])
             case Logic(operator, operands):
                 tests = [self.code(each) for each in operands]

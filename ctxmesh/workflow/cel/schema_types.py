@@ -12,7 +12,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh.workflow.cel.types import BY_KIND, DYN, STRING, Type, join
 from ctxmesh.workflow.cel.values import KINDS
 
-MAX_PARTS = 256
+MAX_SUBSCHEMAS = 256
 _KINDS = {
     "boolean": "bool",
     "integer": "int",
@@ -63,7 +63,7 @@ class _Document:
         found: dict[int, Schema] = {}
         pending = list(schemas)
         while pending:
-            if len(found) + len(pending) > MAX_PARTS:
+            if len(found) + len(pending) > MAX_SUBSCHEMAS:
                 raise _Unreadable
             schema = pending.pop()
             if isinstance(schema, dict) and id(schema) not in found:

@@ -79,13 +79,13 @@ def last_index_of(text: str, part: str, start: float | None = None) -> int:
     return found if found < 0 else len(searched) - found - len(part)
 
 
-def replace(text: str, old: str, new: str, most: float = -1) -> str:
-    return text.replace(old, new, whole(most))
+def replace(text: str, old: str, new: str, limit: float = -1) -> str:
+    return text.replace(old, new, whole(limit))
 
 
-def split(text: str, separator: str, most: float = -1) -> list[str]:
-    """At most `most` parts, of which the last is the rest of the text."""
-    count = whole(most)
+def split(text: str, separator: str, limit: float = -1) -> list[str]:
+    """At most `limit` parts, of which the last is the rest of the text."""
+    count = whole(limit)
     if count == 0:
         return []
     if separator:

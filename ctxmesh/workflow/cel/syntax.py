@@ -37,7 +37,7 @@ class Index:
 
 
 @dataclass(eq=False, slots=True)
-class Call:
+class FunctionCall:
     """An operator, a function, or a method: the name of which starts with a dot, and whose receiver comes first."""
 
     function: str
@@ -81,7 +81,7 @@ class Macro:
     result: "Node"
 
 
-Node = Literal | Name | Select | Has | Index | Call | Logic | Conditional | ListLiteral | MapLiteral | Macro
+Node = Literal | Name | Select | Has | Index | FunctionCall | Logic | Conditional | ListLiteral | MapLiteral | Macro
 
 
 def children(node: Node) -> Sequence[Node]:
@@ -90,7 +90,7 @@ def children(node: Node) -> Sequence[Node]:
             return (operand,)
         case Index(operand, key):
             return operand, key
-        case Call(_, nodes) | Logic(_, nodes) | ListLiteral(nodes):
+        case FunctionCall(_, nodes) | Logic(_, nodes) | ListLiteral(nodes):
             return nodes
         case Conditional(condition, then, otherwise):
             return condition, then, otherwise

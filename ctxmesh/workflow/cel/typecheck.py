@@ -8,8 +8,8 @@ from ctxmesh.workflow.cel.functions import FUNCTIONS, ORDERINGS, candidates, mis
 from ctxmesh.workflow.cel.parser import MACROS
 from ctxmesh.workflow.cel.spelling import suggestion
 from ctxmesh.workflow.cel.syntax import (
-    Call,
     Conditional,
+    FunctionCall,
     Has,
     Index,
     ListLiteral,
@@ -110,10 +110,10 @@ class _Checker:
                 return self._has(node)
             case Index(operand, key):
                 return self._index(self._opened(self.type_of(operand)), self._opened(self.type_of(key)))
-            case Call("in", [Literal(str(name)), Name(variable)]) if self._is_steps(variable):
+            case FunctionCall("in", [Literal(str(name)), Name(variable)]) if self._is_steps(variable):
                 self.findings.tested.append(name)
                 return BOOL
-            case Call(function, arguments):
+            case FunctionCall(function, arguments):
                 return self._call(function, [self.type_of(each) for each in arguments])
             case Logic(operator, operands):
                 for operand in operands:
@@ -206,7 +206,7 @@ class _Checker:
         already, outer = len(self.findings.tested), self._unless
         self._condition("the condition before '?'", self.type_of(node.condition))
         self._unless = outer.union(self.findings.tested[already:])
-        is_negated = isinstance(node.condition, Call) and node.condition.function == "!"
+        is_negated = isinstance(node.condition, FunctionCall) and node.condition.function == "!"
         fallback, usual = (node.then, node.otherwise) if is_negated else (node.otherwise, node.then)
         fallback_type = self.type_of(fallback)
         self._unless = outer

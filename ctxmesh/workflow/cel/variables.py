@@ -11,7 +11,7 @@ from ctxmesh.workflow.cel.typecheck import Variables, typecheck
 from ctxmesh.workflow.cel.types import DYN, ListType, Opaque, Type, join
 from ctxmesh.workflow.graph import final_steps
 
-MAX_NESTING = 32
+MAX_WORKFLOW_NESTING = 32
 
 
 def variables_of(spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec]) -> Variables:
@@ -53,7 +53,7 @@ class _Outputs:
 
     def _of_workflow(self, name: str, nesting: int) -> Type | None:
         """None unless every step that it can end with has a schema."""
-        if name not in self._workflows or nesting > MAX_NESTING:
+        if name not in self._workflows or nesting > MAX_WORKFLOW_NESTING:
             return DYN
         if name not in self._known:
             self._known[name] = DYN  # what a cycle of references finds

@@ -15,7 +15,7 @@ from ctxmesh.workflow.cel.types import Opaque
 from ctxmesh.workflow.cel.variables import variables_of, with_item
 from ctxmesh.workflow.compiler.flow import Flow
 
-MAX_TOKENS = 200_000
+MAX_EXPRESSION_TOKENS = 200_000
 _TOKEN = re.compile(r"\w+|\S")
 
 
@@ -42,11 +42,11 @@ def check_expressions(
     spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec], flow: Flow
 ) -> Iterator[Fault | Advice]:
     sites = list(_sites(spec, variables_of(spec, workflows), flow))
-    if any(total > MAX_TOKENS for total in accumulate(len(_TOKEN.findall(site.source)) for site in sites)):
+    if any(total > MAX_EXPRESSION_TOKENS for total in accumulate(len(_TOKEN.findall(site.source)) for site in sites)):
         yield Fault(
             ("spec", "steps"),
-            f"the expressions come to more than the limit of {MAX_TOKENS:,} words and symbols, counting a body's "
-            "once for each step that runs it; split the workflow with workflowRef",
+            f"the expressions come to more than the limit of {MAX_EXPRESSION_TOKENS:,} words and symbols, "
+            "counting a body's once for each step that runs it; split the workflow with workflowRef",
         )
         return
     for site in sites:

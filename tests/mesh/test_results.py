@@ -2,10 +2,10 @@
 
 import pytest
 
-from apps.mesh.answers import Outage, judge
+from apps.mesh.results import TransientFailure, judge
 from ctxmesh import jsontext
+from ctxmesh.dialing import HttpReply
 from ctxmesh.guardrails import Guardrails
-from ctxmesh.invoking import HttpReply
 
 GUARDRAILS = Guardrails.parse({"patternDenylist": [{"name": "key", "pattern": "secret"}]})
 
@@ -40,5 +40,5 @@ def test_a_refusal_by_the_callees_launcher_reaches_the_caller(status, code):
 
 @pytest.mark.parametrize("status", [408, 429, 502, 503, 504])
 def test_an_outage_is_a_passing_status_that_names_no_failure(status):
-    assert isinstance(judged(status, {"error": {"type": "overloaded"}}), Outage)
+    assert isinstance(judged(status, {"error": {"type": "overloaded"}}), TransientFailure)
     assert judged(status, {"error": {"type": "timeout"}}).failure == "timeout"

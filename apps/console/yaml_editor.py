@@ -63,12 +63,12 @@ def review(caller: Caller, text: str, namespace: str) -> Review:
     return result
 
 
-def _judge(namespace: str, drafts: list[tuple[Document, Manifest]], result: Review) -> None:
+def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Review) -> None:
     stored = {(kind.name, row.name): row for kind, row in _rows(namespace)}
     entries = {key: Entry(*key, row.kind.spec.model_validate(row.spec), row.labels) for key, row in stored.items()}
-    edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in drafts}
+    edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in parsed}
     verdicts = validation.judge(namespace, list((entries | edited).values()))
-    for document, manifest in drafts:
+    for document, manifest in parsed:
         verdict = verdicts[manifest.kind.name, manifest.name]
         result.findings += [_finding(document, "unsound", fault) for fault in verdict.faults]
         result.findings += [

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ctxmesh import jsontext, outages
+from ctxmesh.dialing import HttpReply
 from ctxmesh.engine import checks
 from ctxmesh.engine.agents import replies
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.guardrails import Guardrails, Hit
-from ctxmesh.invoking import HttpReply
 from ctxmesh.jsontext import Json
 
 LAUNCHER_REFUSALS = {
@@ -19,11 +19,11 @@ LAUNCHER_REFUSALS = {
     "caller_not_allowed": 403,
 }
 """What the callee's launcher may refuse a call with. The caller is told the same."""
-MAX_QUOTE = 500
+MAX_QUOTE_LENGTH = 500
 
 
 @dataclass(frozen=True)
-class Answer:
+class HopResult:
     """What the caller is told, and what the run's record gains."""
 
     status: int
@@ -36,7 +36,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Outage:
+class TransientFailure:
     """A delivery that failed in a way that may pass."""
 
     cause: str
@@ -44,15 +44,15 @@ class Outage:
     retry_after: float | None = None
 
 
-def refusing(refusal: Refusal) -> Answer:
-    return Answer(refusal.status, refusal.body(), refusal.retry_after, refusal.code)
+def refusing(refusal: Refusal) -> HopResult:
+    return HopResult(refusal.status, refusal.body(), refusal.retry_after, refusal.code)
 
 
-def upstream_failure(message: str, retry_after: int | None = None) -> Answer:
+def upstream_failure(message: str, retry_after: int | None = None) -> HopResult:
     return refusing(Refusal(502, "upstream_failure", message, retry_after=retry_after))
 
 
-def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outage:
+def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> HopResult | TransientFailure:
     """Only an output or a typed error goes back as the callee wrote it."""
     try:
         body = jsontext.loads(reply.content)
@@ -62,7 +62,9 @@ def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outa
         body = None
     if reply.status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
         reason = WaitReason.AGENT_BUSY if reply.status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
-        return Outage(_describe(agent, reply.status, body, guardrails), reason, outages.retry_after(reply.retry_after))
+        return TransientFailure(
+            _describe(agent, reply.status, body, guardrails), reason, outages.retry_after(reply.retry_after)
+        )
     match reply.status, body:
         case _, {"error": dict(error)} if reply.status == 200 or "type" in error:
             failure = error["type"] if outages.names_failure(body) else FailureType.AGENT_ERROR.value
@@ -84,7 +86,7 @@ def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> Answer | Outa
     if screened.blocked:
         answer = refusing(Refusal(403, "guardrail_denied", checks.why_blocked(screened, "output")))
     else:
-        answer = Answer(reply.status, {**result, "usage": usage} if usage else result, failure=failure)
+        answer = HopResult(reply.status, {**result, "usage": usage} if usage else result, failure=failure)
     return replace(answer, hits=screened.hits, usage=usage)
 
 
@@ -94,11 +96,11 @@ def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> st
         # A launcher's refusal. An agent could write the same, so it is screened like any other text.
         case {"error": {"code": str(), "message": str(message)}}:
             if quote := guardrails.screen(message, "output").value:
-                return f"{agent} {what}: {quote[:MAX_QUOTE]}"
+                return f"{agent} {what}: {quote[:MAX_QUOTE_LENGTH]}"
     return f"{agent} {what}."
 
 
 def _usage(usage: Json) -> dict[str, int]:
     counts = {key: usage.get(key) for key in ("inputTokens", "outputTokens")} if isinstance(usage, dict) else {}
     numbers = {key: count for key, count in counts.items() if isinstance(count, int | float)}
-    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MAX_TOKENS}
+    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MAX_REPORTED_TOKENS}
