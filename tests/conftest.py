@@ -7,7 +7,7 @@ import pytest
 from django.conf import settings
 
 from ctxmesh.client import Client
-from tests.support import environment
+from tests.support import environment, forking
 from tests.support.agents import Agents
 from tests.support.local import LocalStage
 from tests.support.platform import Platform, create_template
@@ -16,6 +16,8 @@ from tests.support.stage import Stage
 pytest_plugins = ["tests.support.services"]
 
 PLATFORMS = pytest.StashKey[list[Platform]]()
+
+Platform.start_process = staticmethod(forking.start)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,11 @@
 """A whole platform of real processes, with a database and a Redis server of its own."""
 
+import hashlib
 import json
 import os
 import secrets
 import subprocess
-import sys
 import tempfile
-import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,13 +16,26 @@ import redis
 from apps.devtools.stack import services
 from apps.devtools.stack.ports import HOST, free_port
 from apps.devtools.stack.servers import Postgres, Redis
+from tests.support import forking
 
 ROOT = Path(__file__).parents[2]
 TEMPLATE = "migrated"
 
+_ADD_USER = """
+    INSERT INTO auth_user
+        (username, is_superuser, is_staff, is_active, password, first_name, last_name, email, date_joined)
+    VALUES (%s, %s, true, true, '!', '', '', '', now())
+    ON CONFLICT (username) DO UPDATE SET is_superuser = true WHERE excluded.is_superuser
+"""
+_SET_ROLE = """
+    INSERT INTO registry_rolebinding (user_id, namespace, role) VALUES (%s, %s, %s)
+    ON CONFLICT (user_id, namespace) DO UPDATE SET role = excluded.role
+"""
+_ADD_TOKEN = "INSERT INTO registry_token (user_id, prefix, digest, scopes, created_at) VALUES (%s, %s, %s, %s, now())"
+
 
 def unconfigured_environment():
-    """This process's environment, without any setting of the product."""
+    """Return this process's environment, without any setting of the product."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -45,7 +57,7 @@ def sql(url, query, params=None):
 
 
 def create_template(postgres, directory):
-    """The migrated database that each platform copies."""
+    """Create the migrated database that each platform copies."""
     sql(postgres.url(), f"CREATE DATABASE {TEMPLATE}")
     env = {**unconfigured_environment(), "CTXMESH_DATABASE_URL": postgres.url(TEMPLATE)}
     services.migrate(env, directory / "migrate.log")
@@ -53,7 +65,7 @@ def create_template(postgres, directory):
 
 @contextmanager
 def standalone(*, durable=True, **options):
-    """A platform outside pytest, on a PostgreSQL server of its own."""
+    """Yield a platform outside pytest, on a PostgreSQL server of its own."""
     with tempfile.TemporaryDirectory(prefix="ctxmesh-") as folder, ExitStack() as stack:
         postgres, directory = Postgres(), Path(folder)
         stack.callback(postgres.start(directory, durable=durable).stop)
@@ -62,11 +74,15 @@ def standalone(*, durable=True, **options):
 
 
 class Platform:
-    """A context manager. `api` is an httpx client with a superuser's token, and `env` joins a process to it all.
+    """An API, its workers and their servers, which run while this is open as a context manager.
 
+    `api` is an httpx client with a superuser's token, and `env` joins a process to it all.
     `server`, `workers` and `start_worker()` give `Process`es: `kill()`, `stop()`, `send_signal()`, `output()`, `pid`.
     `route` turns the database's URL into the one that those processes get, for a test that puts something in between.
     """
+
+    start_process = staticmethod(forking.start_cold)
+    """Tests fork instead. Benchmarks must not, or they would measure the memory of the fork server's libraries."""
 
     def __init__(self, postgres, directory, workers=1, concurrency=None, env=None, route=str):
         self.directory = directory
@@ -76,7 +92,6 @@ class Platform:
         self._port = free_port()
         self._first_workers = [concurrency] * workers
         self._processes = []
-        self._issuing = threading.Lock()
         self.url = f"http://{HOST}:{self._port}"
         self.database_url = postgres.url(self._database)
         self.secrets_dir = directory / "secrets"
@@ -105,16 +120,6 @@ class Platform:
         self._stack.callback(sql, self._postgres.url(), f"DROP DATABASE {self._database} WITH (FORCE)")
         self.start_redis()
         self.redis = self._stack.enter_context(redis.Redis.from_url(self._redis.url))
-        self._issuer = self._stack.enter_context(
-            subprocess.Popen(
-                [sys.executable, "-m", "tests.support.issuer"],
-                cwd=ROOT,
-                env=self.env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-        )
         workers = [self.start_worker(concurrency, wait=False) for concurrency in self._first_workers]
         self.start_server()
         for worker in workers:
@@ -123,15 +128,18 @@ class Platform:
         self.api = self.http(self.env["CTXMESH_TOKEN"])
 
     def token(self, user, namespace=None, role=None, scopes=(), superuser=False):
-        options = {"namespace": namespace, "role": role, "scopes": list(scopes), "superuser": superuser}
-        with self._issuing:
-            print(json.dumps([user, {k: v for k, v in options.items() if v}]), file=self._issuer.stdin, flush=True)
-            token = self._issuer.stdout.readline().strip()
-        assert token, f"No token was issued for {user}: see the captured stderr."
+        """Return a new token. It is made in SQL, since `ctxmesh token create` would start Django each time."""
+        token = f"ctxm_{secrets.token_hex(28)}"
+        with psycopg.connect(self.database_url) as connection:
+            connection.execute(_ADD_USER, [user, superuser])
+            [(user_id,)] = connection.execute("SELECT id FROM auth_user WHERE username = %s", [user])
+            if role:
+                connection.execute(_SET_ROLE, [user_id, namespace, role])
+            connection.execute(_ADD_TOKEN, [user_id, token[:16], hashlib.sha256(token.encode()).hexdigest(), [*scopes]])
         return token
 
     def http(self, token):
-        """An httpx client that holds `token`."""
+        """Return an httpx client that holds `token`."""
         headers = {"Authorization": f"Bearer {token}"}
         return self._stack.enter_context(httpx.Client(base_url=self.url, headers=headers, timeout=90, trust_env=False))
 
@@ -151,19 +159,21 @@ class Platform:
         return cli(*arguments, env={**self.env, **(env or {})}, **options)
 
     def start_server(self):
-        self.server = self._own(services.start_api(self.env, self.directory / "serve.log", self._port))
+        arguments = ["serve", "--host", HOST, "--port", str(self._port)]
+        self.server = self._own(self.start_process("The API", arguments, self.directory / "serve.log", self.env))
         services.wait_for_api(self.server, self.url)
 
     def start_worker(self, concurrency=None, env=None, wait=True):
         log = self.directory / f"worker-{len(self.workers)}.log"
-        worker = self._own(services.start_worker({**self.env, **(env or {})}, log, concurrency))
+        arguments = ["worker", *(["--concurrency", str(concurrency)] if concurrency else [])]
+        worker = self._own(self.start_process("A worker", arguments, log, {**self.env, **(env or {})}))
         self.workers.append(worker)
         if wait:
             services.wait_for_worker(worker)
         return worker
 
     def start_redis(self):
-        """On the same port as before, and empty."""
+        """Start Redis on the same port as before, and empty."""
         self._redis_process = self._own(self._redis.start(self.directory))
 
     def stop_redis(self):
