@@ -1,7 +1,7 @@
 #!/usr/bin/env python
 """The same as the `ctxmesh` command, Django's own commands included."""
 
-from ctxmesh_project.cli import main
+from ctxmesh.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -1,3 +1,5 @@
+"""The ASGI application: the API, the admin and the A2A gateway."""
+
 import asyncio
 import os
 from typing import Any
@@ -11,13 +13,20 @@ django.setup(set_prefix=False)
 
 from apps.core import connections  # noqa: E402
 from apps.core.handler import Handler  # noqa: E402
+from apps.telemetry.process import counting  # noqa: E402
 
 settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] += 1  # for the thread of the health check
 _django = Handler()
 
 
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
-    if scope["type"] == "http" and scope["path"].startswith("/a2a/"):
+    if scope["type"] == "lifespan":
+        await receive()
+        with counting():
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+        await send({"type": "lifespan.shutdown.complete"})
+    elif scope["type"] == "http" and scope["path"].startswith("/a2a/"):
         # The A2A SDK takes a second to import: not at start-up, and not on the event loop.
         gateway = await asyncio.to_thread(import_string, "apps.a2a.server.gateway.application")
         await gateway(scope, receive, send)

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.core import draining
 from apps.core.api import ApiView, PublicView
 from apps.core.authentication import bearer
 from apps.core.openapi import documented
@@ -48,6 +49,7 @@ class Hops(PublicView):
             message_id = deliveries.send(attempt, request.body, request.META.get("HTTP_IDEMPOTENCY_KEY"))
             return Response({"messageId": message_id}, 202)
         hop = hops.allow(attempt, request.body, envelope.picked(request.headers, envelope.TRACE_HEADERS), query.nonce)
+        draining.wait_for(request._request, hop.until)
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingHttpResponse(relay.stream(hop), "application/json", headers=headers)
 

@@ -1,0 +1,1 @@
+"""The `ctxmesh` command."""

@@ -39,3 +39,4 @@ APPEND_SLASH = True
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits.PAYLOAD_BYTES
 TIME_ZONE = "UTC"
 USE_I18N = False
+ASGI_APPLICATION = "ctxmesh_project.asgi.application"

@@ -27,7 +27,6 @@ INSTALLED_APPS = [
     "apps.kubernetes",
     "apps.telemetry",
     "apps.devtools",
-    "ctxmesh_project",
 ]
 
 MIDDLEWARE = [

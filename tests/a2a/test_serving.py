@@ -308,7 +308,7 @@ def test_the_manuals_client_prints_the_output(platform, namespace, agents):
 
 
 def test_starting_up_loads_neither_the_a2a_sdk_nor_the_tracer():
-    program = "import sys, ctxmesh_project.asgi, ctxmesh_project.urls, ctxmesh_project.commands.server.worker"
+    program = "import sys, ctxmesh_project.asgi, ctxmesh_project.urls, apps.runs.tasks"
     loaded = subprocess.check_output([sys.executable, "-c", f"{program}; print(*sys.modules)"], text=True).split()
     assert "apps.a2a.client.releasing" in loaded
     assert {"a2a", "opentelemetry.sdk.trace"}.isdisjoint(loaded)

@@ -11,16 +11,16 @@ import signal
 import sys
 import threading
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 
+import django
 from celery import Celery
 from django.db import OperationalError, transaction
 
+from ctxmesh.cli.main import main
 from ctxmesh.engine import transitions
 from ctxmesh.engine.transaction import Transaction, UnitOfWork
-from ctxmesh_project.cli import main
 from tests.chaos.faults import COMMIT_POINTS, MANNERS, MESSAGE_MISHAPS
 
 DELAY_SECONDS = 3
@@ -108,7 +108,8 @@ def break_fencing():
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    import_module("ctxmesh_project.commands.server")  # sets Django up
+    os.environ["DJANGO_SETTINGS_MODULE"] = "ctxmesh_project.settings"
+    django.setup()
     lay_traps(folder)
     meddle_with_messages(folder)
     if (folder / "unfenced").exists():

@@ -10,15 +10,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import click
 import pytest
+from django.core.management import get_commands, load_command_class
 from ruamel.yaml import YAML
 
 from apps.devtools.stack.ports import HOST, free_port
 from apps.kubernetes.objects import DEPLOYMENT, SERVICE, TIER, Type
 from apps.kubernetes.scope import Scope
 from apps.kubernetes.workloads import Workloads
+from ctxmesh.cli.main import COMMANDS, main
 from ctxmesh.resources import kinds
 from ctxmesh.specs.agent import AgentSpec
-from ctxmesh_project.cli import main
 from tests.support.manifests import agent, registry
 from tests.support.platform import ROOT
 from tests.support.waiting import eventually
@@ -115,8 +116,10 @@ def test_every_container_is_given_a_command_line_that_ctxmesh_takes(base):
     assert {name for name, *_ in lines} == {"serve", "worker", "migrate", "sync_policies", "launcher"}
     assert not any("0.0.0.0" in each for line in lines for each in line)  # it serves IPv4 only
     for name, *arguments in lines:
-        with click.Context(main) as context:
-            main.get_command(context, name).make_context(name, arguments)
+        if name in COMMANDS:
+            main.get_command(click.Context(main), name).make_context(name, arguments)
+        else:
+            load_command_class(get_commands()[name], name).create_parser("ctxmesh", name).parse_args(arguments)
 
 
 def test_launchers_find_the_api_and_the_platform_has_time_to_drain(base, settings):

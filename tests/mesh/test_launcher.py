@@ -24,8 +24,8 @@ from starlette.routing import Route
 from apps.devtools.stack.asgi import served
 from apps.devtools.stack.ports import free_port
 from ctxmesh import dialing, limits
+from ctxmesh.cli.commands.launcher import command
 from ctxmesh.launcher.outbound import Outbound
-from ctxmesh_project.commands.launcher import command
 from tests.support.agents import Agents, echo, hang
 from tests.support.mesh import HTTP, Launcher, refusal
 from tests.support.platform import cli

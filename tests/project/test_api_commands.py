@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from apps.devtools.stack.services import CTXMESH
-from ctxmesh_project.cli import main
+from ctxmesh.cli.main import main
 from tests.support.agents import hang
 from tests.support.manifests import agent, registry, team, workflow
 from tests.support.waiting import eventually

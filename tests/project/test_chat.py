@@ -2,8 +2,8 @@
 
 import pytest
 
+from ctxmesh.cli.commands.chat import Line
 from ctxmesh.wire import Event
-from ctxmesh_project.commands.chat import Line
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from apps.devtools.stack.ports import free_port
+from ctxmesh.cli.main import COMMANDS, PLATFORM_COMMANDS, main
 from ctxmesh.cli.terminal.text import printable
-from ctxmesh_project.cli import FILES, main
 from tests.support.manifests import agent, registry, workflow
 from tests.support.platform import cli, sql
 
@@ -24,15 +24,14 @@ def validate(*manifests, options=()):
 
 
 def test_help_lists_every_command_and_no_client_imports_django():
-    clients = [name for name, path in FILES.items() if path.parent.name == "commands"]
     script = (
-        "import sys; from ctxmesh_project.cli import main; main(['--help'], standalone_mode=False);"
-        f"[main([name, '--help'], standalone_mode=False) for name in {clients}];"
+        "import sys; from ctxmesh.cli.main import main; main(['--help'], standalone_mode=False);"
+        f"[main([name, '--help'], standalone_mode=False) for name in {list(COMMANDS)}];"
         "sys.exit(' '.join({'django', 'celery', 'kubernetes', 'openai', 'mcp'} & set(sys.modules)) or None)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert all(f"\n  {name} " in result.stdout for name in FILES)
+    assert all(f"\n  {name} " in result.stdout for name in COMMANDS | PLATFORM_COMMANDS)
 
 
 def test_other_names_are_djangos_commands_or_a_usage_error():

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import click
+from apps.core.management.base import Error
 
 # Reads a pipe from the parent: a line dismisses it, and the end of the pipe means that the parent has died.
 _WATCHDOG = 'read -r _ || kill -s "$0" "$1"'
 
 
-class StackError(click.ClickException):
+class StackError(Error):
     """A part of the stack cannot start."""
 
 

@@ -11,7 +11,7 @@ from apps.devtools.stack.ports import HOST
 from apps.devtools.stack.processes import Process
 
 # -P keeps the working folder off the import path, where a user's own `apps` would hide ours.
-CTXMESH = (sys.executable, "-P", "-m", "ctxmesh_project")
+CTXMESH = (sys.executable, "-P", "-m", "ctxmesh")
 
 
 def migrate(env: Mapping[str, str], log: Path) -> None:

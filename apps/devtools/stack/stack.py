@@ -128,7 +128,7 @@ class Stack:
         env = {**self._env, "DJANGO_SUPERUSER_PASSWORD": self.admin_password}
         run = partial(subprocess.run, env=env, capture_output=True, text=True)
         # This fails, harmlessly, if an interrupted start has made the user already.
-        run([*services.CTXMESH, "createsuperuser", "--noinput", "--username", ADMIN, "--email", ""])
+        run([*services.CTXMESH, "createsuperuser", "--skip-checks", "--noinput", "--username", ADMIN, "--email", ""])
         issued = run([*services.CTXMESH, "token", "create", ADMIN, "--superuser"])
         if issued.returncode:
             raise StackError(f"No token could be made for {ADMIN}: {issued.stderr}")

@@ -1,16 +1,16 @@
-"""Running a `Worker` inside Celery's own worker, whether `ctxmesh worker` or `celery worker` started that."""
+"""This module runs a `Worker` inside Celery's own worker, whether `ctxmesh worker` or `celery worker` started that."""
 
+import asyncio
 import logging
+from concurrent import futures
 from contextlib import ExitStack
 from typing import Any
 
-from aiohttp import web
 from celery import signals
 from celery.concurrency import get_implementation
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
-from django.db import OperationalError
 
+from apps.core import probes
+from apps.core.management.base import exiting_on_error, require_secret_key
 from apps.runs.dispatch import fairness
 from apps.runs.runtime import hooks
 from apps.runs.worker import calls
@@ -30,10 +30,8 @@ def attach(sender: Any, **_: Any) -> None:
     sender.concurrency += fairness.reserve(worker.slots.size)
     sender.options.update(without_gossip=True, without_heartbeat=True, without_mingle=True)
     stack = ExitStack()
-    try:
+    with exiting_on_error():
         _start(worker, stack, sender.options.get("health_port"))
-    except (ImproperlyConfigured, OperationalError, OSError) as error:
-        raise SystemExit(f"The worker cannot start: {error}") from None
 
     def ready(sender: Any, **_: Any) -> None:
         worker.slots.note_consuming()
@@ -52,19 +50,13 @@ def attach(sender: Any, **_: Any) -> None:
 
 
 def _start(worker: Worker, stack: ExitStack, health_port: int | None) -> None:
-    assert settings.SECRET_KEY  # Django raises if it is empty, which is better here than at the first call
+    require_secret_key()
+    stack.enter_context(probes.serving(health_port, lambda: worker.is_healthy and _event_loop_answers()))
     for context in hooks.worker_contexts:
         stack.enter_context(context())
     worker.start()
     stack.callback(worker.stop)
-    if health_port:
-        calls.submit(_serve_health(worker, health_port)).result()
 
 
-async def _serve_health(worker: Worker, port: int) -> None:
-    async def health(request: web.BaseRequest) -> web.Response:
-        return web.json_response({"healthy": worker.is_healthy}, status=200 if worker.is_healthy else 503)
-
-    runner = web.ServerRunner(web.Server(health, access_log=None))
-    await runner.setup()
-    await web.TCPSite(runner, port=port).start()
+def _event_loop_answers() -> bool:
+    return bool(futures.wait([calls.submit(asyncio.sleep(0))], timeout=2).done)

@@ -1,20 +1,26 @@
+import io
 import json
 
 import pytest
-from click.testing import CliRunner
+from django.core.management import CommandError, call_command
 from django.utils import timezone
 
 from apps.accounts.models import SigningKey
 from apps.core.authentication import authenticate
-from ctxmesh_project.cli import main
 
 pytestmark = pytest.mark.django_db
 
 
-def ctxmesh(line, exit_code=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
-    assert result.exit_code == exit_code, result.output
-    return result.output.strip()
+def ctxmesh(line):
+    call_command(*line.split(), stdout=(output := io.StringIO()))
+    return output.getvalue().strip()
+
+
+def refusal(line):
+    with pytest.raises(CommandError) as caught:
+        ctxmesh(line)
+    assert caught.value.returncode == 1
+    return str(caught.value)
 
 
 def test_a_token_is_printed_alone_listed_without_its_secret_and_revoked_by_its_id():
@@ -26,13 +32,13 @@ def test_a_token_is_printed_alone_listed_without_its_secret_and_revoked_by_its_i
     assert token != token_id
     ctxmesh(f"token revoke {token_id}")
     assert json.loads(ctxmesh("token list ann -o json"))[0]["state"] == "revoked"
-    assert "not found" in ctxmesh("token revoke nothing", exit_code=1)
+    assert "not found" in refusal("token revoke nothing")
 
 
 def test_a_users_access_is_taken_away_and_given_back():
     token = ctxmesh("token create ann -n desk --role editor")
     ctxmesh("user deactivate ann")
-    assert "deactivated" in ctxmesh("token create ann", exit_code=1)
+    assert "deactivated" in refusal("token create ann")
     ctxmesh("user activate ann")
     ctxmesh("user role ann none -n desk")
     ctxmesh("user role ann viewer -n other")
@@ -49,4 +55,4 @@ def test_keys_are_rotated_and_retired():
     SigningKey.objects.filter(kid=new).update(signs_from=timezone.now())
     ctxmesh(f"keys retire {old}")
     assert states() == {old: "retired", new: "signing"}
-    assert "'-h_a' was not found" in ctxmesh("keys retire -h_a", exit_code=1)
+    assert "'-h_a' was not found" in refusal("keys retire -h_a")

@@ -1,0 +1,3 @@
+from ctxmesh.cli.main import main
+
+main(prog_name="ctxmesh")

@@ -1,3 +1,0 @@
-from ctxmesh_project.cli import main
-
-main(prog_name="ctxmesh")
