@@ -1,10 +1,9 @@
-"""`handoff_to` and the active agent."""
+"""Handoffs over HTTP, with the conversation in PostgreSQL."""
 
 import pytest
 
-from tests.support import manifests
 from tests.support.stage import Gate
-from tests.support.teams import Talk, answers, asks, delegate, form_team, hand_off, outcomes, seat
+from tests.support.teams import Talk, answers, asks, form_team, hand_off, seat
 
 TRIAGE = {"agentRef": "triage", "delegateTo": ["echo"], "transferTo": ["billing", "sales"]}
 ROSTER = [seat("billing", delegateTo=["echo"], transferTo=["triage"]), "sales", "echo"]
@@ -46,44 +45,6 @@ def test_a_handoff_ends_one_root_starts_another_and_moves_the_conversation(stage
     assert [speaker for speaker, _ in talk.transcript] == ["user", "triage", "user", "billing", "user", "billing"]
 
 
-def test_without_history_the_target_gets_only_the_summary_and_only_that_once(stage, desk):
-    talk = desk(on_request(hand_off("billing", summary="Wants a bill.", include_history=False)))
-    for each in ("Hi", "Bill?", "Thanks"):
-        talk.say(each)
-    summarized, later = map(history, stage.calls("billing"))
-    assert (summarized, len(later)) == ([("triage", "Wants a bill.")], 4)
-
-
-def test_the_first_allowed_transfer_of_a_turn_wins(desk):
-    talk = desk(asks([hand_off("echo"), hand_off("billing"), hand_off("sales")]))
-    assert talk.say("Hi")["agent"] == "billing"
-    refused = [(each["to"], each["code"]) for each in talk.events("route_error")]
-    assert refused == [("echo", "target_not_allowed"), ("sales", "transfer_already_chosen")]
-
-
-def test_a_handoff_beside_another_call_gets_a_result_and_can_be_repeated(stage, desk):
-    talk = desk(asks([hand_off("billing"), delegate("echo")], hand_off("billing")))
-    assert talk.say("Hi")["agent"] == "billing"
-    results = stage.calls("triage")[1].body["toolResults"]
-    assert [(each["id"], each.get("code")) for each in results] == [("c0", "transfer_not_alone"), ("c1", None)]
-
-
-def test_the_cap_ends_a_back_and_forth_and_each_message_gets_a_new_one(desk):
-    talk = desk(asks(hand_off("billing")), asks(hand_off("triage")), routing={"maxTransfers": 3})
-    for speaker in ("billing", "triage"):
-        run = talk.say("Hi")
-        assert (run["agent"], outcomes(run)) == (speaker, ["transfer_cap_exceeded"])
-    assert len(talk.events("transfer")) == 6
-
-
-def test_the_delegation_cap_is_for_a_message_across_its_handoffs(desk):
-    talk = desk(
-        asks(delegate("echo"), hand_off("billing")), asks([delegate("echo")] * 2), routing={"maxDelegations": 2}
-    )
-    assert outcomes(talk.say("One")) == ["task", "delegation_cap_exceeded"]
-    assert outcomes(talk.say("Two")) == ["task", "task"]
-
-
 def test_a_message_that_arrives_before_a_handoff_goes_to_the_new_agent(stage, desk):
     talk = desk(triage := Gate(asks(hand_off("billing"))))
     talk.send("One")
@@ -91,58 +52,3 @@ def test_a_message_that_arrives_before_a_handoff_goes_to_the_new_agent(stage, de
     triage.open()
     assert talk.answer(second)["agent"] == "billing"
     assert talk.transcript == [("user", "One"), ("billing", "Paid."), ("user", "Two"), ("billing", "Paid.")]
-
-
-@pytest.mark.parametrize(
-    ("call", "code"),
-    [
-        (hand_off({"name": "billing"}), "invalid_arguments"),
-        (hand_off("billing", include_history="no"), "invalid_arguments"),
-        (hand_off("Billing"), "unknown_target"),
-        (hand_off("triage"), "target_not_allowed"),
-    ],
-)
-def test_a_refused_handoff_leaves_the_agent_in_control(desk, call, code):
-    talk = desk(asks(call))
-    assert (outcomes(talk.say("Hi")), talk.active) == ([code], "triage")
-
-
-@pytest.mark.parametrize(
-    ("change", "code"),
-    [
-        ({"external": True}, "external_target"),
-        ({"allowedCallers": ["sales"]}, "caller_not_allowed"),
-        ({"registry": None}, "cross_registry_denied"),
-        ({"role": "undeclared"}, "role_denied"),
-    ],
-)
-def test_a_handoff_is_checked_against_todays_resources(stage, desk, change, code):
-    talk = desk(asks(hand_off("billing")))
-    stage.agent("billing", **change)
-    assert outcomes(talk.say("Hi")) == [code]
-
-
-def test_only_a_conversations_root_may_hand_off(stage, desk):
-    talk = desk(asks(delegate("billing")), asks(hand_off("triage")))
-    form_team(stage, {**TRIAGE, "delegateTo": ["billing"]}, ROSTER)
-    [billing] = stage.children(talk.say("Hi"))
-    assert outcomes(billing) == ["handoff_not_available"]
-    offered = [[tool["name"] for tool in stage.calls(each)[0].body["tools"]] for each in ("triage", "billing")]
-    assert offered == [["delegate_to", "handoff_to"], ["delegate_to"]]
-
-
-def test_an_agent_with_a_team_of_its_own_delegates_there_and_transfers_in_the_conversations(stage, desk):
-    talk = desk(
-        asks(hand_off("billing")),
-        asks(delegate("sales"), hand_off("sales"), hand_off("triage")),
-        routing={"maxTransfers": 1},
-    )
-    form_team(stage, {"agentRef": "billing", "transferTo": ["sales"]}, ["sales"], name="inner")
-    assert outcomes(talk.say("Hi")) == ["task", "target_not_allowed", "transfer_cap_exceeded"]
-
-
-def test_the_supervisor_takes_over_from_an_agent_that_has_left_the_team(stage, desk):
-    talk = desk(on_request(hand_off("billing")))
-    talk.say("Bill?")
-    stage.apply(manifests.team("crew", "triage", ["echo"]))
-    assert talk.say("Hi")["agent"] == talk.active == "triage"

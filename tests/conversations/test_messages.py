@@ -1,13 +1,12 @@
-"""Messages, their order and their history."""
+"""Messages over HTTP: racing senders, who may speak, and the history that PostgreSQL gives back."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import manifests
 from tests.support.agents import echo, hang
-from tests.support.stage import Gate, Stage, failing, refusal
-from tests.support.teams import Talk, answers, asks, delegate, form_team
+from tests.support.stage import Gate, Stage, refusal
+from tests.support.teams import Talk, asks, delegate, form_team
 
 
 def test_an_agent_gets_the_conversation_before_each_message_and_its_sub_runs_get_none(stage):
@@ -70,14 +69,6 @@ def test_interrupt_cancels_the_turn_in_progress_and_those_that_wait(stage):
     assert talk.transcript == [("user", "a"), ("user", "now"), ("slow", "now")]
 
 
-def test_a_turn_that_fails_lets_the_next_one_start(stage):
-    stage.agent("moody", moody := Gate(lambda call: failing()(call) if call.input == "a" else echo(call)))
-    talk = Talk(stage, agent="moody")
-    runs = [talk.send(each) for each in "ab"]
-    moody.open()
-    assert [talk.answer(each)["status"] for each in runs] == ["failed", "succeeded"]
-
-
 def test_a_message_is_safe_to_repeat_with_an_idempotency_key(stage):
     talk = Talk(stage, agent="echo")
     sent = [
@@ -97,14 +88,6 @@ def test_history_is_bounded_by_its_setting(new_platform, agents, namespace):
     assert len(talk.transcript) == 8
 
 
-def test_history_is_bounded_by_the_size_of_a_payload(stage):
-    stage.agent("terse", answers("Ok"))
-    talk = Talk(stage, agent="terse")
-    for each in ("a" * 3_000_000, "b" * 3_000_000, "c"):
-        talk.say(each)
-    assert [each["content"][:2] for each in stage.calls("terse")[-1].body["history"]] == ["Ok", "bb", "Ok"]
-
-
 @pytest.mark.parametrize(
     ("role", "reading", "speaking"), [("runner", 404, 404), ("viewer", 200, 403), ("editor", 200, 202)]
 )
@@ -112,14 +95,3 @@ def test_only_its_owner_and_editors_speak_in_a_conversation(stage, role, reading
     talk, other = Talk(stage, stage.client("ann", "runner"), agent="echo"), stage.client("bob", role)
     assert {other.get(f"{talk.path}{each}").status_code for each in ("", "/messages", "/events")} == {reading}
     assert talk.post("Hi", other).status_code == speaking
-
-
-def test_an_open_conversation_is_no_way_round_direct_invoke(stage):
-    talk = Talk(stage, stage.client("ann", "runner"), agent="echo")
-    stage.apply(manifests.agent("echo", directInvoke=False))
-    assert refusal(talk.post("Hi")) == (403, "direct_invoke_denied")
-
-
-def test_an_external_agent_takes_no_conversation(stage):
-    stage.agent("partner", external=True)
-    assert refusal(stage.post("/api/conversations", agent="partner")) == (422, "external_target")

@@ -9,7 +9,8 @@ from ctxmesh import jsontext
 from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.control import StartRequest
-from ctxmesh.engine.conversations.executor import new_conversation
+from ctxmesh.engine.conversations import state
+from ctxmesh.engine.conversations.executor import TurnExecutor, new_conversation
 from ctxmesh.engine.local import LocalRuntime
 from ctxmesh.engine.runs import event_json
 from ctxmesh.engine.workflows import forks
@@ -21,13 +22,14 @@ from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
 from tests.support import manifests
 from tests.support.agents import echo
+from tests.support.teams import Talk
 
 NAMESPACE = "default"
 ADMIN = Caller(0, "admin", is_superuser=True)
 
 
 def held(call):
-    """A handler that leaves the call in flight, until `answer` or its deadline."""
+    """Leave the call in flight, until `answer` or its deadline."""
 
 
 @dataclass
@@ -43,7 +45,7 @@ class LocalCall:
 
 
 def refused(action, *arguments, **options):
-    """The status and the code with which the action is refused."""
+    """Return the status and the code with which the action is refused."""
     try:
         action(*arguments, **options)
     except Refusal as refusal:
@@ -52,7 +54,7 @@ def refused(action, *arguments, **options):
 
 
 class LocalStage:
-    """It starts with the registry `main` and the agent `echo`. A run is the API's JSON for it.
+    """A namespace that starts with the registry `main` and the agent `echo`. A run is the API's JSON for it.
 
     Each action goes on until nothing more can happen without time passing. A refusal is raised.
     A handler takes a `LocalCall`, and returns a reply's body, a `Reply`, or None to leave the call in flight.
@@ -88,7 +90,7 @@ class LocalStage:
         assert self.catalog.fault(WorkflowSpec, name) is None
 
     def user(self, name, role, scopes=()):
-        """A caller with this role, or with none if it is None."""
+        """Return a caller with this role, or with none if it is None."""
         user_id = self._users[name].user_id if name in self._users else len(self._users)
         self._users[name] = Caller(user_id, name, roles={NAMESPACE: role} if role else {}, scopes=tuple(scopes))
         self._publish_catalog()
@@ -98,10 +100,15 @@ class LocalStage:
     def catalog(self):
         return self.store.catalogs[NAMESPACE]
 
+    def keep_history(self, messages):
+        """Show agents at most so many earlier messages."""
+        self.runtime.turns = TurnExecutor(self.runtime.conversations, messages)
+        self.engine.env.executors[state.EXECUTOR] = self.runtime.turns
+
     # What users do
 
     def start(self, input=None, name="flow", by=ADMIN, require_approval=False, **terms):
-        """`name` may be an inline spec."""
+        """Start a workflow. `name` may be an inline spec."""
         workflow = name if isinstance(name, str) else WorkflowSpec.parse(name)
         request = workflow_requests.for_caller(self.catalog, by, workflow, {} if input is None else input)
         return self._start(by, workflow_requests.for_review(request) if require_approval else request, **terms)
@@ -109,12 +116,15 @@ class LocalStage:
     def start_agent(self, name=None, input=None, by=ADMIN, team=None, plan=False, **terms):
         return self._start(by, control.agent_request(self.catalog, by, input, name, team, plan), **terms)
 
+    def start_team(self, input="go", name="crew", **options):
+        return self.start_agent(input=input, team=name, **options)
+
     def run(self, steps, input=None, **spec):
         self.workflow(steps, **spec)
         return self.rest(self.start(input))
 
     def answer_of(self, handler, input=None, **spec):
-        """The run of one agent with this handler."""
+        """Return the run of one agent with this handler."""
         self.agent("solo", handler, **spec)
         return self.rest(self.start_agent("solo", input))
 
@@ -146,11 +156,17 @@ class LocalStage:
         self.runtime.answer(_id(run), _reply(body))
         return self._settled(run)
 
+    def release(self, name, handler=echo):
+        """Give an agent this handler, for the calls that it has in flight and for those to come."""
+        self._handlers[name] = handler
+        for call in self.in_flight(name):
+            self.answer(call.body["run"], handler(call))
+
     def sleep(self, seconds):
         self.runtime.sleep(seconds)
 
     def rest(self, run):
-        """The run once it is final or needs a person, letting up to a day pass for that."""
+        """Return the run once it is final or needs a person, letting up to a day pass for that."""
         for seconds in (0, *[0.1] * 20, *(2**n for n in range(17))):
             self.sleep(seconds)
             if (run := self.get(run))["finishedAt"] or run["requiresAction"]:
@@ -164,7 +180,7 @@ class LocalStage:
         return _as_sent(self.store.runs[_id(run)].as_json(*payloads))
 
     def children(self, run):
-        """All that is below the run, oldest first."""
+        """Return all that is below the run, oldest first."""
         below = [each for each in self.store.runs.values() if _id(run) in each.lineage]
         return [self.get({"id": str(each.id)}) for each in sorted(below, key=lambda each: each.ordinal)]
 
@@ -178,6 +194,11 @@ class LocalStage:
 
     def calls(self, name):
         return list(self._calls[name])
+
+    def in_flight(self, name):
+        """Return the agent's calls that have been neither answered nor aborted."""
+        keys = {claim.work.key for claim in self.runtime.in_flight.values()}
+        return [call for call in self._calls[name] if call.key in keys]
 
     def _start(self, by, request, **terms):
         by.require(NAMESPACE, "run")
@@ -201,6 +222,31 @@ class LocalStage:
         tenant = next(((each.name, each.spec) for each in self._manifests.values() if not each.namespace), None)
         runners = [user.user_id for user in self._users.values() if user.can_run(NAMESPACE)]
         self.store.catalogs[NAMESPACE] = Catalog(NAMESPACE, entries, self.engine.new_id().hex, tenant, runners)
+
+
+class LocalTalk(Talk):
+    """One conversation on a `LocalStage`."""
+
+    def __init__(self, stage, by=ADMIN, **target):
+        self._stage, self._by = stage, by
+        self._id = stage.open_conversation(by=by, **(target or {"team": "crew"}))
+        self.id = str(self._id)
+
+    def send(self, input, **options):
+        return self._stage.send(self._id, input, self._by, **options)
+
+    @property
+    def active(self):
+        return self._stage.runtime.conversations.load(self._id).active_agent
+
+    @property
+    def transcript(self):
+        return [
+            (each.agent or each.role, each.content) for each in self._stage.runtime.conversations.messages[self._id]
+        ]
+
+    def events(self, type):
+        return [each["data"] for each in map(event_json, self._stage.store.events[self._id]) if each["type"] == type]
 
 
 def _id(run):

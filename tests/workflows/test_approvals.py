@@ -1,3 +1,5 @@
+"""Approvals over HTTP: who sees and decides them, racing decisions, and the audit log."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -22,12 +24,6 @@ def test_a_step_waits_for_its_approval_which_is_decided_once_and_recorded(stage)
     assert (stage.rest(run)["status"], stage.steps(run)) == ("succeeded", ["a", "pay"])
     [event] = stage.events(run, "approval")
     assert (event["data"]["decision"], event["data"]["by"]) == ("approve", "admin")
-
-
-def test_a_denial_fails_the_step_as_cancelled_which_can_be_caught(stage):
-    run = stage.run([step("pay", approval=True, catch=[{"errors": ["cancelled"], "next": "b"}]), step("b")])
-    stage.decide(run, "deny")
-    assert (stage.rest(run)["status"], stage.steps(run)) == ("succeeded", ["b"])
 
 
 def test_a_decision_on_an_earlier_question_does_not_answer_the_next(stage):
@@ -56,16 +52,6 @@ def test_parallel_approvals_at_depth_are_each_decided_on_their_own(stage):
     for waiting in eventually(lambda: len(found := inbox(stage, owner)) == 2 and found):
         stage.decide(waiting, "deny" if waiting["item"] else "approve", owner)
     assert stage.rest(run)["output"] == [0, {"skipped": True}]
-
-
-def test_a_bodys_approval_is_asked_for_each_item(stage):
-    stage.workflow([fan(parallelism=2), step("body", approval=True)])
-    run = stage.start({"items": [0, 1]})
-    waiting = eventually(lambda: len(found := inbox(stage, stage.api)) == 2 and found)
-    assert stage.calls("echo") == []
-    for each in waiting:
-        stage.decide(each)
-    assert stage.rest(run)["output"] == [0, 1]
 
 
 def test_require_approval_shows_the_spec_and_runs_exactly_that(stage):
@@ -125,22 +111,7 @@ def test_a_reason_reaches_the_event_the_audit_log_and_the_error(stage):
     assert "No receipt" in detail
 
 
-@pytest.mark.parametrize(
-    "construct", [fan(), {"name": "fan", "loop": {"do": "body", "until": "true", "maxIterations": 1}}]
-)
-def test_a_map_or_a_loop_times_out_while_its_body_waits_for_approval(stage, construct):
-    run = stage.run([{**construct, "timeoutSeconds": 0.5}, step("body", approval=True)], {"items": [1]})
-    [item] = stage.children(run)
-    assert (run["error"]["type"], refusal(stage.decide(item))) == ("timeout", (409, "not_awaiting_action"))
-    assert stage.calls("echo") == []
-
-
 def test_an_approver_sees_the_steps_own_input_however_large(stage):
     given = {"amount": 5, "note": "x" * 100_000}
     run = stage.run([step("pay", approval=True, input={"note": "input.note", "amount": 999999})], given)
     assert run["requiresAction"]["input"] == {**given, "amount": 999999}
-
-
-def test_the_approver_of_a_map_sees_what_each_item_will_get(stage):
-    run = stage.run([{**fan(), "approval": True}, step("body", input={"cents": "item * 100"})], {"items": [1, 2]})
-    assert run["requiresAction"]["input"] == [{"cents": 100}, {"cents": 200}]

@@ -1,6 +1,6 @@
-from concurrent.futures import ThreadPoolExecutor
+"""A tenant's quota under real concurrency."""
 
-import pytest
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import manifests
 from tests.support.stage import Gate, fan, step
@@ -38,11 +38,3 @@ def test_a_map_waits_for_room_in_its_tenant_and_widens_when_there_is_some(stage)
     assert len(stage.children(run)) == 3
     items.open()
     assert stage.rest(run)["output"] == [1, 2, 3, 4]
-
-
-@pytest.mark.parametrize(("own", "status"), [({}, "succeeded"), ({"budget": {"maxTotalSpawns": 20}}, "failed")])
-def test_a_nested_workflow_with_no_budget_is_bound_by_those_around_it_alone(stage, own, status):
-    stage.workflow([fan(), step("body")], name="inner", **own)
-    steps, items = [{"name": "a", "workflowRef": "inner"}], {"items": list(range(25))}
-    assert stage.run(steps, items, budget={"maxTotalSpawns": 30})["status"] == status
-    assert stage.run(steps, items, budget={"maxTotalSpawns": 22})["error"]["type"] == "budget_exceeded"

@@ -1,3 +1,5 @@
+"""Forks over HTTP, from rows in PostgreSQL."""
+
 import pytest
 
 from tests.support.stage import accepted, failing, fan, refusal, step
@@ -32,10 +34,6 @@ def test_a_fork_reuses_what_came_before_its_step_and_links_to_its_source(stage, 
     assert stage.get(failed) == failed
 
 
-def test_a_body_stands_for_its_map(stage, failed):
-    assert stage.steps(stage.rest(accepted(fork(stage, failed, "body")))) == ["body", "body", "z"]
-
-
 def test_a_fork_takes_the_pinned_spec_unless_it_asks_for_todays(stage, failed):
     stage.workflow([*STEPS[:3], step("z", "last", input={"count": "size(steps.fan.output)"})])
     assert stage.rest(accepted(fork(stage, failed, "z")))["output"] == {"all": [1, 2]}
@@ -46,17 +44,6 @@ def test_reused_outputs_must_fit_todays_schemas(stage, failed):
     stage.workflow([*STEPS[:2], step("body", outputSchema={"type": "string"}), STEPS[3]])
     details = fork(stage, failed, "z", latest=True).json()["error"]["details"]
     assert [each["path"] for each in details] == ["steps.fan.output[0]", "steps.fan.output[1]"]
-
-
-def test_a_fork_asks_for_approval_again(stage):
-    run = stage.run([step("a", next="pay"), step("pay", approval=True)])
-    stage.decide(run)
-    assert stage.rest(accepted(fork(stage, stage.rest(run), "pay")))["status"] == "requires_action"
-
-
-def test_only_a_workflow_forks_and_only_from_a_step_that_it_came_to(stage, failed):
-    assert "it came to a, fan, z" in fork(stage, failed, "nowhere").json()["error"]["message"]
-    assert refusal(fork(stage, stage.children(failed)[0], "a")) == (422, "not_a_workflow")
 
 
 @pytest.fixture
@@ -99,15 +86,6 @@ def test_one_approval_buys_one_payment_however_a_run_is_forked(stage, runner):
     assert (asked(stage, fork(stage, second, "pay", runner)), len(stage.calls("payer"))) == ("audit", 2)
 
 
-@pytest.mark.parametrize(
-    ("by", "role", "expected"), [("owner", "runner", None), (None, "editor", None), (None, "runner", "audit")]
-)
-def test_a_gate_that_the_forker_may_decide_alone_is_not_asked_again(stage, runner, by, role, expected):
-    forker = stage.client("fay", role)
-    stage.workflow([step("audit", approval={"by": by}, next="pay"), PAY])
-    assert asked(stage, fork(stage, approved(stage, stage.start(api=forker)), "pay", forker)) == expected
-
-
 def test_a_gate_inside_a_nested_workflow_or_on_a_tool_is_asked_again(stage, runner):
     stage.agent("boss", asks(delegate("echo")), runtime={"toolPolicy": {"requireApproval": ["delegate_to"]}})
     form_team(stage, "boss", ["echo"])
@@ -117,29 +95,6 @@ def test_a_gate_inside_a_nested_workflow_or_on_a_tool_is_asked_again(stage, runn
     assert asked(stage, forked) == "audit"
     stage.decide(accepted(forked))
     assert asked(stage, forked) == "b"
-
-
-def routed(above, **pay):
-    branches = [{"when": f"input.euros > {above}", "to": "audit"}]
-    return [step("read", branches=branches, default="pay"), step("audit", approval=True, next="pay"), {**PAY, **pay}]
-
-
-@pytest.mark.parametrize(
-    ("today", "from_step", "latest", "expected"),
-    [
-        (routed(500), "pay", False, None),
-        (routed(1), "pay", False, "audit"),
-        (routed(1), "pay", True, "audit"),
-        (routed(1), "read", False, "audit"),
-        (routed(500, retries=1), "read", False, None),
-        (routed(500, approval=True), "read", False, "pay"),
-    ],
-)
-def test_a_fork_meets_the_gates_that_a_fresh_run_could(stage, runner, today, from_step, latest, expected):
-    stage.workflow(routed(500))
-    run = stage.rest(stage.start({"euros": 5}, api=runner))
-    stage.workflow(today)
-    assert asked(stage, fork(stage, run, from_step, runner, latest=latest)) == expected
 
 
 def test_a_fork_is_refused_what_a_fresh_start_cannot_reach(stage, runner):

@@ -1,4 +1,4 @@
-"""`delegate_to` on real workers, with scripted agents."""
+"""`delegate_to` on real workers: concurrent calls, aborts, and a catalog that changes under a run."""
 
 import threading
 
@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import manifests
 from tests.support.agents import hang
-from tests.support.stage import Gate, failing, step
-from tests.support.teams import answers, asks, delegate, form_team, hand_off, outcomes, seat, start_team
+from tests.support.stage import Gate, step
+from tests.support.teams import asks, delegate, form_team, outcomes, start_team
 from tests.support.waiting import eventually
 
 
@@ -46,55 +46,6 @@ def test_parallel_calls_to_one_agent_are_separate_runs_even_with_one_id(stage):
     assert len({call.body["run"]["id"] for call in stage.calls("twin")}) == 3
 
 
-def test_a_sub_run_that_fails_is_a_result_with_its_failure_type(stage):
-    stage.agent("broken", failing("tool_error", "The ledger is locked."))
-    stage.agent("stuck", hang, timeoutSeconds=1)
-    stage.agent("boss", asks([delegate("broken"), delegate("stuck"), delegate("echo")]))
-    form_team(stage, "boss", ["broken", "stuck", "echo"])
-    run = stage.rest(start_team(stage))
-    assert outcomes(run) == ["tool_error", "timeout", "task"]
-    assert "The ledger is locked." in run["output"][0]["content"]
-    assert not stage.events(run, "route_error")
-
-
-@pytest.mark.parametrize(
-    ("call", "code", "advice"),
-    [
-        (delegate({"name": "echo"}), "invalid_arguments", "The valid names are: echo."),
-        (delegate("Echo"), "unknown_target", "The valid names are: echo."),
-        (delegate("other"), "target_not_allowed", "The valid names are: echo."),
-        (delegate("echo", None), "invalid_arguments", "task"),
-        ({"name": "delegate_to", "arguments": '{"sub_agent": "echo", '}, "invalid_arguments", "JSON object"),
-        ({"name": "delegate_to", "arguments": ["echo"]}, "invalid_arguments", "JSON object"),
-        ({"name": "search", "arguments": {}, "server": "crm"}, "unknown_tool", "'search'"),
-        (hand_off("other"), "handoff_not_available", "Answer yourself."),
-    ],
-)
-def test_a_refused_call_is_a_result_and_an_event_and_the_others_run(stage, call, code, advice):
-    stage.agent("other")
-    stage.agent("boss", asks([call, delegate("echo")]))
-    form_team(stage, {"agentRef": "boss", "delegateTo": ["echo"], "transferTo": ["other"]}, ["echo", "other"])
-    run = stage.rest(start_team(stage))
-    assert outcomes(run) == [code, "task"]
-    assert advice in run["output"][0]["content"]
-    assert [(each["data"]["from"], each["data"]["code"]) for each in stage.events(run, "route_error")] == [
-        ("boss", code)
-    ]
-    assert len(stage.children(run)) == 1
-
-
-def test_an_agent_in_no_team_has_no_tools(stage):
-    assert outcomes(stage.answer_of(asks(delegate("echo")))) == ["unknown_tool"]
-    assert "tools" not in stage.calls("solo")[0].body
-
-
-def test_a_tool_policy_can_take_delegation_away(stage):
-    stage.agent("boss", asks(delegate("echo")), runtime={"toolPolicy": {"deny": ["delegate_to"]}})
-    form_team(stage, "boss", ["echo"])
-    assert outcomes(stage.rest(start_team(stage))) == ["unknown_tool"]
-    assert "tools" not in stage.calls("boss")[0].body
-
-
 @pytest.mark.parametrize(
     ("change", "code"),
     [
@@ -117,23 +68,6 @@ def test_access_is_checked_against_todays_resources(stage, change, code):
     assert not stage.calls("echo")
 
 
-def test_a_delegation_back_up_the_chain_is_a_cycle(stage):
-    stage.agent("boss", asks(delegate("aide")))
-    stage.agent("aide", asks([delegate("boss"), delegate("aide")]))
-    form_team(stage, "boss", [seat("aide", delegateTo=["boss", "aide"])])
-    run = stage.rest(start_team(stage))
-    assert outcomes(stage.children(run)[0]) == ["cycle_detected"] * 2
-
-
-def test_a_member_that_supervises_a_team_works_under_its_own(stage):
-    stage.agent("boss", asks(delegate("lead")))
-    stage.agent("lead", asks([delegate("echo"), delegate("peer")]))
-    stage.agent("peer")
-    form_team(stage, "boss", [seat("lead", delegateTo=["peer"]), "peer"])
-    form_team(stage, "lead", ["echo"], name="inner")
-    assert outcomes(stage.children(stage.rest(start_team(stage)))[0]) == ["task", "unknown_target"]
-
-
 def test_teams_and_workflows_nest_both_ways(stage):
     needs_n = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
     stage.workflow([step("double", input={"n": "input.n * 2"})], name="doubling", inputSchema=needs_n)
@@ -151,17 +85,6 @@ def test_teams_and_workflows_nest_both_ways(stage):
     )
 
 
-def test_a_workflow_is_no_way_round_an_allowlist(stage):
-    stage.agent("vault", allowedCallers=["echo"])
-    stage.workflow([step("open", "vault")])
-    stage.agent("boss", asks(delegate("flow", {})))
-    form_team(stage, "boss", [{"name": "flow", "workflowRef": "flow"}])
-    [result] = stage.rest(start_team(stage))["output"]
-    assert result["isError"]
-    assert "caller_not_allowed" in str(result)
-    assert not stage.calls("vault")
-
-
 def test_cancelling_a_supervisor_stops_its_delegations(stage):
     stage.agent("stuck", hang)
     stage.agent("boss", asks([delegate("stuck")] * 2))
@@ -171,23 +94,3 @@ def test_cancelling_a_supervisor_stops_its_delegations(stage):
     stage.cancel(run)
     assert [each["status"] for each in stage.children(run)] == ["cancelled"] * 2
     eventually(lambda: all(call.aborted for call in stage.calls("stuck")))
-
-
-def test_a_cancelled_delegation_is_a_result_for_its_supervisor(stage):
-    stage.agent("stuck", hang)
-    stage.agent("boss", asks(delegate("stuck")))
-    form_team(stage, "boss", ["stuck"])
-    run = start_team(stage)
-    stage.cancel(stage.calls("stuck", 1)[0].body["run"])
-    assert outcomes(stage.rest(run)) == ["cancelled"]
-
-
-def test_results_past_the_limit_of_a_call_are_left_out(stage):
-    def boss(call):
-        results = call.body.get("toolResults")
-        return {"output": [each.get("code") for each in results]} if results else asks([delegate("wordy")] * 5)(call)
-
-    stage.agent("wordy", answers("x" * 4_000_000))
-    stage.agent("boss", boss)
-    form_team(stage, "boss", ["wordy"], spawnBudget={"maxFanOut": 5})
-    assert stage.rest(start_team(stage))["output"] == [None, None, None, None, "tool_error"]
