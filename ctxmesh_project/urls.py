@@ -22,7 +22,7 @@ urlpatterns = [
 
 
 def handler500(request: HttpRequest) -> HttpResponse:
-    """The admin's pages, like the API, answer 503 while the database is away."""
+    """Answer 503 while the database is away, on the admin's pages as in the API."""
     if isinstance(sys.exception(), OperationalError):
         text = "The database cannot be reached. Try again shortly."
         return HttpResponse(text, status=503, content_type="text/plain", headers={"Retry-After": "1"})

@@ -16,7 +16,7 @@ def read(path: Path) -> dict[str, str]:
 
 
 def write_privately(path: Path, text: str) -> None:
-    """With mode 600, and so that a reader finds all of it or none."""
+    """Write a file with mode 600, and so that a reader finds all of it or none."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text)
     Path(draft.name).replace(path)

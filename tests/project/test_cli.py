@@ -1,18 +1,24 @@
 """The command line itself, and the commands that need no server."""
 
 import json
+import os
+import pkgutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
+from django.core.management import get_commands, load_command_class
 
+from apps.devtools.stack import services
 from apps.devtools.stack.ports import free_port
+from ctxmesh.cli import commands
 from ctxmesh.cli.main import COMMANDS, PLATFORM_COMMANDS, main
 from ctxmesh.cli.terminal.text import printable
 from tests.support.manifests import agent, registry, workflow
-from tests.support.platform import cli, sql
+from tests.support.platform import ROOT, cli, sql
 
 
 def offline(*arguments, input=None):
@@ -32,6 +38,50 @@ def test_help_lists_every_command_and_no_client_imports_django():
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
     assert all(f"\n  {name} " in result.stdout for name in COMMANDS | PLATFORM_COMMANDS)
+
+
+def test_help_says_of_each_command_what_the_command_says_of_itself():
+    ours = {name: app for name, app in get_commands().items() if app.startswith("apps.")}
+    helps = {name: load_command_class(app, name).help for name, app in ours.items()}
+    modules = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    helps |= {name: main.get_command(None, name).help for name in modules}
+    assert (set(modules), set(ours)) == (set(COMMANDS), set(PLATFORM_COMMANDS))
+    assert [name for name, line in (COMMANDS | PLATFORM_COMMANDS).items() if not helps[name].startswith(line)] == []
+
+
+def test_without_the_platform_its_commands_say_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ctxmesh_project", None)
+    result = offline("serve")
+    assert (result.exit_code, "pip install" in result.stderr) == (1, True)
+    assert offline("aply").stderr.endswith("Error: No such command 'aply' (did you mean 'apply'?).\n")
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["serve --port 0", "worker --concurrency x", "token", "user role ann boss -n a", "sync_policies --prune --watch"],
+)
+def test_a_mistake_in_a_management_commands_arguments_is_exit_2(line):
+    assert offline(*line.split()).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({"CTXMESH_SECRET_KEY": ""}, "Error: CTXMESH_SECRET_KEY is not set."),
+        ({"CTXMESH_LEASE_SECONDS": "soon"}, "Error: CTXMESH_LEASE_SECONDS should be a valid number"),
+        ({}, "Error: Cannot use the database 'absent' on 127.0.0.1"),
+    ],
+    ids=["secret key", "setting", "database"],
+)
+def test_our_worker_command_and_celerys_explain_alike_why_they_cannot_start(postgres, redis_server, env, message):
+    env = {**os.environ, "CTXMESH_DATABASE_URL": postgres.url("absent"), **env}
+    lines = [[*services.CTXMESH, "worker"], [sys.executable, "-m", "celery", "-A", "ctxmesh_project", "worker"]]
+    with ThreadPoolExecutor() as pool:
+        results = pool.map(partial(subprocess.run, env=env, cwd=ROOT, capture_output=True, text=True), lines)
+    for result in results:
+        assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+        assert "Traceback" not in result.stderr
+        assert postgres.password not in result.stderr
 
 
 def test_other_names_are_djangos_commands_or_a_usage_error():

@@ -1,4 +1,5 @@
 import socket
+import traceback
 
 import httpx
 import pytest
@@ -7,7 +8,7 @@ from django.core.exceptions import ImproperlyConfigured
 from apps.devtools.stack import services
 from apps.devtools.stack.ports import HOST, free_port
 from apps.devtools.stack.processes import Process
-from ctxmesh_project.settings import servers
+from ctxmesh_project import environment
 from tests.support.platform import cli
 
 
@@ -21,7 +22,7 @@ from tests.support.platform import cli
     ],
 )
 def test_a_database_url_may_list_several_hosts(hosts, host, port):
-    parsed = servers.database(f"postgres://ann:a,b%2Fc@{hosts}/shop?sslmode=require")
+    parsed = environment.database_settings(f"postgres://ann:a,b%2Fc@{hosts}/shop?sslmode=require")
     assert (parsed["HOST"], parsed["PORT"], parsed["NAME"]) == (host, port, "shop")
     assert (parsed["USER"], parsed["PASSWORD"], parsed["OPTIONS"]) == ("ann", "a,b/c", {"sslmode": "require"})
 
@@ -29,19 +30,48 @@ def test_a_database_url_may_list_several_hosts(hosts, host, port):
 @pytest.mark.parametrize(
     ("read", "url"),
     [
-        (servers.database, ""),
-        (servers.database, "mysql://ann:hunter2@a/shop"),
-        (servers.database, "postgresql://ann:hunter2/x@a/shop"),
-        (servers.database, "postgresql://ann:hunter2@[::1,b/shop"),
-        (servers.redis, "redis://:hunter2/x@a"),
-        (servers.redis, "amqp://:hunter2@a"),
-        (servers.redis, "rediss://:hunter2@a?ssl_cert_reqs=requried"),
+        (environment.database_settings, ""),
+        (environment.database_settings, "mysql://ann:hunter2@a/shop"),
+        (environment.database_settings, "postgresql://ann:hunter2/x@a/shop"),
+        (environment.database_settings, "postgresql://ann:hunter2@[::1,b/shop"),
+        (environment.redis_url, "redis://:hunter2/x@a"),
+        (environment.redis_url, "amqp://:hunter2@a"),
+        (environment.redis_url, "rediss://:hunter2@a?ssl_cert_reqs=requried"),
     ],
 )
 def test_a_bad_url_is_refused_without_its_password(read, url):
     with pytest.raises(ImproperlyConfigured, match=r"CTXMESH_\w+_URL") as caught:
         read(url)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("CTXMESH_CONCURRENCY", "hunter2"),
+        ("CTXMESH_CONCURRENCY", ""),
+        ("CTXMESH_DATABASE_POOL_SIZE", "0"),
+        ("CTXMESH_LEASE_SECONDS", "0"),
+        ("CTXMESH_SWEEP_SECONDS", "-1"),
+        ("CTXMESH_APPROVAL_SECONDS", "inf"),
+        ("CTXMESH_TIME_SLICE_SECONDS", "nan"),
+        ("CTXMESH_DENIED_NETWORKS", "10.0.0.0/8,hunter2"),
+        ("CTXMESH_KUBE_POLICIES", "hunter2"),
+        ("CTXMESH_LOG_LEVEL", "hunter2"),
+    ],
+)
+def test_a_bad_value_is_refused_by_its_variables_name_and_is_not_shown(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ImproperlyConfigured, match=f"^{name} should ") as caught:
+        environment.Environment.read()
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_log_settings_take_any_case_and_only_they_take_empty_for_the_default(monkeypatch):
+    for name, value in {"CTXMESH_LOG_LEVEL": "DEBUG", "CTXMESH_LOG_FORMAT": "", "CTXMESH_DENIED_NETWORKS": ""}.items():
+        monkeypatch.setenv(name, value)
+    env = environment.Environment.read()
+    assert (env.CTXMESH_LOG_LEVEL, env.CTXMESH_LOG_FORMAT, env.CTXMESH_DENIED_NETWORKS) == ("debug", "json", "")
 
 
 def test_a_bad_setting_is_one_line_and_exit_1():

@@ -13,7 +13,7 @@ from apps.core import redis as our_redis
 from apps.devtools.stack.ports import HOST, free_port
 from apps.runs import pubsub
 from apps.runs.dispatch import canvas
-from ctxmesh_project.settings import servers
+from ctxmesh_project import environment
 from tests.support.servers import Relay, certificate, redis_server
 from tests.support.stage import Stage, fan, step
 from tests.support.waiting import eventually
@@ -56,7 +56,7 @@ def subscriber(url):
 @pytest.mark.parametrize("client", [ours, broker, chords, subscriber])
 def test_every_client_checks_the_certificate_and_the_host_name(client, tls, settings):
     def connect(url):
-        settings.REDIS_URL = servers.redis(url)
+        settings.REDIS_URL = environment.redis_url(url)
         client(settings.REDIS_URL)
 
     port, cert = tls

@@ -42,7 +42,7 @@ class Decision(BaseModel):
 
 @agent
 def reader(claim: Claim) -> Expenses:
-    """Finds each "taxi 32 CHF" in a claim."""
+    """Find each "taxi 32 CHF" in a claim."""
     found = re.findall(r"(\w+) (\d+(?:\.\d+)?) ([A-Z]{3})", claim.text)
     return Expenses(expenses=[Expense(what=what, amount=amount, currency=currency) for what, amount, currency in found])
 
@@ -62,7 +62,7 @@ def adder(sums: Sums) -> Sum:
 
 @agent
 def auditor(total: Sum) -> Sum:
-    """Always fails, to give the workflow something to catch."""
+    """Always fail, to give the workflow something to catch."""
     raise Failed("The receipt archive is offline.", "tool_error")
 
 
@@ -73,7 +73,7 @@ def clerk(decision: Decision) -> Decision:
 
 @agent
 def front_desk(message: str, call: Call) -> str | Tools:
-    """Asks `policy` about limits, and hands anything about payment to `payroll`."""
+    """Ask `policy` about limits, and hand anything about payment to `payroll`."""
     if call.tool_results:
         return " ".join(str(result.content) for result in call.tool_results)
     if re.search(r"\bpa(y|id)", message) and "handoff_to" in call.tools:

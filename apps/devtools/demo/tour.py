@@ -26,7 +26,7 @@ MESSAGES = ("What are the limits for a hotel and a taxi?", "When is my claim pai
 
 
 class Switchboard:
-    """Serves the agents, counts the deliveries of each call, and can act at the moment that one arrives."""
+    """The server of the agents. It counts the deliveries of each call, and can act at the moment that one arrives."""
 
     def __init__(self) -> None:
         self.deliveries: Counter[str] = Counter()

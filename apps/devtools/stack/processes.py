@@ -18,7 +18,7 @@ class StackError(Error):
 
 
 class Process:
-    """It runs in a session of its own, so that Ctrl-C reaches only the parent, which stops things in order."""
+    """A child process in its own session, so that Ctrl-C reaches only the parent, which stops things in order."""
 
     def __init__(
         self,

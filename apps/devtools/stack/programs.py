@@ -1,4 +1,4 @@
-"""Finding PostgreSQL and Redis, and fetching them where a conda client can.
+"""This module finds PostgreSQL and Redis, and fetches them where a conda client can.
 
 `python -m apps.devtools.stack.programs` prints the command that installs what is still missing, if anything is.
 """

@@ -74,7 +74,7 @@ class Redis:
         return f"redis://:{self.password}@{HOST}:{self.port}/0"
 
     def start(self, directory: Path) -> Process:
-        """Nothing is saved: all that Redis holds can be made again from PostgreSQL."""
+        """Start a server that saves nothing, since all that Redis holds can be made again from PostgreSQL."""
         config = directory / "redis.conf"
         config.touch(mode=0o600)
         config.write_text(f'bind {HOST}\nport {self.port}\nrequirepass {self.password}\nsave ""\n')
@@ -107,5 +107,5 @@ def _run_unprivileged(program: Path, arguments: list[str], data: Path, *descript
 
 
 def _plain_environment() -> dict[str, str]:
-    """The servers get none of the user's secrets, PG* settings or locale."""
+    """Return an environment with none of the user's secrets, PG* settings or locale."""
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}

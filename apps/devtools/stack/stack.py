@@ -25,7 +25,7 @@ ADMIN = "admin"
 
 
 class Stack:
-    """A context manager. `settings` holds what another process needs in order to join."""
+    """A whole platform that runs for the length of a `with` block. Other processes join it with its `settings`."""
 
     def __init__(self, directory: Path, port: int = 0, workers: int = 1, env: Mapping[str, str] | None = None) -> None:
         self.directory = directory.absolute()
@@ -55,7 +55,7 @@ class Stack:
         return self.workers[-1]
 
     def replace_worker(self) -> Process:
-        """Kill the newest worker with no warning and start another. Returns the one that was killed."""
+        """Kill the newest worker with no warning, start another, and return the one that was killed."""
         killed = self.workers[-1]
         killed.kill()
         del self._starters[killed]
@@ -140,14 +140,14 @@ class Stack:
         return process
 
     def _stop(self) -> None:
-        """In reverse: workers finish their calls while the API and the servers are still there."""
+        """Stop the processes in reverse, so that workers finish their calls before the API and the servers go."""
         for process in reversed(self._starters):
             process.stop()
 
 
 @contextmanager
 def until_interrupted() -> Iterator[None]:
-    """SIGINT and SIGTERM end the block quietly, even where a shell started it with SIGINT ignored."""
+    """Let SIGINT and SIGTERM end the block quietly, even where a shell started it with SIGINT ignored."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

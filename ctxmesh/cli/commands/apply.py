@@ -40,7 +40,7 @@ def command(client: Client, paths: tuple[Path, ...], dry_run: bool, output: str)
 
 
 def _located(documents: list[Document], fault: Fault) -> str:
-    """The server knows a fault by its path and the number of its manifest. A person wants a file and a line."""
+    """Return the fault with its file and line. The server knows only its path and its manifest's number."""
     path = tuple(int(index) if index else key for index, key in re.findall(r"\[(\d+)\]|([^.\[]+)", fault.where))
     if among := re.fullmatch(r"(.*) \(in manifest (\d+).*\)", fault.message, re.DOTALL):
         return files.located(documents[int(among[2]) - 1], Fault(path, among[1]))

@@ -37,7 +37,7 @@ def command(target: str | None, paths: tuple[Path, ...], namespace: str) -> None
 
 
 def _specs_in(paths: tuple[Path, ...]) -> dict[str, dict[str, Json]]:
-    """By plural, then by name."""
+    """Return the specs of the workflows and teams in the files, by plural and then by name."""
     specs: dict[str, dict[str, Json]] = {kind: {} for kind, _ in _KINDS.values()}
     for document in files.documents(paths):
         match document.value:

@@ -98,7 +98,7 @@ def _review(parsed: list[tuple[Document, Manifest]], complete: set[str]) -> list
 
 
 def _referred_to(document: Document, fault: Fault) -> tuple[str, str] | None:
-    """The kind and the name, if the fault is in a field that refers to another resource."""
+    """Return the kind and the name referred to, if the fault is in a field that refers to another resource."""
     if not fault.path or fault.path[-1] not in _REFERENCES:
         return None
     *parents, field = fault.path

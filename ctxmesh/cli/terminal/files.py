@@ -13,7 +13,7 @@ SUFFIXES = {".yaml", ".yml", ".json"}
 
 
 def contents(paths: Iterable[Path]) -> Iterator[tuple[bytes, str]]:
-    """Each file's bytes and name. A folder gives its YAML and JSON files at any depth, but no hidden ones."""
+    """Yield each file's bytes and name. A folder gives its YAML and JSON files at any depth, but no hidden ones."""
     for path in paths:
         if str(path) == "-":
             yield sys.stdin.buffer.read(), "<stdin>"

@@ -27,7 +27,7 @@ def plural(kind: str) -> str:
 
 
 def target(reference: str, *plurals: str) -> tuple[str, str]:
-    """The plural and the name in `workflow/refund`, whose kind must be one of `plurals`."""
+    """Return the plural and the name in `workflow/refund`, whose kind must be one of `plurals`."""
     kind, _, name = reference.partition("/")
     if not name or plural(kind) not in plurals:
         expected = " or ".join(f"{_NAMES[each][0]}/NAME" for each in plurals)

@@ -6,7 +6,7 @@ from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.graph import edges
 
-MAX_LABEL = 80
+MAX_LABEL_LENGTH = 80
 _ARROWS = {"body": "==>", "catch": "-.->"}
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 _.,=!?/+-]")
 
@@ -55,9 +55,9 @@ def _node(step: Step) -> str:
 
 
 def _escaped(text: str) -> str:
-    """One short line, in which all but a few harmless characters are Mermaid's entity codes."""
+    """Return one short line, in which all but a few harmless characters are Mermaid's entity codes."""
     line = " ".join("".join(each if each.isprintable() else " " for each in text).split())
-    if len(line) > MAX_LABEL:
-        line = line[: MAX_LABEL - 3] + "..."
+    if len(line) > MAX_LABEL_LENGTH:
+        line = line[: MAX_LABEL_LENGTH - 3] + "..."
     # Mermaid takes any line that holds "direction TB" or the like for that statement, even inside quotes.
     return _NOT_PLAIN.sub(lambda match: f"#{ord(match[0])};", line).replace("direction ", "direction#32;")

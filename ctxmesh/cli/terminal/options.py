@@ -41,7 +41,7 @@ def files(*, required: bool = True) -> Callable[[Callable[..., None]], Callable[
 
 
 def connect(namespace: str) -> Client:
-    """To the platform that the environment names; failing that, to a `ctxmesh dev` running in this folder."""
+    """Return a client of the platform that the environment names, or else of a `ctxmesh dev` in this folder."""
     local = envfile.DEFAULT_DIRECTORY / "env"
     if os.environ.keys().isdisjoint({"CTXMESH_URL", "CTXMESH_TOKEN"}) and os.access(local, os.R_OK):
         settings = envfile.read(local)
@@ -50,7 +50,7 @@ def connect(namespace: str) -> Client:
 
 
 def api_client(function: Callable[..., None]) -> Callable[..., None]:
-    """Adds -n and -o to a command, and passes it a `Client` first."""
+    """Add -n and -o to a command, and pass it a `Client` first."""
 
     @namespace
     @output
@@ -63,7 +63,7 @@ def api_client(function: Callable[..., None]) -> Callable[..., None]:
 
 
 class JsonText(click.ParamType[Json]):
-    """JSON, or `@FILE`, or `-` for standard input."""
+    """An option whose value is JSON, or `@FILE`, or `-` for standard input."""
 
     name = "json"
 

@@ -1,4 +1,4 @@
-"""Writing results. All that is printed passes through `printable`, and nothing is read as markup."""
+"""This module writes results. All that is printed passes through `printable`, and nothing is read as markup."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ def say(text: str) -> None:
 
 
 def note(text: str, colour: str | None = None) -> None:
-    """For the person and not for a pipe, so on standard error."""
+    """Write a remark to standard error, where a pipe does not get it."""
     click.secho(printable(text), fg=colour, err=True)
 
 

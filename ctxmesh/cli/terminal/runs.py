@@ -1,4 +1,4 @@
-"""Showing a run as a tree, and following one until it ends."""
+"""This module shows a run as a tree, and follows one until it ends."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ from ctxmesh.wire import Run
 
 NEEDS_A_PERSON = 3
 """The exit status when a run has paused for a decision."""
-MAX_SHOWN = 200
+MAX_RUNS_SHOWN = 200
 
 _MARKS = {
     Status.QUEUED: ("·", "dim"),
@@ -37,13 +37,13 @@ def subject(run: Run) -> str:
 
 
 def console(stderr: bool = False) -> Console:
-    """A pipe has no width to fit, so nothing is wrapped or cut there."""
+    """Return a console. A pipe has no width to fit, so nothing is wrapped or cut there."""
     screen = Console(stderr=stderr)
     return screen if screen.is_terminal else Console(stderr=stderr, width=1000)
 
 
 def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
-    """`runs` come oldest first, so each finds its parent already there."""
+    """Return the runs as a tree. They come oldest first, so each finds its parent already there."""
     root = Tree(_label(runs[0], ids), guide_style="dim")
     nodes: dict[str | None, Tree] = {runs[0].id: root}
     for run in runs[1:]:
@@ -61,7 +61,7 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 break
             if undecided(client, run):
                 break
-            runs = client.tree(run.id, most=MAX_SHOWN)
+            runs = client.tree(run.id, most=MAX_RUNS_SHOWN)
             if screen.is_terminal:
                 live.update(tree(runs), refresh=True)
                 continue
@@ -69,10 +69,10 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 if each.waiting_for and (line := f"{subject(each)}: {each.waiting_for.message}") not in told:
                     told.add(line)
                     screen.print(Text(f"Waiting: {one_line(line, 300)}"))
-    runs = client.tree(run.id, most=MAX_SHOWN)
+    runs = client.tree(run.id, most=MAX_RUNS_SHOWN)
     screen.print(tree(runs))
-    if len(runs) == MAX_SHOWN:
-        screen.print(Text(f"These are the first {MAX_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
+    if len(runs) == MAX_RUNS_SHOWN:
+        screen.print(Text(f"These are the first {MAX_RUNS_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
     return runs[0]
 
 
@@ -82,7 +82,7 @@ def undecided(client: Client, run: Run) -> list[Run]:
 
 
 def report(client: Client, run: Run, output: str, wait: bool) -> None:
-    """See a run that was just started to its end, print its output, and exit as it ended."""
+    """Follow a run that was just started to its end, print its output, and exit as it ended."""
     if wait:
         printing.note(f"Run {run.id}")
         try:

@@ -7,7 +7,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def printable(text: str) -> str:
-    """`text`, with whatever a terminal would act on written as its JSON escape. JSON stays the same JSON."""
+    """Return `text` with whatever a terminal would act on written as its JSON escape. JSON stays the same JSON."""
     return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
