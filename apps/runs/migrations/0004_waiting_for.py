@@ -6,9 +6,16 @@ from django.db import migrations, models
 
 import apps.core.fields
 
+# A run that is waiting keeps its rule, and its question now says so. The object is extended as text, because it may
+# hold a NUL, which `jsonb` refuses.
+KEEP_RULES = """
+    UPDATE runs_run SET approver = 'owner', action = '{"by":"owner",' || substr(action, 2)
+    WHERE status = 'requires_action' AND approver IS NULL
+"""
+
 
 def bound_gated_items(registry: Any, schema_editor: Any) -> None:
-    """An item that waits for approval gets the deadline of its map or loop."""
+    """Give each item that waits for approval the deadline of its map or loop."""
     with schema_editor.connection.cursor() as cursor:
         cursor.execute(
             """
@@ -42,9 +49,6 @@ class Migration(migrations.Migration):
             name="approver",
             field=models.TextField(help_text="Who may decide that: `owner`, `any_editor` or `editor`.", null=True),
         ),
-        # A run that is waiting keeps its rule.
-        migrations.RunSQL(
-            "UPDATE runs_run SET approver = 'owner' WHERE status = 'requires_action' AND approver IS NULL"
-        ),
+        migrations.RunSQL(KEEP_RULES),
         migrations.RunPython(bound_gated_items),
     ]
