@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from django.db.models import QuerySet
+from django.db.models import Case, QuerySet, When
+from django.db.models.expressions import Combinable
+from django.db.models.lookups import LessThanOrEqual
 from django.http import HttpRequest
 from rest_framework.request import Request
 
-from apps.core.pagination import paginate
+from apps.core.pagination import paginate, stored_bytes
+from apps.runs.models import Run
 
 PAGE_ROWS = 50
 MAX_COUNTED_ROWS = 1000
+MAX_LISTED_ACTION_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -23,13 +27,25 @@ class Page:
     """Leads to the next page, if there is one."""
 
 
-def page_of(request: HttpRequest, rows: QuerySet[Any, Any], ordering: Sequence[str], size: int = PAGE_ROWS) -> Page:
+def page_of(
+    request: HttpRequest,
+    rows: QuerySet[Any, Any],
+    ordering: Sequence[str],
+    limit: int = PAGE_ROWS,
+    size: Combinable | None = None,
+) -> Page:
     """A page as the API cuts it."""
     sized = copy(request)
     sized.GET = request.GET.copy()  # type: ignore[assignment]
-    sized.GET["limit"] = str(size)  # type: ignore[misc]
-    page = paginate(Request(sized), rows, ordering, lambda row: row).data
+    sized.GET["limit"] = str(limit)  # type: ignore[misc]
+    page = paginate(Request(sized), rows, ordering, lambda row: row, size).data
     return Page(page["results"], page["next"] and parse_qs(urlsplit(page["next"]).query)["cursor"][0])
+
+
+def without_payloads(runs: QuerySet[Run]) -> QuerySet[Run]:
+    """Return the runs for a list. An approval's `action` holds a payload too, so it comes only as `small_action`."""
+    small_action = Case(When(LessThanOrEqual(stored_bytes("action"), MAX_LISTED_ACTION_BYTES), then="action"))
+    return runs.defer("input", "output", "action").annotate(small_action=small_action)
 
 
 def count(rows: QuerySet[Any, Any]) -> int | str:

@@ -25,6 +25,11 @@ class Section:
     def url(self) -> str:
         return reverse("admin:resources", kwargs={"section": self})
 
+    def cells(self, row: Resource) -> list[object]:
+        """Return a resource's value in each column. They are blank if this version cannot read its spec."""
+        is_readable = self.kind.read(row.spec) is not None
+        return [cell(row) if is_readable else "" for cell in self.columns.values()]
+
     def url_of(self, namespace: str, name: str, page: str = "resource") -> str:
         place = {"namespace": namespace} if self.kind.namespaced else {}
         return reverse(f"admin:{page}", kwargs={"section": self, "name": name, **place})

@@ -65,7 +65,7 @@ def review(caller: Caller, text: str, namespace: str) -> Review:
 
 def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Review) -> None:
     stored = {(kind.name, row.name): row for kind, row in _rows(namespace)}
-    entries = {key: Entry(*key, row.kind.spec.model_validate(row.spec), row.labels) for key, row in stored.items()}
+    entries = {key: Entry(*key, spec, row.labels) for key, row in stored.items() if (spec := row.kind.read(row.spec))}
     edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in parsed}
     verdicts = validation.judge(namespace, list((entries | edited).values()))
     for document, manifest in parsed:
@@ -78,7 +78,7 @@ def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Revi
     for key, row in stored.items():
         if key in edited:
             result.replaced.append(row)
-        elif verdicts[key].faults and not conditions.fault_in(row.status):
+        elif key in entries and verdicts[key].faults and not conditions.fault_in(row.status):
             result.broken.append(row)
 
 

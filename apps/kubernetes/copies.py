@@ -16,9 +16,9 @@ _WHO_OWNS_IT = {
 
 
 def of(row: Resource) -> Json:
-    kind = row.kind
-    spec = kind.spec.model_validate(row.spec).written()
-    return Type.of(kind).new(row.namespace, row.name, spec, row.labels, row.annotations)
+    parsed = row.kind.read(row.spec)
+    spec = row.spec if parsed is None else parsed.written()
+    return Type.of(row.kind).new(row.namespace, row.name, spec, row.labels, row.annotations)
 
 
 def sync_note(row: Resource, live: Json | None, home: str | None, problem: Problem | None, now: datetime) -> Json:

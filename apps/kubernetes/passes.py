@@ -33,6 +33,8 @@ from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.registry import RegistrySpec
 
+_UNREADABLE = Problem("Unreadable", "This version of ctxmesh cannot read its spec. Upgrade, or apply it again.")
+
 
 @dataclass
 class Report:
@@ -61,6 +63,10 @@ def run(cluster: Cluster, scope: Scope, namespace: str, prune_orphans: bool = Fa
         return _Pass(cluster, scope, namespace, prune_orphans).run()
 
 
+def _unreadable(catalog: Catalog, kind: Kind) -> list[str]:
+    return sorted(name for spec_type, name in catalog.unreadable if name and spec_type is kind.spec)
+
+
 class _Pass:
     def __init__(self, cluster: Cluster, scope: Scope, namespace: str, prune_orphans: bool) -> None:
         self._cluster = cluster
@@ -79,6 +85,8 @@ class _Pass:
             rejected = self._import()
             if self._namespace:
                 catalog = catalogs.current(self._namespace)
+                for kind in kinds.within(self._namespace):
+                    self._report_problems(kind, dict.fromkeys(_unreadable(catalog, kind), _UNREADABLE))
                 self._run_agents(catalog, self._isolate(catalog))
             rows = self._scope.rows(self._namespace)
             for kind in kinds.within(self._namespace):
@@ -160,6 +168,8 @@ class _Pass:
         writer, rendered = self._writer, self._scope.workloads(self._namespace)
         wanted = {name: rendered.of_agent(name, spec) for name, spec in catalog.all(AgentSpec).items() if spec.image}
         agents = {workloads.name_for(name): name for name in wanted}
+        # An agent that this version cannot read has not been deleted, so its workload and its URL stay as they are.
+        unreadable = _unreadable(catalog, AGENT)
         for type_ in WORKLOADS:
             objects = [each[type_] for each in wanted.values() if type_ in each]
             if problem := self._read(type_) or left_open:
@@ -169,14 +179,15 @@ class _Pass:
                 deployed = agents if type_ == DEPLOYMENT else writer.ours(DEPLOYMENT)
                 problems = writer.put(type_, [each for each in objects if each["metadata"]["name"] in deployed])
                 self._report_problems(AGENT, {agents[name]: problem for name, problem in problems.items()})
-            self._note_leftovers(type_, writer.prune(type_, keep=[each["metadata"]["name"] for each in objects]))
+            keep = [*(each["metadata"]["name"] for each in objects), *map(workloads.name_for, unreadable)]
+            self._note_leftovers(type_, writer.prune(type_, keep))
 
         if DEPLOYMENT in writer.live and SERVICE in writer.live and (self._namespace_uid or self._prune_orphans):
             served = writer.ours(DEPLOYMENT).keys() & writer.ours(SERVICE).keys()
-            self._publish({agent: rendered.url(agent) for name, agent in agents.items() if name in served})
+            self._publish({agent: rendered.url(agent) for name, agent in agents.items() if name in served}, unreadable)
 
-    def _publish(self, urls: Mapping[str, str]) -> None:
-        known = rows_of(AGENT, self._namespace).values_list("name", "status")
+    def _publish(self, urls: Mapping[str, str], untouched: Collection[str]) -> None:
+        known = rows_of(AGENT, self._namespace).exclude(name__in=untouched).values_list("name", "status")
         if changed := {name: urls.get(name) for name, status in known if status.get("url") != urls.get(name)}:
             resources.set_urls(self._namespace, changed)
 

@@ -9,5 +9,5 @@ Key = tuple[str, str]
 
 @dataclass(frozen=True)
 class Problem:
-    reason: Literal["Malformed", "NameConflict", "NamespaceMissing", "Orphaned", "Refused"]
+    reason: Literal["Malformed", "NameConflict", "NamespaceMissing", "Orphaned", "Refused", "Unreadable"]
     message: str

@@ -126,6 +126,30 @@ def test_what_kubernetes_owns_is_read_only_and_shows_its_sync_state(stage, edito
     assert "change it with kubectl" in editor.act(f"{page}edit/", text=f"{text}  role: reviewer\n", seen=seen)
 
 
+def test_a_spec_from_a_newer_version_breaks_no_page(stage, editor):
+    stage.workflow([step("go")])
+    query = "UPDATE {} SET spec = %s WHERE namespace = %s"
+    for table in ("workflows_workflow", "registry_agentdeployment"):
+        stage.platform.sql(query.format(table), [json.dumps({"newer": True}), stage.namespace])
+
+    for plural, name in (("workflows", "flow"), ("agentdeployments", "echo")):
+        assert name in editor.read(f"{plural}/")
+        assert "cannot read its spec" in editor.read(f"{plural}/{stage.namespace}/{name}/")
+    assert "kind: AgentRegistry" in open_editor(editor, f"agentregistries/{stage.namespace}/main/edit/")[0]
+
+
+def test_a_large_approval_is_left_out_of_the_lists_and_shown_whole_on_its_card(stage, editor):
+    stage.workflow([step("go", approval=True)])
+    large = "x" * 50_000 + "the end"
+    for text in ("small", large):
+        stage.rest(stage.start({"text": text}))
+
+    for page in ("", "runs/"):
+        assert "Wants to run the step go" in editor.read(page)
+        assert "Wants approval for a large request" in editor.read(page)
+    assert large in editor.read("approvals/")
+
+
 def test_a_registry_shows_who_may_call_whom(stage, editor):
     stage.apply(manifests.registry(rolePolicy=[{"from": "orchestrator", "to": ["worker"]}]))
     stage.agent("boss", role="orchestrator")

@@ -279,6 +279,18 @@ def test_a_manifest_cannot_ask_for_more_than_its_container(apply, spec):
         apply(agent("a", image=IMAGE, **spec))
 
 
+def test_an_agent_that_a_newer_version_wrote_keeps_its_pods_and_stops_no_other(apply, sync, kube, namespace):
+    apply(agent("a", image=IMAGE))
+    sync()
+    url = row(namespace, "a").status["url"]
+    rows_of(kinds.AGENT, namespace).update(spec={"image": IMAGE, "newer": True})
+    apply(agent("b", image=IMAGE))
+
+    assert {key: each.reason for key, each in sync().problems.items()} == {("AgentDeployment", "a"): "Unreadable"}
+    assert kube.list(DEPLOYMENT, namespace).keys() == kube.list(AGENTS, namespace).keys() == {"a", "b"}
+    assert row(namespace, "a").status["url"] == url
+
+
 def test_an_image_on_the_launchers_port_is_unsound(apply):
     [stored] = apply(agent("a", image=IMAGE, port=2998))
     assert conditions.fault_in(stored.status) == "spec.port: the launcher in the agent's pod uses the port 2998"

@@ -13,6 +13,7 @@ from apps.console.pages import back, render
 from apps.runs import services, visibility
 from apps.runs.models import Run
 from apps.runs.views import Decision
+from ctxmesh.resources.kinds import WORKFLOW
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
 
@@ -28,7 +29,7 @@ class Question:
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    page = page_of(request, visibility.approvals(caller), ["created_at", "id"], PAGE_ROWS)
+    page = page_of(request, visibility.approvals(caller), ["created_at", "id"], PAGE_ROWS, Run.BYTES)
     return render(request, "approvals", "Approvals", page=page, questions=questions(caller, page.rows))
 
 
@@ -38,7 +39,8 @@ def questions(caller: Caller, runs: list[Run]) -> list[Question]:
 
 
 def _plan(run: Run) -> Picture | None:
-    return graphs.workflow(WorkflowSpec.model_validate(run.action["plan"])) if "plan" in run.action else None
+    plan = WORKFLOW.read(run.action["plan"]) if "plan" in run.action else None
+    return graphs.workflow(plan) if isinstance(plan, WorkflowSpec) else None
 
 
 def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:

@@ -33,7 +33,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Told from its root runs, which also hold what a transcript leaves out: handoffs, failures and waiting turns."""
     conversation = services.get(caller, id)
     runs = visibility.runs(caller).filter(conversation_id=str(id), stream_id=id)
-    page = page_of(request, runs.filter(parent_id=None, sender_id=None), ["-created_at", "-id"], PAGE_TURNS)
+    page = page_of(request, runs.filter(parent_id=None, sender_id=None), ["-created_at", "-id"], PAGE_TURNS, Run.BYTES)
     turns = _in_order(page.rows)
     routing: dict[UUID, list[Event]] = defaultdict(list)
     events = Event.objects.filter(stream_id=id, root_id__in=[run.id for run in turns], type__in=_ROUTING)

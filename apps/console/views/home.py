@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from apps.console import sections
-from apps.console.listing import count
+from apps.console.listing import count, without_payloads
 from apps.console.pages import render
 from apps.console.visitors import readable
 from apps.registry.models import Resource, model_of
@@ -22,7 +22,7 @@ PULSE_RUNS = 80
 
 
 def show(request: HttpRequest, caller: Caller) -> HttpResponse:
-    now, runs = timezone.now(), visibility.runs(caller).defer("input", "output")
+    now, runs = timezone.now(), without_payloads(visibility.runs(caller))
     roots = runs.filter(parent_id=None).order_by("-created_at", "-id")
     unfinished = runs.filter(finished_at=None)
     failed = roots.filter(status__in=[Status.FAILED, Status.EXPIRED], created_at__gt=now - timedelta(days=1))
@@ -37,7 +37,7 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
         },
         approval_count=count(visibility.approvals(caller)),
         failed_count=count(failed.order_by()),
-        approvals=visibility.approvals(caller).defer("input").order_by("created_at", "id")[:ROWS],
+        approvals=without_payloads(visibility.approvals(caller)).order_by("created_at", "id")[:ROWS],
         active=roots.filter(finished_at=None)[:ROWS],
         failed=failed[:ROWS],
         pulse=[(run, f"{max(0.0, span / longest) ** 0.5:.0%}") for run, span in reversed(pulse)],

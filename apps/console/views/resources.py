@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from apps.console import sections, yaml_editor
 from apps.console.drawing import graphs
-from apps.console.listing import count, filled, page_of
+from apps.console.listing import count, filled, page_of, without_payloads
 from apps.console.pages import render
 from apps.console.sections import Section
 from apps.console.visitors import namespaces, readable
@@ -43,7 +43,7 @@ def index(request: HttpRequest, caller: Caller, section: Section) -> HttpRespons
         section.title,
         section=section,
         page=page,
-        rows=[(row, [cell(row) for cell in section.columns.values()]) for row in page.rows],
+        rows=[(row, section.cells(row)) for row in page.rows],
         namespaces=namespaces(caller),
         can_create=caller.is_superuser or any(map(caller.can_edit, caller.roles)),
     )
@@ -52,13 +52,15 @@ def index(request: HttpRequest, caller: Caller, section: Section) -> HttpRespons
 def show(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
     caller.require(namespace, "read")
     row = resources.find(section.kind, namespace, name)
-    extra_context = _CONTEXT_BY_KIND.get(section.kind.name)
+    is_readable = section.kind.read(row.spec) is not None
+    extra_context = _CONTEXT_BY_KIND.get(section.kind.name) if is_readable else None
     return render(
         request,
         "resource",
         name,
         section=section,
         row=row,
+        is_readable=is_readable,
         manifest=yaml_editor.text_of(row),
         can_edit=caller.can_edit(namespace) and row.origin == Origin.API,
         can_run=caller.can_run(namespace),
@@ -105,7 +107,7 @@ def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
 
 
 def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:
-    runs = visibility.runs(caller).filter(namespace=namespace, **target).defer("input", "output")
+    runs = without_payloads(visibility.runs(caller).filter(namespace=namespace, **target))
     return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT_ROWS], "target": target}
 
 

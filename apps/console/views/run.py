@@ -10,7 +10,7 @@ from django.shortcuts import redirect
 from django.utils import timezone
 
 from apps.console.drawing import graphs
-from apps.console.listing import filled
+from apps.console.listing import filled, without_payloads
 from apps.console.pages import back, render
 from apps.console.trails import trail_of
 from apps.console.views.approvals import questions
@@ -20,6 +20,7 @@ from apps.runs import idempotency, services, visibility
 from apps.runs.filters import Query
 from apps.runs.models import Event, Run
 from apps.workflows import services as workflows
+from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import not_found
 from ctxmesh.failures import Status
 from ctxmesh.roles import Caller
@@ -51,7 +52,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         run=run,
         ancestors=[above[each] for each in run.lineage],
         cause=cause,
-        held_up=[] if run.is_final else tree.filter(_HELD_UP).defer("input").order_by("ordinal")[:MAX_QUESTIONS],
+        held_up=[] if run.is_final else without_payloads(tree.filter(_HELD_UP)).order_by("ordinal")[:MAX_QUESTIONS],
         questions=questions(caller, list(asking)),
         waterfall=waterfall(run, timezone.now()),
         node=node,
@@ -64,10 +65,13 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
 
 
 def _as_workflow(run: Run) -> dict[str, Any]:
-    spec = workflows.spec_of(run)
+    try:
+        spec, fork_steps = workflows.spec_of(run), workflows.fork_steps(run)
+    except NewerVersion:
+        return {}
     trail = trail_of(run, spec)
     picture = graphs.workflow(spec, trail, lambda step: f"?step={step.body or step.name}")
-    return {"picture": picture, "fork_steps": workflows.fork_steps(run), "last_step": run.state["step"]}
+    return {"picture": picture, "fork_steps": fork_steps, "last_step": run.state["step"]}
 
 
 def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.http import HttpRequest, HttpResponse
 
-from apps.console.listing import filled, page_of
+from apps.console.listing import filled, page_of, without_payloads
 from apps.console.pages import render
 from apps.console.visitors import namespaces
 from apps.runs import visibility
@@ -23,9 +23,7 @@ class Filters(RunFilters):
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     filters = Filters.parse(filled(request), "The filter")
     runs = filters.narrow(visibility.runs(caller), roots_only=not (filters.nested or filters.parent_id))
-    page = page_of(
-        request, runs.defer("input", "output"), ["position"] if filters.parent_id else ["-created_at", "-id"]
-    )
+    page = page_of(request, without_payloads(runs), ["position"] if filters.parent_id else ["-created_at", "-id"])
     return render(
         request, "runs", "Runs", page=page, filters=filters, statuses=list(Status), namespaces=namespaces(caller)
     )
