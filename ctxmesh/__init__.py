@@ -1,4 +1,4 @@
-"""The public Python API: `Client` here, and the agent kit in `ctxmesh.kit`.
+"""This package is the public Python API: `Client` is here, and the agent kit is in `ctxmesh.kit`.
 
 Names are imported when they are first used, since every part of ctxmesh passes through this file.
 """

@@ -1,4 +1,7 @@
-"""Who may call whom. The platform and the launcher both decide with these functions, so they cannot disagree."""
+"""These rules say who may call whom.
+
+The platform and the launcher both decide with these functions, so they cannot disagree.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +36,10 @@ class Party(Shape):
         return _name(self.id)
 
     def facing(self, caller: "Party") -> "Party":
-        """This callee with only the entries of its lists that bear on `caller`. Whole lists would not fit a header."""
+        """Return this callee with only the entries of its lists that bear on `caller`.
+
+        Whole lists would not fit a header.
+        """
         callers, policy = self.allowed_callers, self.role_policy
         if policy is not None:
             policy = {caller.role: [role for role in policy.get(caller.role, []) if role == self.role][:1]}
@@ -53,7 +59,10 @@ class Denial:
 
 
 def check_call(caller: Party, callee: Party) -> Denial | None:
-    """Why `caller` may not call `callee`. The callee's copy of the registry's rules is the one that counts."""
+    """Return why `caller` may not call `callee`, or None if it may.
+
+    The callee's copy of the registry's rules is the one that counts.
+    """
     if callee.registry is None or caller.registry != callee.registry:
         return Denial(
             "cross_registry_denied",

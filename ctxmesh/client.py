@@ -1,4 +1,4 @@
-"""A typed client of the REST API."""
+"""This module is a typed client of the REST API."""
 
 import copy
 import json
@@ -34,10 +34,11 @@ class Unreachable(Refusal):
 
 
 class Client:
-    """Every call that the server refuses raises `Refusal`. One client can be shared by threads.
+    """A client of one ctxmesh server. Every call that the server refuses raises `Refusal`. One client can be shared by
+    threads.
 
-    `url`, `token` and `namespace` default to CTXMESH_URL, CTXMESH_TOKEN and CTXMESH_NAMESPACE. `wait` and the
-    streams ride out an outage of up to `patience` seconds.
+    `url`, `token` and `namespace` default to CTXMESH_URL, CTXMESH_TOKEN and CTXMESH_NAMESPACE. `wait` and the streams
+    ride out an outage of up to `patience` seconds.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class Client:
         self._http.close()
 
     def within(self, namespace: str) -> Self:
-        """A client for another namespace, on the same connections."""
+        """Return a client for another namespace, on the same connections."""
         other = copy.copy(self)
         other.namespace = namespace
         return other
@@ -142,7 +143,10 @@ class Client:
     # Watching runs
 
     def run(self, run_id: str, *, wait: float | None = None) -> Run:
-        """With `wait`, the server holds its answer for up to that many seconds, until the run is at rest."""
+        """Fetch a run.
+
+        With `wait`, the server holds its answer for up to that many seconds, until the run is at rest.
+        """
         return Run.model_validate(self.request("GET", _run_path(run_id), wait=wait))
 
     def runs(
@@ -158,7 +162,7 @@ class Client:
         return map(Run.model_validate, self._list("/api/runs", namespace=self.namespace, root=root or None, **filters))
 
     def wait(self, run_id: str, timeout: float = math.inf) -> Run:
-        """The run, once it is final or needs a person. Raises `TimeoutError` after `timeout` seconds."""
+        """Return the run once it is final or needs a person. Raise `TimeoutError` after `timeout` seconds."""
         deadline, retrier = time.monotonic() + timeout, _Retrier(self._patience)
         while True:
             with retrier.tolerated():
@@ -169,15 +173,15 @@ class Client:
                 raise TimeoutError(f"Run {run_id} is still going after {timeout:g} s.")
 
     def tree(self, run_id: str, *, most: int | None = None) -> list[Run]:
-        """The run and its descendants, oldest first."""
+        """Return the run and its descendants, oldest first."""
         return [Run.model_validate(each) for each in islice(self._list(f"{_run_path(run_id)}/tree"), most)]
 
     def events(self, run_id: str) -> Iterator[Event]:
-        """The events so far, those of descendants included."""
+        """Return the events so far, those of descendants included."""
         return map(Event.model_validate, self._list(f"{_run_path(run_id)}/events"))
 
     def stream(self, run_id: str, after: int | None = None) -> Iterator[Event]:
-        """Every event past `after`, live, until the run is final. A broken stream resumes where it stopped."""
+        """Yield every event past `after`, live, until the run is final. A broken stream resumes where it stopped."""
         retrier, was_final = _Retrier(self._patience), False
         while True:
             with retrier.tolerated():
@@ -195,7 +199,7 @@ class Client:
         return self._run(f"{_run_path(run_id)}/cancel", {})
 
     def approvals(self) -> Iterator[Run]:
-        """The runs, in any namespace and at any depth, that wait for this user's decision."""
+        """Return the runs, in any namespace and at any depth, that wait for this user's decision."""
         return map(Run.model_validate, self._list("/api/approvals"))
 
     def resume(
@@ -206,11 +210,14 @@ class Client:
         action_id: str | None = None,
         reason: str | None = None,
     ) -> Run:
-        """With `action_id`, a `requires_action.id`, it is refused if the run has since asked something else."""
+        """Approve or deny what a run asks.
+
+        With `action_id`, a `requires_action.id`, it is refused if the run has since asked something else.
+        """
         return self._run(f"{_run_path(run_id)}/resume", _given(decision=decision, actionId=action_id, reason=reason))
 
     def complete(self, run_id: str, reply: AgentReply) -> None:
-        """An agent's late answer. The client's token is the run token of the call that it answers."""
+        """Send an agent's late answer. The client's token is the run token of the call that it answers."""
         self.request("POST", f"{_run_path(run_id)}/complete", reply.as_json())
 
     # Conversations
@@ -237,7 +244,7 @@ class Client:
         return self._run(f"{_conversation_path(conversation_id)}/messages", body, idempotency_key)
 
     def answer(self, run_id: str, timeout: float = math.inf) -> Run:
-        """As `wait`, but through any handoffs, to the run that answers the user."""
+        """Wait like `wait`, but follow any handoffs, and return the run that answers the user."""
         deadline = time.monotonic() + timeout
         run = self.wait(run_id, timeout)
         while run.handoff_to_run_id:
@@ -248,7 +255,7 @@ class Client:
         return map(Event.model_validate, self._list(f"{_conversation_path(conversation_id)}/events"))
 
     def conversation_stream(self, conversation_id: str, after: int | None = None) -> Iterator[Event]:
-        """As `stream`, for as long as the caller reads."""
+        """Yield a conversation's events like `stream`, for as long as the caller reads."""
         retrier = _Retrier(self._patience)
         while True:
             with retrier.tolerated():
@@ -263,14 +270,17 @@ class Client:
         return map(DeadLetter.model_validate, self._list(self._dead_letters(registry)))
 
     def redrive(self, registry: str, letter_id: str) -> Run:
-        """The run that delivers the message again."""
+        """Deliver a dead letter again, and return the run that does so."""
         return self._run(f"{self._dead_letters(registry)}/{_segment(letter_id)}/redrive", {})
 
     def discard(self, registry: str, letter_id: str) -> None:
         self.request("DELETE", f"{self._dead_letters(registry)}/{_segment(letter_id)}")
 
     def request(self, method: str, path: str, body: Json = None, key: str | None = None, /, **query: Json) -> Json:
-        """Any route of the API. `body` may hold pydantic models; `key` is an idempotency key."""
+        """Call any route of the API, and return its JSON.
+
+        `body` may hold pydantic models; `key` is an idempotency key.
+        """
         content = None if body is None else jsontext.dumps(plain(body))
         headers = _given(**{"Content-Type": content and "application/json", "Idempotency-Key": key})
         with self._reaching():
@@ -321,7 +331,7 @@ class Client:
 
 
 class _Retrier:
-    """Lets a loop try again while the server is away, but not for ever."""
+    """A retry policy that lets a loop try again, with back-off, while the server is away, but not for ever."""
 
     def __init__(self, patience: float) -> None:
         self._patience = patience
@@ -346,7 +356,7 @@ class _Retrier:
 
 
 def read_answer(response: httpx.Response) -> Json:
-    """The JSON of a successful response. Any other raises the `Refusal` that it holds."""
+    """Return the JSON of a successful response. For any other, raise the `Refusal` that it holds."""
     try:
         body: Json = response.json() if response.content else None
         if response.is_success:
@@ -367,7 +377,7 @@ def _given(**fields: Json) -> dict[str, Json]:
 
 
 def _segment(name: str) -> str:
-    """One segment of a path, whatever is in the name. Dots are escaped because `..` would climb."""
+    """Quote a name as one segment of a path, whatever is in it. Dots are escaped because `..` would climb."""
     return quote(str(name), safe="", errors="replace").replace(".", "%2E")
 
 

@@ -1,4 +1,7 @@
-"""Posting to an agent, as the workers and the launchers both do."""
+"""This module is the HTTP client for calling agents, under the outbound policy.
+
+Workers, launchers and the API share it.
+"""
 
 import asyncio
 import socket
@@ -23,11 +26,11 @@ _dialling_proxy = ContextVar("dialling_proxy", default=False)
 
 
 class TooLarge(Exception):
-    pass
+    """A body is larger than its limit."""
 
 
 def connector(denied: Sequence[Network]) -> aiohttp.TCPConnector:
-    """Connections that dial no address in `denied`, whatever name it goes by."""
+    """Return a connector that dials no address in `denied`, whatever name it goes by."""
 
     def open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
         family, kind, protocol, _, (host, *_) = address
@@ -40,7 +43,10 @@ def connector(denied: Sequence[Network]) -> aiohttp.TCPConnector:
 
 
 def session(denied: Sequence[Network], *, direct: bool = False) -> aiohttp.ClientSession:
-    """It goes through CTXMESH_OUTBOUND_PROXY, unless `direct`. It has no timeout, since each call has its own."""
+    """Return a session that goes through CTXMESH_OUTBOUND_PROXY, unless `direct`.
+
+    It has no timeout, since each call has its own.
+    """
     proxy = None if direct else Proxy.from_environment()
     return aiohttp.ClientSession(
         connector=connector(denied),
@@ -53,7 +59,10 @@ def session(denied: Sequence[Network], *, direct: bool = False) -> aiohttp.Clien
 
 
 class _Proxying:
-    """Sends a request through the proxy. The proxy is then the one to dial, so the policy is applied beforehand."""
+    """A middleware that sends a request through the proxy.
+
+    The proxy is then the one to dial, so the policy is applied beforehand.
+    """
 
     def __init__(self, proxy: Proxy, denied: Sequence[Network]) -> None:
         self._proxy, self._denied = proxy, denied
@@ -76,7 +85,10 @@ class _Proxying:
     async def _through_proxy(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """Its errors are made anew, because aiohttp's carry the request's headers, and so the password."""
+        """Send the request by the proxy.
+
+        Errors are made anew, because aiohttp's carry the request's headers, and so the password.
+        """
         proxy = self._proxy
         request.update_proxy(URL(proxy.url), None, dict(proxy.headers))
         if not request.is_ssl():  # with TLS they go with the CONNECT, and the target must not see them
@@ -100,7 +112,7 @@ class _Proxying:
 
 
 async def _addresses(host: str) -> list[str]:
-    """Empty for a name that only the proxy can resolve. An address in any spelling needs no name server."""
+    """Resolve a host, or return nothing if only the proxy can. An address in any spelling needs no name server."""
     host = host.rstrip(".")
     try:
         found = socket.getaddrinfo(host.partition("%")[0], None, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
@@ -119,7 +131,7 @@ def invoke_url(endpoint: str) -> URL:
 
 
 async def read(stream: aiohttp.StreamReader, max_bytes: int) -> bytes:
-    """A whole body. Raises `TooLarge` as soon as it is past `max_bytes` bytes."""
+    """Read a whole body. Raise `TooLarge` as soon as it is past `max_bytes`."""
     content = bytearray()
     async for chunk in stream.iter_any():
         content += chunk
@@ -146,6 +158,7 @@ class NoReply(Exception):
 async def post(
     session: aiohttp.ClientSession, agent: str, url: URL, headers: Mapping[str, str], body: bytes
 ) -> HttpReply:
+    """Post a body to an agent and return its whole reply, or raise `NoReply`."""
     try:
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT) as response:
             content = await read(response.content, limits.PAYLOAD_BYTES)
@@ -165,7 +178,7 @@ async def post(
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether an error of the HTTP client means no connection, or one that closed before a whole reply."""
+    """Tell whether an error of the HTTP client means no connection, or one that closed before a whole reply."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return False
     if isinstance(error, aiohttp.ClientConnectorError):

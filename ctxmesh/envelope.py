@@ -1,4 +1,4 @@
-"""What the platform and the launchers tell each other. Fields that a later platform adds are kept."""
+"""These are the messages between the platform and the launchers. Fields that a later platform adds are kept."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ KEEP_ALIVE_SECONDS = 10
 
 
 def picked(headers: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
-    """The named headers that are there and are fit to be passed on."""
+    """Return the named headers that are there and are fit to be passed on."""
     values = {name: headers.get(name, "") for name in names}
     return {name: value for name, value in values.items() if value and value.isascii() and value.isprintable()}
 
@@ -26,7 +26,10 @@ def digest(body: bytes) -> str:
 
 
 class MessageHeaders(Wire):
-    """Where a message comes from and goes to. Agents and registries are named as `<namespace>/<name>`."""
+    """The headers that say where a message comes from and goes to.
+
+    Agents and registries are named as `<namespace>/<name>`.
+    """
 
     trace_id: str
     registry_id: str | None
@@ -47,7 +50,10 @@ class MessageHeaders(Wire):
 
 
 class Envelope(MessageHeaders):
-    """A postmark, tied to one body, with the rules that the receiver's launcher holds it to. It travels signed."""
+    """A message's headers, tied to one body, with the rules that the receiver's launcher holds it to.
+
+    It travels signed.
+    """
 
     digest: str
     length: int

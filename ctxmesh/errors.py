@@ -1,4 +1,4 @@
-"""The one shape of a refusal, shared by the server, the launcher and the client."""
+"""This module defines the one shape of a refusal, which the server, the launcher and the client share."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ class Fault:
 
     @property
     def where(self) -> str:
-        """The path as people write it: `spec.steps[0].name`."""
+        """Return the path as people write it: `spec.steps[0].name`."""
         return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.path).removeprefix(".")
 
     def __str__(self) -> str:
@@ -52,7 +52,7 @@ def invalid(summary: str, faults: Sequence[Fault], code: str = "invalid") -> Ref
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A suffix for a message that names the closest choice, or nothing."""
+    """Return a suffix for a message that names the closest choice, or the empty string."""
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
     return f" (did you mean {by_lower[close[0]]!r}?)" if close else ""

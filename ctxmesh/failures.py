@@ -1,4 +1,4 @@
-"""How a run can end, and the closed list of ways in which it can fail."""
+"""This module lists a run's statuses, the reasons that it waits, and the ways in which it can fail."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -34,7 +34,7 @@ class WaitReason(StrEnum):
     TURN = "turn"
 
     def because(self, message: str) -> Json:
-        """A run's `waitingFor`."""
+        """Return a run's `waitingFor` for this reason."""
         return {"reason": self.value, "message": message}
 
 

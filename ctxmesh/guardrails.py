@@ -1,7 +1,7 @@
-"""Screening JSON values against a guardrail policy.
+"""This module screens JSON values against a guardrail policy.
 
-Patterns are RE2, which never backtracks. They run on UTF-8 bytes, so that a lone surrogate cannot hide what is
-around it.
+Patterns are RE2, which never backtracks. They run on UTF-8 bytes, so that a lone surrogate cannot hide what is around
+it.
 """
 
 import re
@@ -120,7 +120,7 @@ class Guardrails(Policy):
 
 
 def pattern_fault(pattern: str) -> str | None:
-    """Why `pattern` cannot be used, if it cannot."""
+    """Return why `pattern` cannot be used, if it cannot."""
     try:
         _compile(pattern)
     except re2.error as error:
@@ -206,7 +206,7 @@ def _matches(pattern: str, data: bytes) -> Iterator[Span]:
 
 
 def _cards(data: bytes) -> Iterator[Span]:
-    """Card numbers, whole or in groups, also where other numbers (an expiry date, a code) stand next to them."""
+    """Yield the spans of card numbers, whole or in groups, also where other numbers stand beside them."""
     for start, end in _matches(r"\d(?:[ -]?\d){12,}", data):
         groups = list(_DIGITS.finditer(data, start, end))
         if start >= 2 and _DECIMAL_POINT.match(data, start - 2):

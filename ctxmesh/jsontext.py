@@ -1,4 +1,4 @@
-"""JSON as ctxmesh reads and writes it: finite numbers, bounded nesting, and every string kept exactly."""
+"""This module reads and writes JSON with finite numbers, bounded nesting, and every string kept exactly."""
 
 import json
 import math

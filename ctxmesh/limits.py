@@ -1,4 +1,4 @@
-"""Size limits. They come straight from the environment, so that clients and launchers share them with the server."""
+"""These are the size limits. They come straight from the environment, so that clients and launchers share them."""
 
 import os
 

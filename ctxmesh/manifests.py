@@ -1,4 +1,4 @@
-"""Reading manifests from YAML 1.2 or JSON, as people save them, into plain JSON that remembers its lines.
+"""This module reads manifests from YAML 1.2 or JSON, as people save them, into plain JSON that remembers its lines.
 
 Values are built from the parser's events, so that nesting and aliases are bounded before they cost anything.
 """
@@ -73,7 +73,7 @@ class Document:
     _prefix: Path = ()
 
     def line(self, path: Path = ()) -> int:
-        """The line of the field at `path`; for a missing field, that of the nearest one around it."""
+        """Return the line of the field at `path`, or for a missing field that of the nearest one around it."""
         node = self._root()
         line = node.line
         for part in (*self._prefix, *path):
@@ -84,7 +84,7 @@ class Document:
 
 
 def read(data: bytes, source: str = "") -> list[Document]:
-    """Every manifest in a file, with a `List` flattened and empty documents left out."""
+    """Return every manifest in a file, with a `List` flattened and empty documents left out."""
     text = _decode(data, source)
     found = (manifest for whole in _read_json(text, source) or _read_yaml(text, source) for manifest in _items(whole))
     if len(documents := list(islice(found, MAX_MANIFESTS + 1))) > MAX_MANIFESTS:
@@ -111,7 +111,10 @@ def _decode(data: bytes, source: str) -> str:
 
 
 def _read_json(text: str, source: str) -> list[Document]:
-    """JSON is YAML too, but reads a hundred times faster as JSON. Its lines are found on demand, unless it is huge."""
+    """Return the document if the text is JSON, which reads a hundred times faster than as YAML.
+
+    Its lines are found on demand, unless it is huge.
+    """
     is_huge = len(text) > limits.MANIFEST_BYTES
     try:
         value = json.loads(text, object_pairs_hook=_without_duplicates)
@@ -139,7 +142,7 @@ def _without_duplicates(pairs: list[tuple[str, Json]]) -> Json:
 
 
 def _refuse_by_length(text: str, source: str) -> None:
-    """Parsing YAML is slow, so what is plainly an oversized manifest, alone or in a list, is refused without it."""
+    """Refuse what is plainly an oversized manifest, alone or in a list, without the slow parsing of YAML."""
     line = 1
     for document in re.split(r"(?m)^(?=---\s)", text):
         if len(document) > limits.MANIFEST_BYTES and not re.search(r'(?m)(^items|"items")\s*:\s*\[', document):

@@ -1,4 +1,4 @@
-"""Which failures of a call may pass, and how long to wait before the next try. Workers and launchers share both."""
+"""This module says which HTTP replies are transient failures, and how long to wait before the next try."""
 
 import time
 from contextlib import suppress
@@ -14,7 +14,7 @@ UNAVAILABLE_STATUSES = frozenset({408, 502, 504})
 
 
 def names_failure(body: Json) -> bool:
-    """Whether a reply is the agent's own verdict, which stands whatever its HTTP status."""
+    """Tell whether a reply is the agent's own verdict, which stands whatever its HTTP status."""
     match body:
         case {"error": {"type": str(type)}}:
             return type in list(FailureType)
@@ -22,13 +22,13 @@ def names_failure(body: Json) -> bool:
 
 
 def backoff(failures: int, first: float, longest: float, jitter: float) -> float:
-    """Seconds to wait after so many failures in a row. `jitter`, from 0 to 1, adds up to a quarter."""
+    """Return the seconds to wait after so many failures in a row. `jitter`, from 0 to 1, adds up to a quarter."""
     doubled = first * 2.0 ** min(failures - 1, 64)
     return min(doubled, max(longest, first)) * (1 + jitter / 4)
 
 
 def retry_after(header: str | None) -> float | None:
-    """The seconds from now that a `Retry-After` header asks for. It holds a number or a date."""
+    """Return the seconds from now that a `Retry-After` header asks for. It holds a number or a date."""
     with suppress(TypeError, ValueError, OverflowError):
         if header and header.replace(".", "", 1).isdecimal():
             return float(header)

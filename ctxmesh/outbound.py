@@ -1,4 +1,7 @@
-"""Where the platform's calls may go. The rule is applied to the address that is dialled, never to a name."""
+"""The outbound policy says where the platform's calls may go.
+
+The rule is applied to the address that is dialled, never to a name.
+"""
 
 import re
 from base64 import b64encode
@@ -15,7 +18,7 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 
 class DeniedAddress(OSError):
-    """An `OSError`, so that an HTTP client treats it as a connection that could not be made."""
+    """An address is in a denied network. As an `OSError`, an HTTP client treats it as a failure to connect."""
 
 
 def parse_networks(text: str) -> list[Network]:
@@ -40,7 +43,7 @@ class Proxy:
     """The HTTP proxy that calls go through, and the targets that are dialled directly all the same."""
 
     url: str
-    """Without its user and password, so that it can be shown."""
+    """The address is without its user and password, so that it can be shown."""
     headers: Mapping[str, str] = field(repr=False)
     direct_domains: Sequence[str]
     direct_networks: Sequence[Network]

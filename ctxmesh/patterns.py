@@ -1,4 +1,4 @@
-"""The regular expressions that fields are held to, and what an error says in place of each."""
+"""These are the regular expressions that fields are held to, and the words that an error shows in place of each."""
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"

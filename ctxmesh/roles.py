@@ -1,4 +1,4 @@
-"""What a user may do in each namespace."""
+"""This module says what a user may do in each namespace."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +21,8 @@ MAY_RUN = (Role.RUNNER, Role.EDITOR)
 
 @dataclass(frozen=True)
 class Caller:
+    """The user behind a request, with their roles by namespace and their scopes."""
+
     user_id: int
     username: str
     is_superuser: bool = False
@@ -34,7 +36,7 @@ class Caller:
         return self.role(namespace) is not None
 
     def can_see_all(self, namespace: str) -> bool:
-        """Whether other users' runs and conversations are visible too."""
+        """Tell whether other users' runs and conversations are visible too."""
         return self.role(namespace) in (Role.VIEWER, Role.EDITOR)
 
     def can_run(self, namespace: str) -> bool:

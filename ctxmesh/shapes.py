@@ -1,4 +1,4 @@
-"""The base of every document that users write, and the faults that a malformed one has."""
+"""This module holds the base model of every document that users write, and words the faults of a malformed one."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self, get_args
@@ -29,7 +29,7 @@ class Shape(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _null_means_unset(cls, data: Any) -> Any:
-        """As in Kubernetes. A field of any JSON keeps its null."""
+        """Treat a null as a field that is left out, as Kubernetes does. A field of any JSON keeps its null."""
         if not isinstance(data, dict) or None not in data.values():
             return data
         typed = {field.alias for field in cls.model_fields.values() if field.annotation is not Any}
@@ -37,7 +37,7 @@ class Shape(BaseModel):
 
     @classmethod
     def parse(cls, data: Json, what: str = "The request", at: Path = ()) -> Self:
-        """The document, or a 422 refusal with all of its faults."""
+        """Return the parsed document, or refuse with a 422 that lists all of its faults."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -47,12 +47,12 @@ class Shape(BaseModel):
             raise invalid(f"{what} is malformed", faults) from None
 
     def written(self) -> Json:
-        """The document with only the fields that its author set."""
+        """Return the document with only the fields that its author set."""
         return self.model_dump(by_alias=True, exclude_unset=True)
 
 
 def without_unset(parsed: Any, data: Json) -> Json:
-    """`data`, which `parsed` was made from, exactly as it is but for the nulls that meant "unset"."""
+    """Return `data`, which `parsed` was made from, exactly as it is but for the nulls that meant "unset"."""
     if isinstance(parsed, Shape):
         fields = {type(parsed).model_fields[name].alias: getattr(parsed, name) for name in parsed.model_fields_set}
         return {key: without_unset(fields[key], value) for key, value in data.items() if key in fields}
@@ -76,7 +76,7 @@ def _fault(shape: type[BaseModel], error: ErrorDetails, at: Path) -> Fault:
 
 
 def _fields_at(annotation: Any, path: Path) -> Iterator[str]:
-    """The field names of the models that `path` leads to."""
+    """Yield the field names of the models that `path` leads to."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         is_container = getattr(annotation, "__origin__", None) in (list, dict)
         for inner in get_args(annotation):

@@ -1,4 +1,7 @@
-"""What travels between the platform, its clients and its agents. Fields that a later server adds are kept."""
+"""These models are the JSON that travels between the platform, its clients and its agents.
+
+Fields that a later server adds are kept.
+"""
 
 import json
 from datetime import datetime
@@ -13,7 +16,7 @@ from ctxmesh.jsontext import Json
 
 
 def plain(value: object) -> Json:
-    """`value` as JSON data, with any pydantic models, dataclasses and dates in it converted."""
+    """Return `value` as JSON data, with any pydantic models, dataclasses and dates in it converted."""
     return json.loads(json.dumps(value, default=_convert, allow_nan=False))
 
 
@@ -22,7 +25,7 @@ def _convert(value: object) -> Json:
 
 
 class Wire(BaseModel):
-    """snake_case in Python, camelCase in JSON."""
+    """The base of these models, whose fields are snake_case in Python and camelCase in JSON."""
 
     model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="allow", frozen=True)
 
@@ -48,13 +51,13 @@ class Resource(Wire):
 
     @property
     def fault(self) -> str | None:
-        """Why it cannot run, if it cannot."""
+        """Return why the resource cannot run, or None if it can."""
         validated = next(each for each in self.status["conditions"] if each["type"] == "Validated")
         return None if validated["status"] == "True" else str(validated["message"])
 
     @property
     def warnings(self) -> list[dict[str, str]]:
-        """Each with a `code` and a `message`."""
+        """Return the resource's warnings, each with a `code` and a `message`."""
         return list(self.status.get("warnings", ()))
 
 
@@ -135,11 +138,11 @@ class Run(Wire):
 
     @property
     def is_at_rest(self) -> bool:
-        """Final, or waiting for a person."""
+        """Tell whether the run is final, or waiting for a person."""
         return self.status in AT_REST
 
     def result(self) -> Json:
-        """The output. Raises `RunFailed` unless the run has succeeded."""
+        """Return the output. Raise `RunFailed` unless the run has succeeded."""
         if self.status != Status.SUCCEEDED:
             raise RunFailed(self)
         return self.output

@@ -1,7 +1,7 @@
-"""ruamel.yaml's scanner, corrected where it refuses or misreads valid YAML 1.2.
+"""This module corrects ruamel.yaml's scanner where it refuses or misreads valid YAML 1.2.
 
-It takes no tab as white space outside brackets, no block scalar that opens with a blank line shorter than its text,
-and no unquoted text that starts with "?" inside brackets.
+It takes no tab as white space outside brackets, no block scalar that opens with a blank line shorter than its text, and
+no unquoted text that starts with "?" inside brackets.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Writing JSON values as YAML that reads back the same in ctxmesh (YAML 1.2) and in kubectl (YAML 1.1).
+"""This module writes JSON values as YAML that reads back the same in ctxmesh (YAML 1.2) and in kubectl (YAML 1.1).
 
 Readers disagree on what unquoted text means (`no`, `1_000`, `+.5e3`, `[?a]`), so text is quoted unless it has a form
 that all of them take as text.
@@ -58,7 +58,7 @@ def _events(value: Json, inline: bool) -> Iterator[events.Event]:
 
 
 def _scalar(text: str, style: str | None) -> events.Event:
-    """The emitter needs a tag, and leaves it out because it is implicit."""
+    """Return a scalar's event. The emitter needs a tag, and leaves it out because it is implicit."""
     return events.ScalarEvent(None, Tag(suffix="tag:yaml.org,2002:str"), (True, True, True), text, style=style)
 
 
@@ -78,5 +78,8 @@ def _style(text: str, inline: bool) -> str | None:
 
 
 def _escape_if_unprintable(match: re.Match[str]) -> str:
-    """`_style` has put every such character inside double quotes, where YAML's escapes are Python's."""
+    """Escape a character that cannot be printed.
+
+    `_style` has put every such character inside double quotes, where YAML's escapes are Python's.
+    """
     return match[0] if match[0].isprintable() else match[0].encode("unicode_escape").decode()

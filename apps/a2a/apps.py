@@ -1,3 +1,5 @@
+"""This module registers the A2A driver, and the periodic task that cancels remote tasks."""
+
 from django.apps import AppConfig
 
 

@@ -1,3 +1,5 @@
+"""These models record the A2A tasks that the platform began elsewhere, and those that clients began here."""
+
 from django.db import models
 
 from apps.core.fields import JSONText

@@ -1,4 +1,4 @@
-"""Between our JSON values and the parts of A2A's messages and artifacts."""
+"""This module converts between JSON values and the parts of A2A's messages and artifacts."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +18,7 @@ MAX_EXACT_INTEGER, MAX_DATA_DEPTH, MAX_DATA_VALUES = 2**53, 24, 100_000
 
 
 def part_of(value: Json, as_text: bool = False) -> Part:
-    """What a data part could not hold exactly goes as JSON text."""
+    """Return a part that holds the value. What a data part could not hold exactly goes as JSON text."""
     if isinstance(value, str) and is_carried_exactly(value):
         return Part(text=value)
     if not as_text and is_carried_exactly(value):
@@ -27,7 +27,7 @@ def part_of(value: Json, as_text: bool = False) -> Part:
 
 
 def value_of(parts: Sequence[Part], schema: Json = None) -> Json:
-    """The plain reading of the parts, unless only another one fits the schema."""
+    """Return the value that the parts hold: their plain reading, unless only another one fits the schema."""
     values = [_value(part) for part in parts]
     is_prose = all(part.HasField("text") and isinstance(value, str) for part, value in zip(parts, values, strict=True))
     plain = values[0] if len(values) == 1 else "\n".join(values) if values and is_prose else values or None
@@ -37,13 +37,14 @@ def value_of(parts: Sequence[Part], schema: Json = None) -> Json:
 
 
 def joined(parts: Sequence[Part]) -> list[Part]:
-    """The text parts of one artifact are the chunks in which it was written."""
+    """Join the text parts of one artifact, which are the chunks in which it was written."""
     if len(parts) > 1 and all(part.HasField("text") for part in parts):
         return [Part(text="".join(part.text for part in parts), media_type=parts[0].media_type)]
     return list(parts)
 
 
 def is_carried_exactly(value: Json) -> bool:
+    """Tell whether a protobuf Value can hold the value without changing it."""
     level, count = [value], 0
     for _ in range(MAX_DATA_DEPTH):
         count += len(level)
@@ -55,7 +56,7 @@ def is_carried_exactly(value: Json) -> bool:
 
 
 def members(level: list[Json]) -> list[Json]:
-    """The keys, values and items one level down."""
+    """Return the keys, values and items one level down."""
     containers = ([*each, *each.values()] if isinstance(each, dict) else each for each in level)
     return [member for each in containers if isinstance(each, list) for member in each]
 

@@ -1,3 +1,5 @@
+"""This module gives the engine the function that makes its calls."""
+
 from django.apps import AppConfig
 
 

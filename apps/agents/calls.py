@@ -1,4 +1,4 @@
-"""Making one call to an agent or a tool: the circuit breaker, the driver, the deadline, and the check of the reply."""
+"""This module makes one call to an agent or a tool: circuit breaker, driver, deadline, and the check of the reply."""
 
 import asyncio
 import logging
@@ -31,6 +31,7 @@ _circuits = Circuits()
 
 
 def perform(call: Invocation, wait_for: Await) -> Screened:
+    """Make the call with the driver for its protocol, and return the reply after its checks and guardrails."""
     circuit = None if call.tool else f"{call.run.namespace}/{call.agent}"
     if circuit and not call.is_last_try and (outage := _circuits.hold_back(circuit)):
         return Screened(outage)

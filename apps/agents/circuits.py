@@ -1,4 +1,4 @@
-"""A circuit breaker for each agent, so that one which is down gets a worker's probes and not all of its calls.
+"""Each agent has a circuit breaker, so that one which is down gets a worker's probes and not all of its calls.
 
 No run fails on another's evidence: the last delivery that a run has time for is always made.
 """
@@ -27,12 +27,14 @@ class _Circuit:
 
 
 class Circuits:
+    """The circuit breakers of one worker, by agent. Threads share it."""
+
     def __init__(self) -> None:
         self._failing: TTLCache[Hashable, _Circuit] = TTLCache(10_000, ttl=60)
         self._lock = Lock()
 
     def hold_back(self, agent: Hashable, now: float | None = None) -> Outage | None:
-        """The outage that a call would meet. None if it should be made, because the circuit is closed or as a probe."""
+        """Return the outage that a call would meet, or None if the circuit is closed or the call is to be a probe."""
         now = time.monotonic() if now is None else now
         with self._lock:
             circuit = self._failing.get(agent)
@@ -44,7 +46,10 @@ class Circuits:
             return replace(circuit.outage, attempted=False)
 
     def record(self, agent: Hashable, reply: Reply) -> None:
-        """An agent that says when to come back is there, and has set the pace itself."""
+        """Count an outage against the agent, or close its circuit.
+
+        One that says when to come back is there, and has set the pace itself.
+        """
         with self._lock:
             circuit = self._failing.pop(agent, None)
             if isinstance(reply, Outage) and reply.retry_after is None:

@@ -1,4 +1,4 @@
-"""The HTTP client that the `openai`, `mcp` and `a2a` libraries are given, held to the outbound policy.
+"""This module gives the `openai`, `mcp` and `a2a` libraries an HTTP client that is held to the outbound policy.
 
 They take an httpx2 client. Its requests travel by aiohttp, which lets the policy see each address as it is dialled.
 """
@@ -20,7 +20,10 @@ _FRAMING = {b"accept-encoding", b"connection", b"content-encoding", b"content-le
 
 
 class Undelivered(httpx2.TransportError):
-    """Its message completes "The server …". It quotes no header, so it is safe to store."""
+    """A request got no complete reply.
+
+    Its message completes "The server …". It quotes no header, so it is safe to store.
+    """
 
     def __init__(self, message: str, is_transient: bool = False) -> None:
         super().__init__(message)
@@ -28,12 +31,15 @@ class Undelivered(httpx2.TransportError):
 
 
 def client(headers: Mapping[str, str] | None = None, max_bytes: int = limits.PAYLOAD_BYTES) -> httpx2.AsyncClient:
-    """Cheap, so make one for each call. It follows no redirect, and has no deadline of its own."""
+    """Return a new client, which is cheap enough to make for each call.
+
+    It follows no redirect, and has no deadline of its own.
+    """
     return httpx2.AsyncClient(transport=_Transport(max_bytes), headers=headers, timeout=None, trust_env=False)
 
 
 def undelivered(error: BaseException | None) -> Undelivered | None:
-    """The failure of this client that lies behind a library's own exception, if one does."""
+    """Return the failure of this client that lies behind a library's own exception, if one does."""
     if error is None or isinstance(error, Undelivered):
         return error
     behind = error.exceptions if isinstance(error, BaseExceptionGroup) else [error.__cause__]

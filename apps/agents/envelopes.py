@@ -1,4 +1,4 @@
-"""Stamping and signing the envelope that goes with each call and each hop, for the callee's launcher to check."""
+"""This module builds and signs the envelope of each call and each hop, for the callee's launcher to check."""
 
 import math
 import time
@@ -26,6 +26,7 @@ def stamp(
     depth: int = 0,
     budget_remaining: int | None = None,
 ) -> MessageHeaders:
+    """Return the headers of a message from the last agent in `path`, or from the user if that is empty."""
     sender = party(catalog, path[-1]) if path else None
     return MessageHeaders(
         trace_id=run.trace_id,
@@ -42,6 +43,7 @@ def stamp(
 
 
 def sign(catalog: Catalog, headers: MessageHeaders, body: bytes, until: float, synchronous: bool = False) -> str:
+    """Return the signed envelope that ties the headers to this body."""
     sender = party(catalog, headers.sender_agent_id or headers.receiver_agent_id)
     sealed = Envelope(
         **dict(headers),
@@ -55,7 +57,10 @@ def sign(catalog: Catalog, headers: MessageHeaders, body: bytes, until: float, s
 
 
 def seal(call: Invocation, body: bytes) -> str:
-    """For one of the platform's own calls. A run that delivers a message goes by that message's id and depth."""
+    """Return the signed envelope for one of the platform's own calls.
+
+    A run that delivers a message goes by that message's id and depth.
+    """
     run, message = call.run, carried_by(call.run)
     hop = (message.message_id, message.depth, message.budget_remaining) if message else (call.key, 0, None)
     headers = stamp(call.catalog, run, run.context.get("path", []), call.agent, *hop)
@@ -63,11 +68,15 @@ def seal(call: Invocation, body: bytes) -> str:
 
 
 def carried_by(run: Run) -> MessageHeaders | None:
+    """Return the headers of the asynchronous message that a run delivers, if it delivers one."""
     headers = context_of(run).get("message_headers")
     return MessageHeaders.model_validate(headers) if headers else None
 
 
 def party(catalog: Catalog, agent: str) -> Party:
-    """By name or by id. An agent that has been deleted is in no registry."""
+    """Return an agent, given by name or by id, as the access rules see it.
+
+    An agent that has been deleted is in no registry.
+    """
     name = agent.rpartition("/")[2]
     return catalog.party(name) or Party(id=f"{catalog.namespace}/{name}")

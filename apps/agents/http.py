@@ -1,4 +1,4 @@
-"""Calling an agent at `POST <endpoint>/invoke`."""
+"""This is the driver for agents that serve `POST <endpoint>/invoke`."""
 
 from collections.abc import Coroutine
 from functools import cache
@@ -63,7 +63,7 @@ def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> R
 
 @cache
 def session() -> aiohttp.ClientSession:
-    """Made on the worker's event loop, by the first call."""
+    """Return the worker's HTTP session. The first call makes it, on the worker's event loop."""
     made = dialing.session(outbound.parse_networks(settings.DENIED_NETWORKS))
     calls.on_stop(made.close)
     return made

@@ -1,4 +1,4 @@
-"""Run tokens: who a call is on behalf of, through which agents, and with what scopes."""
+"""A run token says who a call is on behalf of, through which agents, and with what scopes."""
 
 import math
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ def run_token(call: Invocation) -> str:
 
 
 def verify(token: str) -> dict[str, Json]:
-    """The claims of a token that was given to an agent. One for an MCP server has another audience."""
+    """Verify a token that was given to an agent, and return its claims. One for an MCP server has another audience."""
     claims = keys.verify(token)
     if "call" not in claims or claims.get("aud") != claims["act"]["sub"]:
         raise Refusal(401, "unauthenticated", "The token was not issued to an agent, so it opens nothing here.")
@@ -44,12 +44,12 @@ def verify(token: str) -> dict[str, Json]:
 
 
 def path_in(act: Json) -> list[str]:
-    """The path that `actors` was given."""
+    """Return the agents' names from an `act` claim, first actor first. It is the inverse of `actors`."""
     return [*path_in(act.get("act")), act["sub"].partition("/")[2]] if act else []
 
 
 def actors(namespace: str, path: Sequence[str]) -> Json:
-    """As RFC 8693 nests them: the present actor outermost."""
+    """Return the `act` claim for a path, nested as in RFC 8693 with the present actor outermost."""
     act: Json = None
     for agent in path:
         act = {"sub": f"{namespace}/{agent}", **({"act": act} if act else {})}

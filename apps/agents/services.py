@@ -1,4 +1,4 @@
-"""Taking an agent's answer to a call that it replied 202 to."""
+"""This module takes an agent's late answer to a call that it replied 202 to."""
 
 from uuid import UUID
 

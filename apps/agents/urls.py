@@ -1,3 +1,5 @@
+"""This is the route by which an agent answers late."""
+
 from apps.agents import views
 from apps.core.api import route
 

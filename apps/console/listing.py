@@ -1,4 +1,4 @@
-"""Lists and counts whose cost does not grow with the table."""
+"""These helpers make lists and counts whose cost does not grow with the table."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -24,7 +24,7 @@ MAX_LISTED_ACTION_BYTES = 16 * 1024
 class Page:
     rows: list[Any]
     cursor: str | None
-    """Leads to the next page, if there is one."""
+    """The cursor leads to the next page, if there is one."""
 
 
 def page_of(
@@ -34,7 +34,7 @@ def page_of(
     limit: int = PAGE_ROWS,
     size: Combinable | None = None,
 ) -> Page:
-    """A page as the API cuts it."""
+    """Return the page that the request asks for, bounded in rows and in bytes as the API's are."""
     sized = copy(request)
     sized.GET = request.GET.copy()  # type: ignore[assignment]
     sized.GET["limit"] = str(limit)  # type: ignore[misc]
@@ -49,10 +49,11 @@ def without_payloads(runs: QuerySet[Run]) -> QuerySet[Run]:
 
 
 def count(rows: QuerySet[Any, Any]) -> int | str:
+    """Return the number of rows, or "1,000+" if there are more."""
     found = rows.values("pk")[: MAX_COUNTED_ROWS + 1].count()
     return found if found <= MAX_COUNTED_ROWS else f"{MAX_COUNTED_ROWS:,}+"
 
 
 def filled(request: HttpRequest) -> dict[str, str]:
-    """The query, less the fields that a form sent empty."""
+    """Return the query's parameters, without the fields that a form sent empty."""
     return {name: value.strip() for name, value in request.GET.items() if isinstance(value, str) and value.strip()}

@@ -1,4 +1,4 @@
-"""Limits on guessing passwords.
+"""This module limits the guessing of passwords.
 
 A guess is counted before its password is hashed, so guesses that arrive together cannot pass the count. A browser that
 has logged in as a user keeps a signed cookie and is counted apart, so that strangers cannot lock its user out. OWASP
@@ -60,7 +60,7 @@ def _limits(request: HttpRequest, username: str) -> dict[str, str]:
 
 
 def _network(address: str) -> str:
-    """An IPv6 client can pick any address in its /64, so those count as one."""
+    """Return the key that an address counts under. An IPv6 client can pick any address in its /64, so those are one."""
     try:
         parsed = IPv6Address(address)
     except ValueError:

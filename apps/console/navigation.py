@@ -1,4 +1,4 @@
-"""The sidebar."""
+"""This module builds the admin's sidebar."""
 
 from typing import Any
 

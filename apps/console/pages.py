@@ -1,4 +1,4 @@
-"""What every page shares: the login, the caller, what a refusal looks like, and the frame."""
+"""This module holds what every page shares: the login, the caller, the page for a refusal, and the frame."""
 
 from collections.abc import Callable, Sequence
 from itertools import chain
@@ -29,6 +29,8 @@ _DEAD_ENDS = {"forbidden": "Not allowed", "not_found": "Not found"}
 
 
 def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
+    """Wrap a view so that it needs a login, is given the caller, and shows a refusal as a page or a message."""
+
     def respond(request: HttpRequest, **arguments: Any) -> HttpResponse:
         try:
             if any("\0" in text for text in chain([request.path], request.GET.values(), request.POST.values())):
@@ -56,7 +58,7 @@ def fragment(request: HttpRequest, template: str, /, status: int = 200, **contex
 
 
 def back(request: HttpRequest) -> HttpResponse:
-    """To the page whose form this was."""
+    """Redirect to the page that the form was on."""
     origin = request.headers.get("Referer", "")
     is_ours = url_has_allowed_host_and_scheme(origin, {request.get_host()})
     return HttpResponseRedirect(origin if is_ours else reverse("admin:index"))

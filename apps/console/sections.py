@@ -1,4 +1,4 @@
-"""How each kind of resource is named and listed."""
+"""This module says how the admin names and lists each kind of resource."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from ctxmesh.resources.kinds import WORKFLOW, Kind
 
 @dataclass(frozen=True)
 class Section:
+    """The part of the admin for one kind of resource."""
+
     kind: Kind
     title: str
     noun: str

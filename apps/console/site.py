@@ -1,4 +1,4 @@
-"""The admin site: Django's login and sessions, inside Unfold's frame.
+"""The admin site is Django's login and sessions, inside Unfold's frame.
 
 No model is registered with it. A ModelAdmin would save rows past the services that keep conditions, catalogs and the
 audit log true, and would judge by Django's permissions where the API judges by namespace roles.
@@ -31,7 +31,10 @@ class ConsoleSite(UnfoldAdminSite):  # type: ignore[misc]
         return response
 
     def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        """The form asks for the old password, so whoever finds a session open could guess at it here."""
+        """Limit attempts to change the password.
+
+        The form asks for the old one, so whoever finds a session open could guess at it here.
+        """
         if request.method == "POST" and not ratelimit.consume(request, action="change_password"):
             messages.error(request, logins.TOO_MANY)
             return HttpResponseRedirect(request.path)

@@ -1,4 +1,4 @@
-"""The path that a workflow's run has taken, from its events and its children."""
+"""This module works out the path that a workflow's run has taken, from its events and its children."""
 
 from collections import Counter, defaultdict
 

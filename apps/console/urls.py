@@ -1,3 +1,5 @@
+"""These are the admin's routes."""
+
 from typing import Any
 
 from django.urls import URLPattern, path, register_converter

@@ -1,4 +1,4 @@
-"""The rights of whoever is logged in."""
+"""This module finds the rights of whoever is logged in."""
 
 from typing import cast
 
@@ -12,14 +12,14 @@ from ctxmesh.roles import Caller
 
 
 def caller_of(request: HttpRequest) -> Caller:
-    """Read once for each request."""
+    """Return the logged-in user as a caller, reading their roles once for each request."""
     if "caller" not in vars(request):
         vars(request)["caller"] = caller_for(cast(User, request.user))
     return cast(Caller, vars(request)["caller"])
 
 
 def readable(caller: Caller) -> Q:
-    """A filter for what every role in a namespace may read."""
+    """Return a filter for what every role in a namespace may read."""
     return Q() if caller.is_superuser else Q(namespace__in=list(caller.roles))
 
 

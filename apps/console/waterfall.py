@@ -1,4 +1,7 @@
-"""A run's tree as rows on one time axis. A large tree is folded around what went wrong or is still going."""
+"""This module lays out a run and its sub-runs as rows on one time axis.
+
+A large tree is folded around what went wrong or is still going.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -40,17 +43,19 @@ _SHOWN_FIRST = ["requires_action", "failed", "expired", "running", "waiting"]
 
 @dataclass(frozen=True)
 class Bar:
+    """The row of one run."""
+
     run: Run
     depth: int
     left: str
     queued: str
     width: str
-    """As percentages of the axis: where it begins, its wait, and its work."""
+    """These three are percentages of the axis: where the run begins, its wait, and its work."""
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Children that are not shown."""
+    """A row that stands for children which are not shown."""
 
     parent_id: UUID
     depth: int
@@ -89,7 +94,10 @@ def waterfall(top: Run, now: datetime) -> Waterfall:
 
 
 def _folds(parent: Run, shown: list[Any], depth: int) -> dict[UUID | None, list[Fold]]:
-    """By the child that they follow. Those of steps with no child shown come last, under None."""
+    """Return the folds of a run's hidden children, by the child that each follows.
+
+    Those of steps with no child shown come last, under None.
+    """
     folds: dict[UUID | None, list[Fold]] = {}
     unaccounted = parent.children
     for step, group in groupby(sorted(shown, key=lambda run: run.step or ""), lambda run: run.step):

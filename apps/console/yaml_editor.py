@@ -1,4 +1,4 @@
-"""The editor's text: a resource written out as YAML, and what is wrong with what someone has made of it."""
+"""This module writes a resource as YAML for the editor, and checks the text that comes back."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ Severity = Literal["malformed", "unsound", "warning"]
 
 @dataclass(frozen=True, order=True)
 class Finding:
+    """A fault or a warning, with the line that it is on."""
+
     line: int
     severity: Severity
     path: str
@@ -27,6 +29,8 @@ class Finding:
 
 @dataclass
 class Review:
+    """What applying the editor's text would do, and what is wrong with it."""
+
     manifests: list[Manifest] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     replaced: list[Resource] = field(default_factory=list)
@@ -39,7 +43,7 @@ class Review:
 
 
 def review(caller: Caller, text: str, namespace: str) -> Review:
-    """What applying the text would come to. It takes no lock, so it can follow the typing."""
+    """Check the text as an apply would, without storing it. It takes no lock, so it can follow the typing."""
     result, documents = Review(), []
     try:
         documents = read(text.encode())
@@ -91,7 +95,7 @@ def _finding(document: Document, severity: Severity, fault: Fault) -> Finding:
 
 
 def text_of(row: Resource) -> str:
-    """Only what its author wrote."""
+    """Return the resource as YAML, with only what its author wrote."""
     whole = resources.render(row)
     written = ("name", "namespace", "labels", "annotations")
     whole["metadata"] = {key: value for key in written if (value := whole["metadata"].get(key))}

@@ -1,0 +1,1 @@
+"""This app stores conversations and their messages, and serves their API."""

@@ -1,3 +1,5 @@
+"""This module registers the executor of conversation turns with the engine."""
+
 from django.apps import AppConfig
 
 

@@ -1,4 +1,4 @@
-"""Conversations. One is changed only under the lock of its stream, whose id it shares."""
+"""These models store conversations. One is changed only under the lock of its stream, whose id it shares."""
 
 from django.db import models
 from django.utils import timezone
@@ -27,7 +27,10 @@ class Conversation(models.Model):
 
 
 class Message(models.Model):
-    """A user's message is added when its turn starts, so each stands right before its answer."""
+    """One message of a transcript.
+
+    A user's message is added when its turn starts, so each stands right before its answer.
+    """
 
     conversation = models.ForeignKey(Conversation, models.CASCADE, related_name="messages", db_index=False)
     position = models.IntegerField()

@@ -1,4 +1,4 @@
-"""What a user can do with conversations."""
+"""These functions open conversations and send messages to them for a user."""
 
 from collections.abc import Sequence
 from uuid import UUID

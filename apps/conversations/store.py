@@ -1,4 +1,4 @@
-"""The engine's `ConversationStore` on PostgreSQL."""
+"""This module implements the engine's `ConversationStore` on PostgreSQL."""
 
 from dataclasses import fields
 from itertools import accumulate

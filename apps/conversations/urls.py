@@ -1,3 +1,5 @@
+"""These are the routes of the conversation API."""
+
 from apps.conversations import views
 from apps.core.api import route
 

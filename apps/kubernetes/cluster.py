@@ -1,5 +1,7 @@
-"""The API server. Only this module uses the `kubernetes` package, and only for credentials and transport: objects stay
-plain JSON, since turning thousands into the package's models would cost more than the rest of a pass.
+"""This module is the client of the Kubernetes API server.
+
+Only this module uses the `kubernetes` package, and only for credentials and transport: objects stay plain JSON, since
+turning thousands into the package's models would cost more than the rest of a pass.
 """
 
 import json
@@ -32,10 +34,13 @@ class Refused(Exception):
 
 
 class Cluster:
-    """Thread-safe."""
+    """A connection to one cluster's API server. Threads may share it."""
 
     def __init__(self) -> None:
-        """The one in `KUBECONFIG`, or the one that this process runs in. Never `~/.kube/config` unasked."""
+        """Connect to the cluster in `KUBECONFIG`, or the one that this process runs in.
+
+        `~/.kube/config` is never used unasked.
+        """
         settings, path = client.Configuration(), os.environ.get("KUBECONFIG")
         if not path and "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise Unreachable("No cluster is configured. Set KUBECONFIG, or run this in a pod.")
@@ -67,7 +72,7 @@ class Cluster:
         self._client.close()  # type: ignore[no-untyped-call]
 
     def list(self, type_: Type, namespace: str) -> dict[str, Json]:
-        """By name: all of them or an error, never a part."""
+        """Return a type's objects by name: all of them or an error, never a part."""
         return {each["metadata"]["name"]: each for each in self.items(type_, namespace)}
 
     def items(self, type_: Type, namespace: str) -> Iterator[Json]:
@@ -112,17 +117,17 @@ class Cluster:
         self._unless_gone("PATCH", f"{type_.path(namespace, metadata['name'])}/status", patch)
 
     def delete(self, type_: Type, namespace: str, live: Json) -> None:
-        """That very object, and not another that has taken its name since."""
+        """Delete that very object, and not another that has taken its name since."""
         metadata = live["metadata"]
         options = {"preconditions": {"uid": metadata["uid"]}}
         self._unless_gone("DELETE", type_.path(namespace, metadata["name"]), options)
 
     def version(self, type_: Type, namespace: str) -> str:
-        """Where a watch of what happens from now on starts."""
+        """Return the resource version from which to watch what happens from now on."""
         return str(self._call("GET", type_.path(namespace), limit=1, **_filter(type_))["metadata"]["resourceVersion"])
 
     def events(self, type_: Type, namespace: str, version: str) -> Iterator[tuple[str, Json]]:
-        """What changed after `version`, for a minute. If that is too long ago, it is refused with 410."""
+        """Yield the changes after `version`, for a minute. If that is too long ago, the server refuses with 410."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": WATCH_SECONDS, **_filter(type_)}
         query["resourceVersion"] = version
         with self._request("GET", type_.path(namespace), None, query, WATCH_SECONDS + 15) as response:
@@ -163,5 +168,5 @@ class Cluster:
 
 
 def _filter(type_: Type) -> dict[str, Json]:
-    """Other people's Deployments, Services and policies are none of the mirror's business."""
+    """Return the query that leaves out other people's Deployments, Services and policies."""
     return {} if type_.is_resource else {"labelSelector": OWNER_LABEL}

@@ -1,4 +1,4 @@
-"""A resource as the cluster shows it: the copy of one that the API owns, and the status of any."""
+"""This module renders a resource for the cluster: the copy of one that the API owns, and the status of any."""
 
 from datetime import datetime
 
@@ -16,13 +16,17 @@ _WHO_OWNS_IT = {
 
 
 def of(row: Resource) -> Json:
+    """Return the custom resource that copies a row. A spec that this version cannot read is copied as it is stored."""
     parsed = row.kind.read(row.spec)
     spec = row.spec if parsed is None else parsed.written()
     return Type.of(row.kind).new(row.namespace, row.name, spec, row.labels, row.annotations)
 
 
 def sync_note(row: Resource, live: Json | None, home: str | None, problem: Problem | None, now: datetime) -> Json:
-    """For `Resource.sync`. The object's uid and home let a later pass tell whether it was replaced, deleted or lost."""
+    """Return the new value of `Resource.sync`.
+
+    The object's uid and home let a later pass tell whether it was replaced, deleted or lost.
+    """
     reason, message = (problem.reason, problem.message) if problem else (SYNCED, _WHO_OWNS_IT[row.origin])
     note = conditions.condition(SYNCED, reason, message, row.generation, row.sync, now)
     if row.origin != Origin.KUBERNETES:
@@ -38,14 +42,14 @@ def stands_for(live: Json, row: Resource) -> bool:
 
 
 def status(row: Resource, live: Json) -> Json:
-    """The row's own, in terms of the object's generation, which counts separately."""
+    """Return the row's status in terms of the object's generation, which counts separately."""
     observed = {"observedGeneration": live["metadata"]["generation"]}
     shown = conditions.with_sync(row.status, row.sync)
     return shown | observed | {"conditions": [each | observed for each in shown["conditions"]]}
 
 
 def rejection(live: Json, problem: Problem, now: datetime) -> Json:
-    """The status of an object whose contents the platform has not taken."""
+    """Return the status of an object whose contents the platform has not taken."""
     generation, before = live["metadata"]["generation"], live.get("status", {})
     return {
         "observedGeneration": generation,

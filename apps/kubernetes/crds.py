@@ -1,4 +1,4 @@
-"""A CustomResourceDefinition for each kind, from the same models that the REST API validates with.
+"""This module builds each kind's CustomResourceDefinition, from the same models that the REST API validates with.
 
 Kubernetes takes only "structural" schemas, a small part of JSON Schema. What that part cannot say is let through, and
 the mirror reports it in the object's status. Defaults are described but not declared, so a spec stays as written.
@@ -111,7 +111,7 @@ def _union(schema: Json, definitions: Json) -> Json:
 
 
 def _values(schema: Json) -> Json:
-    """The schema of a map's values, if it has one."""
+    """Return the schema of a map's values, if it has one."""
     return next(iter(schema.get("patternProperties", {}).values()), schema.get("additionalProperties"))
 
 

@@ -1,4 +1,4 @@
-"""Telling the cluster that this database is mirrored to from any other, and a deletion from a loss.
+"""This module tells the cluster that this database is mirrored to from any other, and a deletion from a loss.
 
 Each side takes what the other lacks to have been deleted. That is only true while both are the ones that they were.
 """
@@ -41,7 +41,7 @@ def adopt(cluster: Cluster, uid: str) -> None:
 
 
 def of_namespace(cluster: Cluster, namespace: str) -> str | None:
-    """The namespace's uid, or None if it is missing or being deleted. Tenants are in the cluster itself."""
+    """Return the namespace's uid, or None if it is missing or being deleted. Tenants are in the cluster itself."""
     return _lasting_uid(cluster.get(NAMESPACE, "", namespace)) if namespace else _uid(cluster)
 
 
@@ -56,7 +56,7 @@ def _lasting_uid(live: Json | None) -> str | None:
 
 
 def _uid(cluster: Cluster) -> str:
-    """A cluster has no id of its own, but its namespace `kube-system` cannot be deleted."""
+    """Return the cluster's id. It has none of its own, but its namespace `kube-system` cannot be deleted."""
     try:
         uid = _lasting_uid(cluster.get(NAMESPACE, "", "kube-system"))
     except Refused as refusal:
@@ -95,7 +95,10 @@ def _doubt(cluster: Cluster, scope: Scope) -> str | None:
 
 
 def _is_counterpart(row: Resource, live: Json) -> bool:
-    """Names prove nothing, since a staging cluster has the same ones."""
+    """Tell whether an object is the very one that a row was mirrored to.
+
+    Names prove nothing, since a staging cluster has the same ones.
+    """
     if row.origin == Origin.KUBERNETES:
         return bool(row.sync.get("uid") == live["metadata"]["uid"])
     synced_at = conditions.find(live.get("status", {}), SYNCED).get("lastTransitionTime")
@@ -103,7 +106,7 @@ def _is_counterpart(row: Resource, live: Json) -> bool:
 
 
 def _visible(cluster: Cluster, kind: Kind, namespace: str) -> list[Json]:
-    """A kind's objects, or none where its definition or the job's role is missing."""
+    """Return a kind's objects, or none where its definition or the job's role is missing."""
     try:
         return list(cluster.items(Type.of(kind), namespace))
     except Refused as refusal:

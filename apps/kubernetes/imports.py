@@ -1,4 +1,4 @@
-"""From the cluster to the database: what was created with kubectl becomes a resource, and goes when it goes."""
+"""This module imports from the cluster: what was created with kubectl becomes a resource, and goes when it goes."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,14 +29,17 @@ _LOST = Problem(
 class Changes:
     gone: list[Resource] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
-    """Oldest first, since the older of two resources wins a conflict."""
+    """The manifests to store come oldest first, since the older of two resources wins a conflict."""
     problems: dict[Key, Problem] = field(default_factory=dict)
     orphans: dict[Key, Problem] = field(default_factory=dict)
     """The resources that stay although they have no object."""
 
 
 def changes(rows: Mapping[Key, Resource], live: Mapping[Key, Json], may_remove: Callable[[Resource], bool]) -> Changes:
-    """`rows` must be only of the kinds that `live` lists in full: one with no object is taken to be deleted."""
+    """Compare the rows with the cluster's objects, and return what to store and to remove.
+
+    `rows` must be only of the kinds that `live` lists in full: one with no object is taken to be deleted.
+    """
     found = Changes()
     kept = dict(rows)
     for key, row in rows.items():
@@ -66,7 +69,10 @@ def changes(rows: Mapping[Key, Resource], live: Mapping[Key, Json], may_remove: 
 
 
 def store(namespace: str, found: Changes) -> dict[Key, Problem]:
-    """In one transaction, so that no run sees a resource missing that was only deleted and created again."""
+    """Store the changes, and return the problems.
+
+    It is one transaction, so that no run sees a resource missing that was only deleted and created again.
+    """
     problems = dict(found.problems)
     if not found.gone and not found.manifests:
         return problems
@@ -79,7 +85,10 @@ def store(namespace: str, found: Changes) -> dict[Key, Problem]:
 
 
 def _apply(batch: list[Manifest]) -> dict[Key, Problem]:
-    """An apply is all or nothing, so one that is refused is halved until the manifest at fault stands alone."""
+    """Apply the manifests, and return the problem of each that is refused.
+
+    An apply is all or nothing, so one that is refused is halved until the manifest at fault stands alone.
+    """
     try:
         resources.apply(None, batch, origin=Origin.KUBERNETES)
     except Refusal as refusal:
@@ -103,5 +112,8 @@ def _malformed(refusal: Refusal, has_earlier_version: bool) -> Problem:
 
 
 def _age(live: Json) -> tuple[str, str]:
-    """Timestamps are in whole seconds. Within one, versions are in the order of writing."""
+    """Return a key that sorts objects oldest first.
+
+    Timestamps are in whole seconds. Within one, versions are in the order of writing.
+    """
     return live["metadata"]["creationTimestamp"], live["metadata"]["resourceVersion"].zfill(20)

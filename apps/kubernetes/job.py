@@ -1,4 +1,4 @@
-"""The sync job: a pass over every managed namespace, or what such a pass would want the cluster to hold."""
+"""The sync job makes a pass over every managed namespace, or previews what such a pass would write."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -38,7 +38,7 @@ def namespaces(cluster: Cluster, scope: Scope) -> set[str]:
 
 
 def preview(scope: Scope) -> Iterator[Json]:
-    """In an order that is safe to apply them in. It asks no cluster."""
+    """Yield the objects that the cluster should hold, in an order that is safe to apply. It asks no cluster."""
     has_calico = scope.policy_type == CALICO_POLICY
     if has_calico and not scope.is_empty:
         yield tier()

@@ -1,5 +1,6 @@
-"""Bringing the registries' policies up to date. An agent leaves one before it joins another, so that it is never a way
-between the two.
+"""This module brings the registries' network policies up to date.
+
+An agent leaves one before it joins another, so that it is never a way between the two.
 """
 
 from collections.abc import Mapping
@@ -13,7 +14,10 @@ _HELD_BACK = Problem("Refused", "The network policy of the registry that it left
 
 
 def update(writer: Writer, policies: Policies, members: Mapping[str, set[str]]) -> dict[Key, Problem]:
-    """`members` has every registry of the namespace."""
+    """Write and prune the registries' policies, and return the problems.
+
+    `members` has every registry of the namespace.
+    """
     registries = {name_for(registry): registry for registry in members}
 
     def named() -> dict[str, set[str]]:

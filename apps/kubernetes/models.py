@@ -1,4 +1,4 @@
-"""What the mirror remembers of its cluster."""
+"""These models hold what the mirror remembers of its cluster."""
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models

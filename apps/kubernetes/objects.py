@@ -1,4 +1,4 @@
-"""Kubernetes objects as plain JSON: where each type is served, and which of them are the mirror's."""
+"""This module handles Kubernetes objects as plain JSON: where each type is served, and which are the mirror's."""
 
 import hashlib
 import json
@@ -17,6 +17,8 @@ IDENTITY_NOTE = f"{GROUP}/written-as"
 
 @dataclass(frozen=True)
 class Type:
+    """A type of Kubernetes object, as the API server names it."""
+
     api_version: str
     kind: str
     plural: str
@@ -27,11 +29,11 @@ class Type:
 
     @property
     def is_resource(self) -> bool:
-        """One of the platform's own kinds, as opposed to something that is derived from them."""
+        """Tell whether it is one of the platform's own kinds, and not something that is derived from them."""
         return self.api_version == API_VERSION
 
     def path(self, namespace: str, name: str = "") -> str:
-        """With no namespace, it is the whole cluster's."""
+        """Return the API path of an object or a collection. With no namespace, it is the whole cluster's."""
         root = "/apis" if "/" in self.api_version else "/api"
         scope = f"/namespaces/{namespace}" if namespace else ""
         return f"{root}/{self.api_version}{scope}/{self.plural}/{name}".removesuffix("/")
@@ -44,7 +46,7 @@ class Type:
         labels: Mapping[str, str] | None = None,
         annotations: Mapping[str, str] | None = None,
     ) -> Json:
-        """An object that is marked as the mirror's."""
+        """Return an object that is marked as the mirror's."""
         metadata = {
             "name": name,
             **({"namespace": namespace} if namespace else {}),
@@ -68,20 +70,26 @@ POLICIES = (CALICO_POLICY, PLAIN_POLICY)
 
 
 def is_ours(live: Json) -> bool:
-    """The note names the object itself, so one that was exported, renamed and applied belongs to whoever did that."""
+    """Tell whether the mirror wrote an object.
+
+    The annotation names the object itself, so one that was exported, renamed and applied belongs to whoever did that.
+    """
     metadata = live["metadata"]
     identity = f"{metadata.get('namespace', '')}/{written_name(live)}"
     return OWNER_LABEL in metadata.get("labels", {}) and metadata.get("annotations", {}).get(IDENTITY_NOTE) == identity
 
 
 def written_name(live: Json) -> str:
-    """The name that an object was created with. Calico 3.29.0 to 3.29.3 puts the default tier's before a policy's."""
+    """Return the name that an object was created with.
+
+    Calico 3.29.0 to 3.29.3 puts the default tier's before a policy's.
+    """
     name: str = live["metadata"]["name"]
     return name.removeprefix("default.") if live.get("apiVersion") == CALICO_POLICY.api_version else name
 
 
 def contents(live: Json) -> Json:
-    """What someone could change about an object that would be drift."""
+    """Return the parts of an object in which a change by someone else counts as drift."""
     metadata = live["metadata"]
     notes = metadata.get("annotations") if live.get("apiVersion") == API_VERSION else None
     return [metadata.get("labels"), notes, live.get("spec")]

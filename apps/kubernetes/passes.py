@@ -1,4 +1,4 @@
-"""One pass over one namespace. It reads both sides afresh, so it owes nothing to the events that led to it."""
+"""A pass syncs one namespace. It reads both sides afresh, so it does not depend on the events that led to it."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -38,6 +38,8 @@ _UNREADABLE = Problem("Unreadable", "This version of ctxmesh cannot read its spe
 
 @dataclass
 class Report:
+    """What one pass changed, and what went wrong."""
+
     namespace: str
     changes: list[str] = field(default_factory=list)
     """What was written, on either side."""
@@ -98,7 +100,7 @@ class _Pass:
         return report
 
     def _import(self) -> dict[Key, Problem]:
-        """Returns the objects whose contents were not taken."""
+        """Store what was changed with kubectl, and return the objects whose contents were not taken."""
         listed = {kind.name: Type.of(kind) for kind in kinds.within(self._namespace) if not self._read(Type.of(kind))}
         for type_ in listed.values():
             self._writer.live[type_] = {
@@ -120,7 +122,10 @@ class _Pass:
         return rejected
 
     def _read_homes(self, kind_names: Collection[str]) -> None:
-        """This follows the lists: a home that is whole now was whole when its objects were listed."""
+        """Read the uids of the namespace and the definitions.
+
+        This follows the lists: a home that is whole now was whole when its objects were listed.
+        """
         with self._reading(NAMESPACE):
             self._namespace_uid = identity.of_namespace(self._cluster, self._namespace)
         with self._reading(DEFINITION):
@@ -133,7 +138,7 @@ class _Pass:
         return self._prune_orphans or (home is not None and home == row.sync.get("home"))
 
     def _isolate(self, catalog: Catalog) -> Problem | None:
-        """Write the network policies. Returns why the agents are not known to be closed, if they are not."""
+        """Write the network policies. Return why the agents are not known to be closed, if they are not."""
         writer, registries, agents = self._writer, catalog.all(RegistrySpec), catalog.all(AgentSpec)
         unread = {type_: self._read(type_) for type_ in POLICIES}
         has_calico = CALICO_POLICY in writer.live or unread[CALICO_POLICY] is not None
@@ -223,7 +228,7 @@ class _Pass:
         rows_of(kind, self._namespace).bulk_update(changed, ["sync"], batch_size=200)
 
     def _read(self, type_: Type) -> Problem | None:
-        """Returns why the type cannot be listed. That a cluster has no Calico is no problem."""
+        """List a type's objects, and return the problem if that fails. That a cluster has no Calico is no problem."""
         try:
             self._writer.read(type_)
         except Refused as refusal:
@@ -244,10 +249,10 @@ class _Pass:
             self._report.unread[type_] = Problem("Refused", f"The cluster refused access to {type_.plural}: {refusal}")
 
     def _report_problems(self, kind: Kind, problems: Mapping[str, Problem]) -> None:
-        """A resource shows the first problem that it had, since later ones tend to follow from it."""
+        """Add problems to the report. A resource keeps its first, since later ones tend to follow from it."""
         for name, problem in problems.items():
             self._report.problems.setdefault((kind.name, name), problem)
 
     def _note_leftovers(self, type_: Type, problems: Mapping[str, Problem]) -> None:
-        """Objects that could not be pruned have no resource left to report on."""
+        """Report the objects that could not be pruned under their own names, since they have no resource left."""
         self._report.problems |= {(type_.kind, name): problem for name, problem in problems.items()}

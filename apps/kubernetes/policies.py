@@ -1,5 +1,5 @@
-"""Network policies: a baseline that closes every agent of a namespace, and one for each registry that lets its
-members reach each other. The baseline names no agent, so a pod is closed from the moment that it exists.
+"""This module renders network policies: a baseline that closes every agent of a namespace, and one for each registry
+that lets its members reach each other. The baseline names no agent, so a pod is closed from the moment that it exists.
 
 Neither says anything of egress. Once a policy governs a pod's egress, whatever no rule allows is dropped, so it would
 have to allow the rest, and that would undo an operator's default deny. Only in a Calico tier of its own can a policy
@@ -43,7 +43,7 @@ def tier() -> Json:
 
 @dataclass(frozen=True)
 class Policies:
-    """Those of one namespace."""
+    """The renderer of one namespace's network policies."""
 
     type: Type
     namespace: str
@@ -57,7 +57,10 @@ class Policies:
         return self._policy(name_for(registry), members)
 
     def egress(self) -> Json:
-        """For Calico only. It allows nothing: what it passes is up to the operator's policies, and open without any."""
+        """Return the egress policy, which is for Calico only.
+
+        It allows nothing: what it passes is up to the operator's policies, and open without any.
+        """
         launchers = {"selector": _ANY_AGENT, "ports": [LAUNCHER_PORT]}
         rules: list[Json] = [
             {"action": "Pass", "protocol": "TCP", "destination": launchers},  # the callee's policy knows its registry
@@ -73,7 +76,7 @@ class Policies:
         return CALICO_POLICY.new(self.namespace, EGRESS, spec | {"egress": [*rules, {"action": "Pass"}]})
 
     def members_in(self, live: Json) -> set[str]:
-        """The agents that a registry's policy names now."""
+        """Return the agents that a registry's policy names now."""
         spec = live.get("spec", {})
         if self.type == CALICO_POLICY:
             return set(re.findall(r"'([^']*)'", spec.get("selector", "")))
@@ -86,7 +89,10 @@ class Policies:
 
 
 def _calico(members: Members, platform_namespace: str) -> Json:
-    """The first rule that matches decides. A selector with no `namespaceSelector` stays in the policy's namespace."""
+    """Return the spec of a Calico policy.
+
+    The first rule that matches decides. A selector with no `namespaceSelector` stays in the policy's namespace.
+    """
     if members:
         selector = _calico_in(AGENT_LABEL, members)
     else:
@@ -117,7 +123,7 @@ def _calico_in(label: str, values: Collection[str]) -> str:
 
 
 def _plain(members: Members, platform_namespace: str) -> Json:
-    """These can only allow, and what all the policies over a pod allow adds up."""
+    """Return the spec of a plain NetworkPolicy. These can only allow, and what all those over a pod allow adds up."""
     is_agent, is_no_agent = ({"key": AGENT_LABEL, "operator": each} for each in ("Exists", "DoesNotExist"))
     tests: list[Json] = [is_agent] if members is None else [is_agent, is_no_agent]
     if members:

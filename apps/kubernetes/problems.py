@@ -1,4 +1,4 @@
-"""What keeps one resource from being in sync. It is reported on that resource, and stops nothing else."""
+"""A problem is what keeps one resource from being in sync. It is reported on that resource, and stops nothing else."""
 
 from dataclasses import dataclass
 from typing import Literal

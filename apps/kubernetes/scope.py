@@ -1,4 +1,7 @@
-"""What the mirror is told to manage, and how. The empty string stands for the tenants, which have no namespace."""
+"""The scope says what the mirror is to manage, and how.
+
+The empty string stands for the tenants, which have no namespace.
+"""
 
 import re
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ _POLICY_TYPES = {"calico": CALICO_POLICY, "plain": PLAIN_POLICY}
 @dataclass(frozen=True)
 class Scope:
     names: tuple[str, ...] | None
-    """None for every namespace."""
+    """The managed namespaces, or None for all."""
     policy_type: Type
     platform_namespace: str
     platform_url: str
@@ -51,11 +54,14 @@ class Scope:
         return self.names == ()
 
     def known_namespaces(self) -> set[str]:
-        """Under `*`, the cluster may have resources in others too."""
+        """Return the managed namespaces that the settings or the database name.
+
+        Under `*`, the cluster may have resources in others too.
+        """
         return {"", *(Namespace.objects.values_list("name", flat=True) if self.names is None else self.names)}
 
     def covers(self, namespace: str, spec: Json) -> bool:
-        """A tenant is mirrored if it lists a namespace that is."""
+        """Tell whether a resource is mirrored. A tenant is mirrored if it lists a namespace that is."""
         return bool(namespace) or self.names is None or any(each in self.names for each in spec["namespaces"])
 
     def rows(self, namespace: str) -> dict[Key, Resource]:

@@ -1,4 +1,4 @@
-"""The sync job as a Celery task, for a worker that has been given a cluster."""
+"""This module offers the sync job as a Celery task, for a worker that has been given a cluster."""
 
 import logging
 from importlib import import_module

@@ -1,4 +1,7 @@
-"""Keeping the mirror up to date. An event on either side only says which namespace is due for a pass."""
+"""This module keeps the mirror up to date by watching both sides.
+
+An event on either side only says which namespace is due for a pass.
+"""
 
 import logging
 import math
@@ -44,11 +47,14 @@ class Watcher:
 
     @property
     def is_healthy(self) -> bool:
-        """False only if it is stuck. Starting it again would not bring back a server that is down."""
+        """Return False only if the watcher is stuck. Starting it again would not bring back a server that is down."""
         return time.monotonic() - self._moved_at < 2 * RESYNC_SECONDS
 
     def run(self) -> None:
-        """Until `stop` is set. The pass that is under way then still ends. A wrong cluster ends it too."""
+        """Make passes as they fall due, until `stop` is set or the cluster is the wrong one.
+
+        A pass under way still ends.
+        """
         for place in self._scope.names or [_EVERYWHERE]:
             for type_ in (*(Type.of(kind) for kind in kinds.within(place)), *POLICIES, *WORKLOADS):
                 self._start_watch(type_, place)
@@ -119,7 +125,10 @@ class Watcher:
         threading.Thread(target=self._watch, args=(type_, place), name=f"watch {type_.plural}", daemon=True).start()
 
     def _watch(self, type_: Type, place: str) -> None:
-        """After any break in the events, such as a restart or a 410, a pass makes up for what was missed."""
+        """Watch one type until stopped.
+
+        After any break in the events, such as a restart or a 410, a pass makes up for what was missed.
+        """
         namespace = place.removeprefix(_EVERYWHERE)
         while not self.stop.is_set():
             try:

@@ -1,5 +1,7 @@
-"""What runs an `image` agent. A manifest chooses the container, and nothing about the pod around it: not its labels,
-its volumes, its service account or its privileges.
+"""This module renders the objects that run an `image` agent.
+
+A manifest chooses the container, and nothing about the pod around it: not its labels, its volumes, its service account
+or its privileges.
 """
 
 import re
@@ -28,13 +30,16 @@ sys.exit(launcher.makefile().readline().split()[1] != "200")
 
 
 def name_for(agent: str) -> str:
-    """A Service's name cannot start with a digit."""
+    """Return the name of an agent's objects.
+
+    It differs where the agent's starts with a digit, as a Service's cannot.
+    """
     return agent if agent[0].isalpha() else f"agent-{agent[:48]}-{digest(agent)[:8]}"
 
 
 @dataclass(frozen=True)
 class Workloads:
-    """Those of one namespace."""
+    """The renderer of one namespace's Deployments, Services and autoscalers."""
 
     namespace: str
     launcher_image: str
@@ -131,7 +136,7 @@ def _agent(spec: AgentSpec) -> Json:
 
 
 def _literal(value: str) -> str:
-    """The kubelet would expand `$(NAME)`, and read `$$` as `$`."""
+    """Escape a variable's value, since the kubelet would expand `$(NAME)` and read `$$` as `$`."""
     return re.sub(r"\$(?=[$(])", "$$", value)
 
 

@@ -1,4 +1,4 @@
-"""Making the objects of one namespace what they should be, with no write where they already are.
+"""This module makes the objects of one namespace what they should be, with no write where they already are.
 
 The API server fills in defaults and respells values, and webhooks may add more, so an object cannot be compared with
 what was asked for. Each write leaves a receipt instead: a digest of what was asked for and what came of it. While an
@@ -33,7 +33,10 @@ class _NameTaken(Exception):
 
 
 class Writer:
-    """Its methods that write return the problem of each object that had one, by the object's name."""
+    """The writer of one namespace's objects for one pass.
+
+    Its methods that write return the problem of each object that had one, by the object's name.
+    """
 
     def __init__(self, cluster: Cluster, namespace: str, prune_orphans: bool) -> None:
         self._cluster = cluster
@@ -82,7 +85,10 @@ class Writer:
         return self._each(type_, due, "reported on", write)
 
     def save_ledger(self, complete: bool) -> None:
-        """Only a pass that saw everything knows which receipts and uids are of no more use."""
+        """Save the ledger, if it has changed.
+
+        Only a pass that saw everything knows which receipts and uids are of no more use.
+        """
         present = {each["metadata"]["uid"] for objects in self.live.values() for each in objects.values()}
         receipts = sorted(self._used if complete else self._used | self._receipts)
         uids = sorted(self._uids & present if complete else self._uids)
@@ -144,7 +150,10 @@ def _receipt(wanted: Json, live: Json) -> str:
 
 
 def _replacement(type_: Type, wanted: Json, live: Json) -> Json:
-    """`wanted`, with what others rightly keep in the object. Its `resourceVersion` makes a stale write a conflict."""
+    """Return `wanted`, with what others rightly keep in the object.
+
+    Its `resourceVersion` makes a stale write a conflict.
+    """
     body, before = deepcopy(wanted), live["metadata"]
     metadata = body["metadata"] = {key: each for key, each in before.items() if key != "managedFields"} | body[
         "metadata"

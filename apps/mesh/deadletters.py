@@ -1,4 +1,4 @@
-"""What a person can do with dead letters. The API, the admin and the commands all come here.
+"""These functions list, redrive and discard dead letters. The API, the admin and the commands all come here.
 
 A dead letter belongs to the user whose run sent it: whoever may see or control that run may see or control it.
 """
@@ -27,7 +27,7 @@ def visible(caller: Caller) -> QuerySet[DeadLetter]:
 
 
 def of_registry(caller: Caller, namespace: str, registry: str) -> QuerySet[DeadLetter]:
-    """They outlive a registry that is deleted."""
+    """Return a registry's dead letters that the caller may see. They outlive a registry that is deleted."""
     caller.require(namespace, "read")
     letters = visible(caller).filter(namespace=namespace, registry=registry)
     if catalogs.current(namespace).get(RegistrySpec, registry) is None and not letters.exists():
@@ -42,7 +42,10 @@ def find(letters: QuerySet[DeadLetter], letter_id: UUID) -> DeadLetter:
 
 
 def redrive(caller: Caller, letter: DeadLetter) -> Run:
-    """Deliver it afresh, if today's rules let its sender call its receiver. It spent its hop when it was sent."""
+    """Deliver a dead letter afresh, if today's rules let its sender call its receiver.
+
+    It spent its hop when it was sent.
+    """
     caller.require(letter.namespace, "run")
 
     def action(uow: UnitOfWork) -> runs.Run:
@@ -61,7 +64,10 @@ def discard(caller: Caller, letter: DeadLetter) -> None:
 
 
 def _take(caller: Caller, letter: DeadLetter, action: str) -> None:
-    """Of two people who act on one letter at once, one finds it gone."""
+    """Delete a dead letter, and record that in the audit log.
+
+    Of two people who act on one letter at once, one finds it gone.
+    """
     caller.require(letter.namespace, "run")
     taken, _ = visible(caller).filter(id=letter.id, run_id=letter.run_id).delete()
     if not taken:

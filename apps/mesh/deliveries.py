@@ -1,4 +1,5 @@
-"""Asynchronous messages. Each delivery is a root run in its sender's stream, so the engine is what makes it durable.
+"""This module delivers asynchronous messages. Each delivery is a root run in its sender's stream, so the engine is what
+makes it durable.
 
 The transaction that ends a failed delivery also starts the next one, or writes the dead letter. At no moment is a
 message in neither place.
@@ -29,6 +30,8 @@ MAX_PAUSE_SECONDS = 300
 
 
 class DeliveryExecutor(AgentExecutor):
+    """The executor of a run that delivers a message. A failure starts the next delivery, or leaves a dead letter."""
+
     def ended(self, uow: UnitOfWork, run: Run) -> None:
         super().ended(uow, run)
         if run.status == Status.SUCCEEDED:

@@ -1,4 +1,4 @@
-"""Whether one agent may send to another, by today's resources."""
+"""This module decides whether one agent may send to another, by today's resources."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def of(catalog: Catalog, registry: str | None) -> Guards:
 
 
 def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth: int) -> None:
-    """`path` ends with the sender, which acts for the user of `run`."""
+    """Refuse the hop unless the rules allow it. `path` ends with the sender, which acts for the user of `run`."""
     # First, so that an outsider cannot learn which agents there are.
     if (spec := catalog.get(AgentSpec, path[-1])) and spec.external:
         raise Refusal(403, "caller_not_allowed", f"{path[-1]!r} is external, so it may answer calls but make none.")

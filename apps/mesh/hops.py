@@ -1,4 +1,4 @@
-"""A synchronous hop's dealings with the database: allowing it, signing its request, and recording what came of it.
+"""This module does a synchronous hop's database work: it allows it, signs its request, and records its result.
 
 The signed request holds the callee's token, so it goes to the callee alone. `relay` carries it there.
 """
@@ -39,22 +39,24 @@ class Hop:
 
     request: HopRequest
     claims: dict[str, Json]
-    """The caller's."""
+    """The claims of the caller's run token."""
     receiver: str
     message: MessageHeaders
     until: float
     """Its deadline, as a Unix time."""
     unavailable_seconds: int
     guardrails: Guardrails
-    """The callee's, for its answer."""
+    """The callee's guardrails, which screen its answer."""
     body: bytes
     token: str
-    """The callee's."""
+    """The callee's run token."""
     url: URL = field(default_factory=URL)
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
 def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
+    """Check and screen a hop, charge it to the budget, and return it ready to be sent."""
+
     def action(sender: Sender) -> tuple[Sender, Json, MessageHeaders]:
         payload, receiver = senders.parse_payload(body), sender.receiver()
         _require_synchronous(sender.uow.catalog, receiver)
@@ -83,7 +85,7 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
 
 
 def renew(hop: Hop, failure: TransientFailure) -> Hop:
-    """The same hop with a fresh envelope, if the caller's call is still open and today's rules still allow it."""
+    """Return the same hop with a fresh envelope, if the caller's call is still open and today's rules allow it."""
 
     def action(sender: Sender) -> Catalog:
         _require_synchronous(sender.uow.catalog, sender.receiver())
@@ -94,7 +96,7 @@ def renew(hop: Hop, failure: TransientFailure) -> Hop:
 
 
 def record(hop: Hop, result: HopResult) -> None:
-    """The callee's tokens are counted even if the caller's call is over by now."""
+    """Record a hop's result on its run. The callee's tokens are counted even if the caller's call is over by now."""
     if not (result.failure or result.hits or result.usage):
         return
 
@@ -123,7 +125,10 @@ def _require_synchronous(catalog: Catalog, agent: str) -> None:
 
 
 def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
-    """The same when a launcher asks again. It is derived, so no caller can choose the key of someone else's call."""
+    """Return a message id that is the same when a launcher asks again.
+
+    It is derived, so no caller can choose the key of someone else's call.
+    """
     return str(uuid5(sender.run.id, json.dumps([sender.claims["call"], sender.target, nonce, envelope.digest(body)])))
 
 
@@ -138,7 +143,10 @@ def _addressed(hop: Hop, catalog: Catalog) -> Hop:
 
 
 def _callee_token(sender: Sender, receiver: str, message: MessageHeaders, until: float) -> str:
-    """It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call."""
+    """Return the callee's run token.
+
+    It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call.
+    """
     own = {
         "aud": message.receiver_agent_id,
         "act": run_tokens.actors(sender.run.namespace, [*sender.path, receiver]),
@@ -152,7 +160,10 @@ def _callee_token(sender: Sender, receiver: str, message: MessageHeaders, until:
 
 
 def _context_headers(sender: Sender, trace: Mapping[str, str]) -> dict[str, str]:
-    """The sender writes its trace headers, so one that its guardrails would change is left out."""
+    """Return the trace and conversation headers for the callee.
+
+    The sender writes its trace headers, so one that its guardrails would change is left out.
+    """
     run, guardrails = sender.run, sender.uow.catalog.guardrails(sender.name)
     headers = {name: value for name, value in trace.items() if guardrails.screen(value, "output").value == value}
     headers["traceparent"] = _within_trace(run, trace.get("traceparent", ""))
@@ -160,7 +171,7 @@ def _context_headers(sender: Sender, trace: Mapping[str, str]) -> dict[str, str]
 
 
 def _within_trace(run: Run, traceparent: str) -> str:
-    """The sender's own span, if that is in the run's trace. Otherwise the run's."""
+    """Return the sender's own traceparent if that is in the run's trace, and otherwise the run's."""
     if re.fullmatch(f"00-{run.trace_id}-(?!0{{16}})[0-9a-f]{{16}}-[0-9a-f]{{2}}", traceparent):
         return traceparent
     return run.traceparent

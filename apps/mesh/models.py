@@ -1,3 +1,5 @@
+"""This model stores the messages that could not be delivered."""
+
 from django.db import models
 
 from apps.core.fields import JSONText

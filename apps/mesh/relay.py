@@ -1,4 +1,4 @@
-"""Carrying a synchronous hop to its callee, on the API's event loop.
+"""This module carries a synchronous hop to its callee, on the API's event loop.
 
 While it waits, a hop holds no thread, no database connection and no lock.
 """
@@ -28,7 +28,10 @@ FIRST_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.25, 8
 
 
 async def stream(hop: Hop) -> AsyncIterator[bytes]:
-    """The hop's answer as JSON, after blank lines that keep the connection alive. A hang-up reaches the callee."""
+    """Yield the hop's answer as JSON, after blank lines that keep the connection alive.
+
+    A hang-up reaches the callee.
+    """
     carrying = asyncio.create_task(_carry(hop))
     try:
         while not (await asyncio.wait([carrying], timeout=envelope.KEEP_ALIVE_SECONDS))[0]:

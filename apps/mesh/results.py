@@ -1,4 +1,7 @@
-"""Judging the reply to a synchronous hop. No text of the callee's leaves here until it has been screened."""
+"""This module turns the callee's reply to a synchronous hop into its result.
+
+No text of the callee's leaves here until it has been screened.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,7 +27,7 @@ MAX_QUOTE_LENGTH = 500
 
 @dataclass(frozen=True)
 class HopResult:
-    """What the caller is told, and what the run's record gains."""
+    """The result of a hop: what the caller is told, and what is recorded on the run."""
 
     status: int
     body: Json
@@ -53,7 +56,10 @@ def upstream_failure(message: str, retry_after: int | None = None) -> HopResult:
 
 
 def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> HopResult | TransientFailure:
-    """Only an output or a typed error goes back as the callee wrote it."""
+    """Return the result or the transient failure that a reply stands for.
+
+    Only an output or a typed error goes back as the callee wrote it.
+    """
     try:
         body = jsontext.loads(reply.content)
     except jsontext.JsonError as fault:

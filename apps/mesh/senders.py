@@ -1,4 +1,7 @@
-"""The agent behind a run token, and what it may send. All that is known of it comes from the token and the run."""
+"""This module finds the agent behind a run token, and acts for it.
+
+All that is known of it comes from the token and the run.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,7 +59,10 @@ class Sender:
 
     @cached_property
     def target(self) -> str:
-        """The target without the sender's own namespace. One that names no agent is the sender's text, so screened."""
+        """Return the target without the sender's own namespace.
+
+        One that names no agent is the sender's text, so screened.
+        """
         catalog, target = self.uow.catalog, self.request.target.removeprefix(f"{self.run.namespace}/")
         if catalog.party(target):
             return target
@@ -69,7 +75,7 @@ class Sender:
 
     @property
     def call(self) -> str:
-        """The call to the run's own agent that all this is part of."""
+        """Return the key of the call to the run's own agent, which this hop is part of."""
         return str(self.claims.get("hop", self.claims)["call"])
 
     @property
@@ -80,14 +86,14 @@ class Sender:
         return message.depth + 1 if message else 1
 
     def receiver(self) -> str:
-        """The agent that the request is addressed to, if this sender may call it."""
+        """Return the agent that the request is addressed to, or refuse if this sender may not call it."""
         guards.check(self.uow.catalog, self.run, self.path, self.target, self.next_depth)
         if spent := budgets.tokens_spent(self.uow, self.run):
             raise Refusal(429, spent.code, spent.message)
         return self.target
 
     def screen(self, agent: str, stage: Stage, payload: Json) -> Json:
-        """The payload as the guardrails of `agent` leave it. A payload is the output of whoever sends it."""
+        """Return the payload as the guardrails of `agent` leave it. A payload is the output of whoever sends it."""
         [screened] = checks.screen(self.uow, agent, stage, [payload])
         self.note_hits(agent, stage, screened.hits)
         if screened.blocked:
@@ -130,7 +136,7 @@ def as_sender(request: HopRequest, action: Callable[[Sender], T]) -> T:
 
 
 def send(request: HopRequest, action: Callable[[Sender], T]) -> T:
-    """Like `as_sender`, but a refusal by the action is committed as an event, and then raised."""
+    """Act like `as_sender`, but commit a refusal by the action as an event before raising it."""
 
     def noting_refusal(sender: Sender) -> T | Refusal:
         try:

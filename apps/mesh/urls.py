@@ -1,3 +1,5 @@
+"""These are the routes for hops and dead letters."""
+
 from apps.core.api import route
 from apps.mesh import views
 

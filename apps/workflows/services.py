@@ -1,4 +1,4 @@
-"""Starting and forking workflows for a user."""
+"""These functions start and fork workflows for a user."""
 
 from uuid import UUID
 

@@ -1,3 +1,5 @@
+"""These are the routes that start and fork workflows."""
+
 from apps.core.api import route
 from apps.workflows import views
 

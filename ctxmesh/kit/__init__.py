@@ -1,4 +1,4 @@
-"""Turns a Python function into an agent. docs/agents.md is the manual."""
+"""The agent kit turns a Python function into an agent. docs/agents.md is the manual."""
 
 from ctxmesh.kit.agents import Agent, agent, application, serve
 from ctxmesh.kit.calls import Call

@@ -1,4 +1,4 @@
-"""A function as an ASGI application that speaks the agent protocol."""
+"""This module serves a function as an ASGI application that speaks the agent protocol."""
 
 import inspect
 import json
@@ -41,7 +41,10 @@ MAX_REQUEST_BYTES = 16 * limits.PAYLOAD_BYTES
 
 
 class Agent:
-    """Serves `POST /invoke`, and `GET /` with its name and schemas. `function` is still there for unit tests."""
+    """An ASGI application that serves `POST /invoke`, and `GET /` with its name and schemas.
+
+    `function` is still there for unit tests.
+    """
 
     def __init__(
         self, function: Function, *, name: str | None = None, audience: str | None = None, platform: str | None = None
@@ -132,7 +135,7 @@ def agent(function: Function | None = None, /, **options: Any) -> Agent | Callab
 
 
 def application(*agents: Agent) -> Starlette:
-    """Several agents in one ASGI application, each with the endpoint `/<name>`."""
+    """Return one ASGI application for several agents, each with the endpoint `/<name>`."""
     return Starlette(routes=[Mount(f"/{each.name}", each) for each in agents])
 
 

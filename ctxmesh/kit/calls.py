@@ -1,4 +1,4 @@
-"""One call to an agent, and what the agent can do on the strength of it."""
+"""This module gives an agent the call that it is answering, through which it can reach its peers and the platform."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ PASSED_ON = ("Authorization", "traceparent", "tracestate")
 
 
 class Call:
-    """The second argument of an agent's function, if it takes one."""
+    """One call to an agent. It is the second argument of the agent's function, if that takes one."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Call:
 
     @property
     def identity(self) -> Identity:
-        """The verified user."""
+        """Return the verified user."""
         if self._identity is None:
             raise RuntimeError("This agent verifies no tokens. Declare it with @agent(audience='NAMESPACE/NAME').")
         return self._identity
@@ -69,12 +69,16 @@ class Call:
             client.complete(self.run.id, self.reply(outcome))
 
     def ask(self, peer: str, payload: Json) -> Json:
-        """A peer's output, through the launcher. Raises `Failed` if the peer fails, `Refusal` if the mesh refuses."""
+        """Call a peer through the launcher, and return its output.
+
+        Raise `Failed` if the peer fails, and `Refusal` if the mesh refuses.
+        """
         with _reaching_launcher():
             response = _launcher().send(self._hop(peer, payload))
         return _answer(peer, response)["output"]
 
     async def aask(self, peer: str, payload: Json) -> Json:
+        """Call a peer like `ask`, from a coroutine."""
         with _reaching_launcher():
             async with httpx.AsyncClient(**_client_options()) as client:
                 response = await client.send(self._hop(peer, payload))

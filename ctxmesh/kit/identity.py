@@ -1,4 +1,4 @@
-"""Verifying a run token: who is asking, through which agents, and with what rights."""
+"""This module verifies a run token, which says who is asking, through which agents, and with what rights."""
 
 from dataclasses import dataclass, field
 
@@ -22,7 +22,10 @@ class Identity:
 
 
 class Verifier:
-    """Fetches the platform's key set when it first needs it, and again when a token names a newer key."""
+    """A verifier of run tokens.
+
+    It fetches the platform's keys on first use, and again when a token names a newer one.
+    """
 
     def __init__(self, platform: str, audience: str) -> None:
         self._keys = jwt.PyJWKClient(f"{platform.rstrip('/')}/.well-known/jwks.json", timeout=5, cooldown_duration=0)

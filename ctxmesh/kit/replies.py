@@ -1,4 +1,4 @@
-"""What an agent's function can return or raise, other than its output."""
+"""This module holds what an agent's function can return or raise, other than its output."""
 
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
@@ -39,7 +39,7 @@ class Busy(Exception):
 
 
 class Unavailable(Busy):
-    """As `Busy`, for when something that the agent needs is down."""
+    """Raise this like `Busy`, when something that the agent needs is down."""
 
     status = 503
 
@@ -56,7 +56,10 @@ def handoff_to(target_agent: str, summary: str | None = None, *, include_history
 
 
 def reply_for(outcome: object) -> AgentReply:
-    """The reply that says `outcome`. Tool calls with no id of their own are numbered."""
+    """Return the protocol's reply for what a function returned or raised.
+
+    Tool calls with no id of their own are numbered.
+    """
     match outcome:
         case Failed():
             return AgentReply.failure(outcome.type, outcome.message)

@@ -1,4 +1,7 @@
-"""Calls to the agent. Nothing reaches it without a valid envelope that is addressed to it and passes its rules."""
+"""This module takes the calls to the agent.
+
+Nothing reaches it without a valid envelope that is addressed to it and passes its rules.
+"""
 
 from dataclasses import dataclass
 
@@ -45,7 +48,10 @@ class Inbound:
         return web.json_response({"status": "ok", "agent": self.agent})
 
     async def _admit(self, request: web.Request) -> tuple[Envelope, bytes]:
-        """The body is read last, so that a stranger cannot make the launcher hold one."""
+        """Verify the envelope, and return it with the body.
+
+        The body is read last, so that a stranger cannot make the launcher hold one.
+        """
         sealed = await self.keyring.open(request.headers.get(envelope.HEADER))
         if not sealed.receiver_agent_id == sealed.receiver.id == self.agent:
             raise invalid_envelope(f"is for {sealed.receiver_agent_id}, but this is the launcher of {self.agent}")

@@ -1,4 +1,4 @@
-"""The platform's public keys, and opening an envelope with them."""
+"""This module keeps the platform's public keys, and verifies envelopes with them."""
 
 import asyncio
 import logging
@@ -65,7 +65,10 @@ class Keyring:
         return self._keys[kid]
 
     async def _refresh(self) -> bool:
-        """Whether the keys are now at least as new as this call. Those who ask together share one fetch."""
+        """Fetch the keys, and tell whether they are now at least as new as this call.
+
+        Those who ask together share one fetch.
+        """
         asked = time.monotonic()
         async with self._fetching:
             if self._tried < asked:

@@ -1,4 +1,4 @@
-"""The agent's calls to its peers. They go to the platform, which decides each one and carries it."""
+"""This module takes the agent's calls to its peers. They go to the platform, which decides each one and carries it."""
 
 import asyncio
 import json
@@ -62,7 +62,10 @@ class Outbound:
         return relay.respond(await self._ask(url, headers, payload))
 
     async def _ask(self, url: URL, headers: Mapping[str, str], body: bytes) -> HttpReply:
-        """If an API process stops in the middle of a hop, ask again. The nonce keeps the callee's Idempotency-Key."""
+        """Post a hop to the platform, and again if an API process stops in the middle of it.
+
+        The nonce keeps the callee's Idempotency-Key.
+        """
         failures, gives_up = 0, -math.inf
         while True:
             try:

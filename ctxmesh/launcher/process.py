@@ -1,4 +1,4 @@
-"""Starting the launcher's two ports, and draining them."""
+"""This module starts the launcher's two ports, and drains them."""
 
 import asyncio
 import logging
@@ -84,7 +84,7 @@ class Port:
 
 
 async def serve(config: Config) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Serve until SIGTERM or SIGINT, and then drain the calls in flight."""
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -1,4 +1,4 @@
-"""The HTTP that both of the launcher's ports do: reading a request, and answering it."""
+"""These helpers read a request and answer it, for both of the launcher's ports."""
 
 import logging
 
@@ -37,7 +37,7 @@ def refuse(refusal: Refusal) -> web.Response:
 
 @web.middleware
 async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Every error has the API's shape."""
+    """Answer every error in the API's shape."""
     try:
         return await handler(request)
     except Refusal as refusal:

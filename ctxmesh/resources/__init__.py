@@ -1,1 +1,4 @@
-"""The kinds of resource, their manifests, and judging a namespace of them. Nothing here touches a database."""
+"""This package defines the kinds of resource, parses their manifests, and validates a namespace of them.
+
+Nothing here touches a database.
+"""

@@ -1,4 +1,4 @@
-"""A verdict as the `status` that a resource shows."""
+"""This module turns a verdict into the `status` that a resource shows."""
 
 from datetime import UTC, datetime
 
@@ -10,7 +10,10 @@ SYNCED = "Synced"
 
 
 def status_for(verdict: Verdict, generation: int, previous: Json, now: datetime) -> Json:
-    """The same verdict gives the same status, so that checking an unchanged resource writes nothing."""
+    """Return a resource's status.
+
+    The same verdict gives the same status, so that checking an unchanged resource writes nothing.
+    """
     reason = verdict.reason if verdict.faults else VALIDATED
     validated = condition(VALIDATED, reason, summary(verdict) or "", generation, find(previous, VALIDATED), now)
     return {
@@ -22,7 +25,10 @@ def status_for(verdict: Verdict, generation: int, previous: Json, now: datetime)
 
 
 def condition(name: str, reason: str, message: str, generation: int, before: Json, now: datetime) -> Json:
-    """It holds when its reason is its own name, and keeps the time of `before` unless that has turned."""
+    """Return a condition, which is true when its reason is its own name.
+
+    It keeps the time of `before` unless that has changed.
+    """
     holds = str(reason == name)
     return {
         "type": name,
@@ -39,7 +45,7 @@ def find(status: Json, name: str) -> Json:
 
 
 def with_sync(status: Json, sync: Json) -> Json:
-    """The status, with the condition that the Kubernetes mirror keeps beside it."""
+    """Return the status, with the condition that the Kubernetes mirror keeps beside it."""
     synced = {key: value for key, value in sync.items() if key not in ("uid", "home")}
     return {**status, "conditions": [*status["conditions"], synced]} if synced else status
 
@@ -49,7 +55,7 @@ def summary(verdict: Verdict) -> str | None:
 
 
 def fault_in(status: Json) -> str | None:
-    """Why the resource with this status is unsound, if it is."""
+    """Return why the resource with this status is unsound, if it is."""
     validated = find(status, VALIDATED)
     return None if validated.get("status") == "True" else validated.get("message", "it has not been validated")
 

@@ -1,4 +1,4 @@
-"""The kinds of resource."""
+"""This module lists the kinds of resource."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,12 +28,14 @@ from ctxmesh.workflow.compiler import check_in_catalog
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of resource: its names, the model of its spec, and its check."""
+
     name: str
     plural: str
     short_name: str
     spec: type[Shape]
     check: Callable[[str, Any, Catalog], Verdict] = lambda name, spec, catalog: Verdict()
-    """Pure. The catalog holds the resource itself, and knows the faults of the kinds before its own in `ALL`."""
+    """The check is pure. Its catalog holds the resource itself, and the faults of the kinds before its own in `ALL`."""
     namespaced: bool = True
     status: type[Status] = Status
     columns: tuple[tuple[str, str], ...] = ()

@@ -1,4 +1,4 @@
-"""A submitted document, checked for its form. Whether it is sound is for `validation` to say."""
+"""This module checks a submitted document for its form. Whether it is sound is for `validation` to say."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Metadata(Shape):
     @field_validator("annotations")
     @classmethod
     def _fit_in_kubernetes(cls, annotations: dict[str, str]) -> dict[str, str]:
-        """It takes 256 KiB, and the mirror adds a note of its own."""
+        """Bound the annotations' size. Kubernetes takes 256 KiB, and the mirror adds one of its own."""
         notes = "".join(key + note for key, note in annotations.items() if key != _KUBECTL_NOTE)
         if len(notes.encode(errors="surrogatepass")) > 255 * 1024:
             raise ValueError("should take at most 255 KiB in all")
@@ -69,7 +69,7 @@ class Envelope(Shape):
 class Manifest:
     kind: Kind
     namespace: str
-    """The empty string for a kind that has none."""
+    """The namespace is the empty string for a kind that has none."""
     name: str
     labels: dict[str, str]
     annotations: dict[str, str]
@@ -89,7 +89,7 @@ class Manifest:
 
 
 def parse(value: Json, default_namespace: str = "default") -> Manifest:
-    """The manifest, or a refusal with every fault of its form. Paths start at the manifest's root."""
+    """Return the manifest, or refuse with every fault of its form. Paths start at the manifest's root."""
     if not isinstance(value, dict):
         raise invalid("The manifest is malformed", [Fault((), "should be an object with a kind and a spec")])
     if len(jsontext.dumps(value)) > limits.MANIFEST_BYTES:
@@ -117,7 +117,7 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
 
 
 def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]:
-    """Each manifest that says something else about the same resource as an earlier one, by its position."""
+    """Yield the position and the fault of each manifest that contradicts an earlier one about the same resource."""
     first: dict[tuple[str, str, str], Manifest] = {}
     for index, manifest in enumerate(manifests):
         if first.setdefault(manifest.key, manifest) != manifest:

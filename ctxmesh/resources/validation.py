@@ -1,4 +1,4 @@
-"""Judging resources against the rest of their namespace. Nothing here touches the database."""
+"""This module validates resources against the rest of their namespace. Nothing here touches the database."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from ctxmesh.specs.verdicts import Verdict
 
 
 def review(manifests: Sequence[Manifest]) -> list[Verdict]:
-    """The verdict on each manifest, in order, as if these were all the resources that there are."""
+    """Return the verdict on each manifest, in order, as if these were all the resources that there are."""
     namespaces: dict[str, dict[tuple[str, str], Entry]] = defaultdict(dict)
     for manifest in manifests:
         namespaces[manifest.namespace].setdefault((manifest.kind.name, manifest.name), manifest.entry())
@@ -23,7 +23,7 @@ def review(manifests: Sequence[Manifest]) -> list[Verdict]:
 
 
 def judge(namespace: str, entries: Sequence[Entry]) -> dict[tuple[str, str], Verdict]:
-    """The verdict on each resource of a namespace, by kind and name. It owes nothing to earlier verdicts."""
+    """Return the verdict on each resource of a namespace, by kind and name. Earlier verdicts play no part."""
     verdicts: dict[tuple[str, str], Verdict] = {}
     catalog = Catalog(namespace, entries)
     for kind in kinds.within(namespace):

@@ -1,1 +1,1 @@
-"""The spec of every kind of resource, the catalog of a namespace, and the checks of each kind but the workflow."""
+"""This package holds every kind's spec, the catalog of a namespace, and the checks of each kind but the workflow."""

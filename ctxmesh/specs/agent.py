@@ -1,3 +1,5 @@
+"""This module defines the spec of an AgentDeployment."""
+
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
@@ -82,7 +84,7 @@ class ToolApproval(Approval):
 
 
 def _name_or_approval(value: Any) -> Any:
-    """Picks the union's member first, so that a fault is reported once and under its real path."""
+    """Pick the union's member first, so that a fault is reported once and under its real path."""
     return _TOOL_NAME.validate_python(value) if isinstance(value, str) else ToolApproval.model_validate(value)
 
 
@@ -97,7 +99,7 @@ class ToolPolicy(Shape):
     """Tools whose every call waits for a person: a name, which takes an editor, or `{tool, by}`."""
 
     def approval_for(self, tool: str) -> Approval | None:
-        """The approval that a call of the tool needs. Of several, the strictest holds."""
+        """Return the approval that a call of the tool needs. Of several, the strictest holds."""
         listed = (ToolApproval(tool=each) if isinstance(each, str) else each for each in self.require_approval)
         return max((each for each in listed if each.tool == tool), key=lambda each: each.strictness, default=None)
 

@@ -1,3 +1,5 @@
+"""This module defines who may approve a step or a tool call."""
+
 from typing import Literal
 
 from ctxmesh.shapes import Shape
@@ -13,5 +15,5 @@ class Approval(Shape):
 
     @property
     def strictness(self) -> int:
-        """Whoever may decide an approval may also decide any that is less strict."""
+        """Return the approval's rank. Whoever may decide an approval may also decide any that is less strict."""
         return ("owner", None, "editor").index(self.by)

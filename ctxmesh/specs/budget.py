@@ -1,3 +1,5 @@
+"""This module defines the budget that workflows and teams set on their sub-runs."""
+
 from pydantic import Field
 
 from ctxmesh.shapes import Shape

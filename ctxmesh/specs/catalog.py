@@ -1,4 +1,7 @@
-"""One namespace at one moment, as plain data. Checks and the engine ask it questions; it asks no database."""
+"""A catalog is one namespace at one moment, as plain data.
+
+Checks and the engine ask it questions; it asks no database.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +25,8 @@ _NO_GUARDRAILS = Guardrails()
 
 @dataclass(frozen=True)
 class Entry:
+    """One resource in a catalog."""
+
     kind: str
     name: str
     spec: Shape
@@ -32,7 +37,10 @@ class Entry:
 
 
 class Catalog:
-    """Immutable, so threads share it. `entries` come oldest first within each kind: the older wins every conflict."""
+    """The resources of one namespace, immutable so that threads can share it.
+
+    `entries` come oldest first within each kind: the older wins every conflict.
+    """
 
     def __init__(
         self,
@@ -62,7 +70,7 @@ class Catalog:
         return self._by_type.get(spec_type, {})
 
     def fault(self, spec_type: type[Shape], name: str) -> str | None:
-        """Why a resource is unsound. None if it is sound, or absent."""
+        """Return why a resource is unsound, or None if it is sound or absent."""
         if (spec_type, name) in self.unreadable:
             return UNREADABLE
         entry = self._entries.get((spec_type, name))
@@ -78,7 +86,7 @@ class Catalog:
         return self._members.get(registry, [])
 
     def selected_by(self, registry: str) -> list[str]:
-        """Its members, and also the agents that it selects but an older registry keeps."""
+        """Return a registry's members, and also the agents that it selects but an older registry keeps."""
         return self._selections.get(registry, [])
 
     def registry_with_id(self, registry_id: str) -> str | None:
@@ -88,7 +96,10 @@ class Catalog:
         return self._teams.get(agent)
 
     def tenant_of(self, namespace: str) -> str | None:
-        """For the catalog of the tenants themselves, whose own namespace is the empty string."""
+        """Return a namespace's tenant.
+
+        Only the catalog of the tenants, whose namespace is the empty string, knows it.
+        """
         return self._tenants.get(namespace)
 
     def party(self, agent: str) -> Party | None:

@@ -1,3 +1,5 @@
+"""This module defines the spec of a GuardrailPolicy."""
+
 from ctxmesh.guardrails import Policy
 
 

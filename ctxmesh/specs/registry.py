@@ -1,3 +1,5 @@
+"""This module defines the spec of an AgentRegistry."""
+
 from collections.abc import Mapping
 from typing import Literal, Self
 
@@ -77,7 +79,7 @@ class RegistrySpec(Shape):
     """Bounds on mesh calls."""
 
     def callable_roles(self) -> dict[str, list[str]] | None:
-        """The role policy by caller. Rules for the same role add up."""
+        """Return the roles that each role may call, or None if there is no policy. Rules for the same role add up."""
         if self.role_policy is None:
             return None
         policy: dict[str, list[str]] = {}

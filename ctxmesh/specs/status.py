@@ -1,4 +1,7 @@
-"""What the server reports of a resource. These shapes describe it to Kubernetes; `conditions` builds it."""
+"""This module defines the status that the server reports of a resource.
+
+These shapes describe it to Kubernetes; `conditions` builds it.
+"""
 
 from typing import Literal
 

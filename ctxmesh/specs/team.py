@@ -1,3 +1,5 @@
+"""This module defines the spec of an AgentTeam."""
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -92,7 +94,7 @@ class TeamSpec(Shape):
 
     @cached_property
     def members(self) -> dict[str, TeamMember]:
-        """Everyone by name, the supervisor first."""
+        """Return the members by name, the supervisor first."""
         members = {self.lead.name: self.lead}
         for entry in self.roster:
             targets = _once(entry.delegate_to), _once(entry.transfer_to)

@@ -1,3 +1,5 @@
+"""This module defines the spec of a Tenant."""
+
 from pydantic import Field
 
 from ctxmesh.shapes import Name, Shape

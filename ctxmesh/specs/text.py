@@ -1,4 +1,4 @@
-"""The kinds of string that specs are made of."""
+"""These are the constrained strings that specs are made of."""
 
 from typing import Annotated
 from urllib.parse import urlsplit

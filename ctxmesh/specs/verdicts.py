@@ -1,4 +1,4 @@
-"""What checking a well-formed resource against its namespace finds."""
+"""A verdict is the result of checking a well-formed resource against its namespace."""
 
 from dataclasses import dataclass, field
 

@@ -1,4 +1,7 @@
-"""The shape of a workflow. What breaks this shape is malformed; the compiler decides whether the rest is sound."""
+"""This module defines the spec of a Workflow.
+
+What breaks its shape is malformed; the compiler decides whether the rest is sound.
+"""
 
 import hashlib
 import json
@@ -35,7 +38,7 @@ def _expression_or_literal(value: Any) -> Any:
 
 
 def _few_keys(value: Any) -> Any:
-    """Counts first, or pydantic would make an error for each of any number of keys."""
+    """Count the keys first, or pydantic would make an error for each of any number of them."""
     if isinstance(value, dict) and len(value) > MAX_INPUT_KEYS:
         raise ValueError(f"should have at most {MAX_INPUT_KEYS} items, not {len(value)}")
     return value
@@ -101,7 +104,7 @@ class Catcher(Shape):
 
 
 def _boolean_or_approval(value: Any) -> Any:
-    """Picks the union's member first, so that a fault is reported once and under its real path."""
+    """Pick the union's member first, so that a fault is reported once and under its real path."""
     return value if isinstance(value, bool) else Approval.model_validate(value)
 
 
@@ -153,7 +156,7 @@ class Step(Shape):
 
     @property
     def body(self) -> str | None:
-        """The name of the step that this map or loop runs."""
+        """Return the name of the step that this map or loop runs."""
         construct = self.map or self.loop
         return construct.do if construct else None
 
@@ -178,7 +181,7 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def by_name(self) -> dict[str, Step]:
-        """Where a name is used twice, which is unsound, its first step."""
+        """Return the steps by name. A name that is used twice, which is unsound, stands for its first step."""
         steps: dict[str, Step] = {}
         for step in self.steps:
             steps.setdefault(step.name, step)
@@ -186,7 +189,7 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def bodies(self) -> frozenset[str]:
-        """The names of the steps that maps and loops run."""
+        """Return the names of the steps that maps and loops run."""
         return frozenset(step.body for step in self.steps if step.body)
 
     @cached_property
@@ -199,7 +202,7 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def hash(self) -> str:
-        """The same for specs that differ only in key order, formatting or defaults that are spelled out."""
+        """Return a digest that ignores key order, formatting and defaults that are spelled out."""
         canonical = self.model_dump(by_alias=True, exclude_defaults=True)
         for step in canonical["steps"]:  # a hash is stored, so each rule keeps the form that it was first hashed in
             if step.get("approval") in ({}, {"by": "owner"}):
@@ -208,7 +211,9 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Unlike `hash`, it tells a default that is spelled out from one left out, which matters for `budget`."""
+        """Return a digest that, unlike `hash`, tells a default that is spelled out from one left out, as `budget`
+        needs.
+        """
         return _digest(self.written())
 
     @property

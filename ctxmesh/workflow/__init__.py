@@ -1,1 +1,1 @@
-"""The workflow language: CEL, the compiler that checks a spec, and the interpreter that walks it."""
+"""This package is the workflow language: CEL, the compiler that checks a spec, and the interpreter that walks it."""

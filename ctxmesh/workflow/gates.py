@@ -1,4 +1,4 @@
-"""The approvals that a fork would go round, and so must ask for before anything runs."""
+"""This module finds the approvals that a fork would go round, and so must ask for before anything runs."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from ctxmesh.workflow.graph import edges
 
 @dataclass(frozen=True)
 class Gate:
+    """The approval that one step of a workflow needs."""
+
     workflow: str
     step: str
     by: Approver
 
     def yields_to(self, is_editor: bool) -> bool:
-        """Whether the owner of a run may decide it alone."""
+        """Tell whether the owner of a run may decide it alone."""
         return self.by == "owner" or (self.by is None and is_editor)
 
 
@@ -36,7 +38,7 @@ class Version:
         return {**referenced_workflows(self.spec, self.specs), self.name: self.spec}
 
     def gates_of(self, names: Collection[str]) -> Iterator[Gate]:
-        """Those on the named steps, on their bodies, and in all that they nest."""
+        """Yield the gates on the named steps, on their bodies, and in all that they nest."""
         steps = [step for step in self.spec.steps if step.name in names]
         steps += [self.spec.by_name[step.body] for step in steps if step.body]
         yield from _gates_on(self.name, steps)
@@ -46,7 +48,8 @@ class Version:
 
 
 def added_since(old: Version, today: Version, running: Version, from_step: str) -> Iterator[Gate]:
-    """Today's gates that a fresh run could meet and the fork would not. `running` is the version that the fork runs.
+    """Yield today's gates that a fresh run could meet and the fork would not. `running` is the version that the fork
+    runs.
 
     If nothing has changed there are none: the old run took the path that a fresh one would, and met its gates.
     """
@@ -74,7 +77,7 @@ def _routes(version: Version) -> set[tuple[str, ...]]:
 
 
 def _before(spec: WorkflowSpec, step: str) -> set[str]:
-    """The other steps from which a path leads to this one."""
+    """Return the other steps from which a path leads to this one."""
     every_edge, found, frontier = edges(spec), {step}, {step}
     while frontier := {edge.source for edge in every_edge if edge.target in frontier} - found:
         found |= frontier

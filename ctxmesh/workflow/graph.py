@@ -1,4 +1,4 @@
-"""A workflow's edges."""
+"""This module lists a workflow's edges, and the steps that it can end with."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Edge:
 
 
 def edges(spec: WorkflowSpec) -> list[Edge]:
-    """Every edge in the order written, also those of an unsound spec that lead to no step."""
+    """Return every edge in the order written, also those of an unsound spec that lead to no step."""
     return [
         Edge(step.name, target, kind, label, ("spec", "steps", index, *path))
         for index, step in enumerate(spec.steps)
@@ -47,7 +47,7 @@ def _outgoing(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
 
 
 def final_steps(spec: WorkflowSpec) -> list[Step]:
-    """The steps whose output can be the workflow's."""
+    """Return the steps whose output can be the workflow's."""
     targets = {spec.first.name} | {edge.target for edge in edges(spec) if edge.kind != "body"}
     return [step for step in spec.steps if step.name in targets and _can_end(step)]
 

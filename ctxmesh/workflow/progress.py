@@ -1,4 +1,4 @@
-"""Where a workflow's run has got to, and what its interpreter can ask for next."""
+"""This module defines a workflow run's stored state, and the moves that its interpreter can ask for."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -27,16 +27,16 @@ class Progress(TypedDict, total=False):
     """The step was entered before, and has not yet spent a spawn this time."""
     outputs: dict[str, OutputRef]
     output: OutputRef
-    """The step's own, until the step is left."""
+    """The step's own output, until the step is left."""
     failure: Json
-    """The step's own, until the step is left."""
+    """The step's own failure, until the step is left."""
     error: Json
     """The last failure that was caught."""
 
     origin: Json
-    """Of a fork: the `step`, `outputs` and `error` that it began with, and the `gates` that stood before that step."""
+    """For a fork, the `step`, `outputs` and `error` that it began with, and the `gates` that stood before that step."""
     gates: list[Json]
-    """Of a fork: those that are still to be asked, before anything runs."""
+    """For a fork, the gates that are still to be asked, before anything runs."""
 
     first: int
     """The position of a map's first child."""
@@ -54,20 +54,22 @@ class Progress(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Attempt:
+    """One try of a step, or of an item of a map or a loop. It becomes a child run."""
+
     step: Step
     input: Json
     item: int | None = None
     retry: int = 0
     delay: float = 0
     deadline: float | None = None
-    """That of its map or loop."""
+    """The deadline of its map or loop."""
     after: Failure | None = None
     """For a retry: how the last attempt failed."""
 
 
 @dataclass(frozen=True)
 class Ending:
-    """How an attempt came out."""
+    """The outcome of an attempt."""
 
     position: int
     item: int | None
@@ -78,7 +80,7 @@ class Ending:
 
 @dataclass(frozen=True)
 class Launch:
-    """Start these, if any, and wait for an attempt to end."""
+    """Start these attempts, if there are any, and wait for one to end."""
 
     attempts: list[Attempt]
     recheck: float | None = None
@@ -99,11 +101,15 @@ class Continue:
 
 @dataclass(frozen=True)
 class Complete:
+    """End the run with this output."""
+
     output: Json
 
 
 @dataclass(frozen=True)
 class Abort:
+    """End the run with this failure."""
+
     failure: Failure
 
 
@@ -112,14 +118,14 @@ Move = Launch | Pause | Continue | Complete | Abort
 
 @dataclass(frozen=True)
 class Allowance:
-    """How many more attempts may start, and the failure for one more than that."""
+    """The number of attempts that may still start, and the failure for one more than that."""
 
     left: int
     failure: Failure
 
 
 class Host(Protocol):
-    """All that the interpreter knows of the run."""
+    """The interpreter's whole view of the run, which the engine provides."""
 
     @property
     def now(self) -> float: ...
@@ -135,7 +141,7 @@ class Host(Protocol):
 
     @property
     def has_done_enough(self) -> bool:
-        """Whether what is left to do should wait for another transaction."""
+        """Tell whether what is left to do should wait for another transaction."""
 
     def jitter(self) -> float:
         """Return a random number from 0 to 1."""
@@ -159,7 +165,7 @@ class Host(Protocol):
     def allowance(self) -> Allowance: ...
 
     def spawns_left(self) -> Allowance:
-        """Like `allowance`, but it counts only the bounds on depth and on the number of sub-runs."""
+        """Return an allowance that counts only the bounds on depth and on the number of sub-runs."""
 
     def room_in_tenant(self) -> int:
         """Return how many more runs the tenant's `maxActiveRuns` allows."""

@@ -20,7 +20,7 @@ def nested(depth):
 @example({"\ud800": "\udfff"}, False)
 @example("\ud800", False)
 @example([2**53 + 1], False)
-@example(nested(parts.MAX_DEPTH - 1), False)
+@example(nested(parts.MAX_DATA_DEPTH - 1), False)
 @example(nested(99), False)
 def test_every_json_value_comes_through_a_part_unchanged(value, as_text):
     sent = MessageToJson(Message(parts=[parts.part_of(value, as_text)]))

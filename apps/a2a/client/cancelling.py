@@ -1,4 +1,4 @@
-"""Asking A2A servers to cancel their tasks."""
+"""This module asks A2A servers to cancel their tasks. It is apart from `releasing` because `a2a` is slow to import."""
 
 import asyncio
 import time
@@ -20,7 +20,7 @@ TOKEN_SECONDS = 60
 
 
 def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
-    """For each task that is worth another try, what went wrong."""
+    """Ask for each task to be cancelled. Return the error of each that is worth another try, by its key."""
     errors, requests = {}, {}
     with connections.borrowed():
         runs = {run.id: run for run in engine.env.store.load_runs([task.run_id for task in tasks])}
@@ -34,7 +34,7 @@ def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
 
 
 def _remote(run: Run, task: RemoteTask) -> Remote | None:
-    """None if the agent is an A2A server no longer."""
+    """Return the server that has the task, or None if the agent is no longer an A2A server."""
     catalog, agent = catalogs.current(run.namespace), run.agent or ""
     spec = catalog.get(AgentSpec, agent)
     if spec is None or spec.protocol != "a2a":
@@ -43,6 +43,7 @@ def _remote(run: Run, task: RemoteTask) -> Remote | None:
 
 
 async def _request_cancel(remote: Remote, task: RemoteTask, seconds: float) -> str | None:
+    """Send one cancel request, and return its error if it is worth another try."""
     try:
         async with asyncio.timeout(seconds), remote.connected() as (client, _):
             await client.cancel_task(CancelTaskRequest(id=task.task_id))

@@ -1,4 +1,7 @@
-"""Calling an agent that is an A2A server. The first delivery of a call sends the message, and each later one polls."""
+"""This is the driver for agents that are A2A servers.
+
+The first delivery of a call sends the message, and each later one polls.
+"""
 
 import asyncio
 import hashlib
@@ -41,7 +44,10 @@ def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
 
 
 async def _send_shielded(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
-    """If the run is cancelled meanwhile, the answer is still awaited a while: it names the task to cancel."""
+    """Send the message.
+
+    If the run is cancelled meanwhile, still await the reply a while: it names the task to cancel.
+    """
     sending = asyncio.create_task(_send(call, remote, asking))
     _sending.add(sending)
     sending.add_done_callback(_sending.discard)
@@ -89,7 +95,7 @@ async def _poll(call: Invocation, remote: Remote, record: RemoteTask) -> Reply:
 
 
 async def _reply_for(call: Invocation, remote: Remote, task: Task, record: RemoteTask) -> Reply:
-    """What the task's state means for the run. `record` is brought up to date, but not saved."""
+    """Return the reply that the task's state stands for. `record` is brought up to date, but not saved."""
     state, said = task.status.state, list(task.status.message.parts)
     words = remote.without_credential(" ".join(part.text for part in said if part.text)) or "it gave no reason"
     if state in TERMINAL_TASK_STATES:
@@ -122,7 +128,7 @@ async def _done(call: Invocation, answer: list[Part]) -> Reply:
 
 
 def _pending(record: RemoteTask, message: str) -> Pending:
-    """A task's end is noticed within a quarter of its length."""
+    """Return a reply that asks for another poll, soon enough to notice a task's end within a quarter of its length."""
     age = (timezone.now() - record.created_at).total_seconds()
     return Pending(message, min(max(MIN_POLL_SECONDS, age / 4), MAX_POLL_SECONDS))
 
@@ -143,12 +149,12 @@ def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> S
 
 
 def _context_id(call: Invocation) -> UUID | None:
-    """An agent's turns in one conversation share a context. Every other call stands alone."""
+    """Return the A2A context that an agent's turns in one conversation share, or None for any other call."""
     return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.context else None
 
 
 async def _save(record: RemoteTask, answered: RemoteTask | None = None) -> None:
-    """The task has been paid for, so this outlasts a restart of the database."""
+    """Save the record, retrying through a restart of the database, because the task has been paid for."""
 
     @transaction.atomic
     def save() -> None:

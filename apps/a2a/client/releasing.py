@@ -1,4 +1,4 @@
-"""Cancelling the remote tasks of runs that have ended, whichever process ended them and however long ago."""
+"""This module cancels the remote tasks of runs that have ended, whichever process ended them and however long ago."""
 
 import logging
 from importlib import import_module
@@ -27,6 +27,7 @@ _CLAIM = """
 
 
 def release_remote_tasks() -> None:
+    """Claim the remote tasks that are due, cancel them, and forget all but those that are worth another try."""
     if not (keys := [key for (key,) in execute(_CLAIM, [_PAUSES, len(_PAUSES)])]):
         return
     claimed = RemoteTask.objects.filter(call_key__in=keys)

@@ -1,4 +1,4 @@
-"""One call's connection to an A2A server: its card, its credential, and what can go wrong, in words."""
+"""This module connects to an A2A server for one call: it fetches the card, adds the credential and explains errors."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -22,16 +22,16 @@ _cards: TTLCache[tuple[str, str, str], AgentCard] = TTLCache(256, ttl=60)
 
 
 class RemoteError(Exception):
-    """Its message completes "The agent …", and holds no credential."""
+    """A request to an A2A server failed. The message completes "The agent …", and holds no credential."""
 
     def __init__(self, message: str, *, lost: bool = False, status: int = 0, retry_after: str | None = None) -> None:
-        """`lost` says that there was no connection, or no whole reply."""
+        """Set `lost` if there was no connection, or no whole reply."""
         super().__init__(message)
         self._lost, self._status, self._retry_after = lost, status, retry_after
 
     @property
     def is_transient(self) -> bool:
-        """Whether to repeat a request that changes nothing, or that cancels."""
+        """Tell whether to repeat a request that changes nothing, or that cancels."""
         return self._status >= 500 or isinstance(self.reply(""), Outage)
 
     def reply(self, agent: str) -> Outage | Failed:
@@ -43,6 +43,8 @@ class RemoteError(Exception):
 
 @dataclass(frozen=True)
 class Remote:
+    """An agent's A2A server, with the headers and the credential for one call."""
+
     namespace: str
     agent: str
     endpoint: str
@@ -51,7 +53,7 @@ class Remote:
 
     @classmethod
     def of(cls, call: Invocation) -> "Remote":
-        """Call it on a worker's thread: it signs, and may read a file."""
+        """Return the server for a call. Use it on a worker's thread: it signs, and may read a file."""
         headers, secret, namespace = http.headers(call), None, call.run.namespace
         if name := call.spec.secret_ref:
             if (secret := credentials.read(namespace, name)) is None:
@@ -61,7 +63,10 @@ class Remote:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[tuple[Client, AgentCard]]:
-        """Whatever the block raises is put down to the server, as `RemoteError`."""
+        """Yield a client and the server's card.
+
+        Whatever the block raises is blamed on the server, as a `RemoteError`.
+        """
         key = (self.namespace, self.agent, self.endpoint)
         async with egress.client(self.headers) as connection:
             connection.event_hooks["response"].append(_check_status)
@@ -110,7 +115,7 @@ async def _check_status(response: httpx2.Response) -> None:
 
 
 def _api_key_header(card: AgentCard) -> str | None:
-    """Where the server wants its secret, if it takes no bearer token."""
+    """Return the header in which the server wants its secret, if it takes no bearer token."""
     schemes = [card.security_schemes[name] for name in sorted(card.security_schemes)]
     if not all(each.HasField("api_key_security_scheme") for each in schemes):
         return None

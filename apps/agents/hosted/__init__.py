@@ -1,1 +1,4 @@
-"""Hosted agents: the platform plays the agent, with a model and MCP servers. Each turn is one durable call."""
+"""This package runs hosted agents, for which the platform drives a model and MCP servers.
+
+Each turn is one durable call.
+"""

@@ -1,4 +1,4 @@
-"""Finding the answer in what a model writes."""
+"""This module finds the answer in the text that a model writes."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ MAX_CODE_FENCES = 8
 
 
 def spoken(text: str) -> str:
-    """Without the reasoning that some models put first. Of a growing text, it only ever grows."""
+    """Return the text without the reasoning that some models put first.
+
+    As the text grows, the result only ever grows.
+    """
     text = text.strip()
     if _THINK.startswith(text) or text.startswith(_THINK):
         return text.partition(_THOUGHT)[2].lstrip()
@@ -22,7 +25,7 @@ def spoken(text: str) -> str:
 
 
 def structured(text: str, schema: Json) -> tuple[Json, str | None]:
-    """The first reading of the text that fits the schema. Failing that, the likeliest, and what is wrong with it."""
+    """Return the first reading of the text that fits the schema, or else the likeliest and what is wrong with it."""
     readings = [(value, schema_error(schema, value)) for value in (*_json_in(text), text)]
     if fitting := next((each for each in readings if each[1] is None), None):
         return fitting

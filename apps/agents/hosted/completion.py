@@ -1,4 +1,7 @@
-"""A model's reply, put together from the chunks of its stream. Servers differ, so only what is used is checked."""
+"""This module assembles a model's reply from the chunks of its stream.
+
+Servers differ, so only what is used is checked.
+"""
 
 from dataclasses import dataclass, field
 
@@ -51,6 +54,8 @@ class _PartialToolCall:
 
 
 class Completion:
+    """A model's reply so far: its text, its tool calls and its token counts."""
+
     def __init__(self) -> None:
         self.calls: list[_PartialToolCall] = []
         self.refusal = ""
@@ -64,7 +69,7 @@ class Completion:
         return "".join(self._pieces)
 
     def add(self, data: Json) -> None:
-        """Raises `Malformed`, or pydantic's `ValidationError`."""
+        """Add one chunk of the stream. Raise `Malformed`, or pydantic's `ValidationError`, if it is not valid."""
         chunk = _Chunk.model_validate(data)
         self.usage = chunk.usage or self.usage
         for choice in (chunk.choices or [])[:1]:
@@ -89,7 +94,10 @@ class Completion:
         ]
 
     def _call_of(self, piece: _ToolCallDelta) -> _PartialToolCall:
-        """Some servers give every call the same index, or none. A new id then marks the next call."""
+        """Return the tool call that a delta belongs to, adding one if it is new.
+
+        Some servers give every call the same index, or none. A new id then marks the next call.
+        """
         call = next((each for each in reversed(self.calls) if each.index == piece.index), None)
         if call is None or (piece.function.name and call.name and (piece.id != call.id or not piece.id)):
             if len(self.calls) == MAX_TOOL_CALLS:

@@ -1,4 +1,7 @@
-"""Showing a model's text to event-stream clients as it is written. It is never stored, and may be lost."""
+"""This module publishes a model's text to event-stream clients as it is written.
+
+It is never stored, and may be lost.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -20,7 +23,7 @@ INTERVAL_SECONDS = 0.05
 
 @asynccontextmanager
 async def publishing(call: Invocation) -> AsyncIterator[Callable[[Completion], None]]:
-    """Gives a function to call whenever the completion has grown."""
+    """Yield a function to call whenever the completion has grown, and publish the new text meanwhile."""
     if call.catalog.guardrails(call.agent).applies_to("output"):  # only a whole text can be screened
         yield lambda _: None
         return

@@ -1,4 +1,4 @@
-"""One turn of a hosted agent: list the tools, ask the model, and say what it wants in the agent protocol's terms."""
+"""This is the driver for hosted agents. A turn lists the tools, asks the model, and reads its completion as a reply."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -41,7 +41,10 @@ async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
 
 
 def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:
-    """A turn's `state` is the model's text. A turn with no calls is a repair: its text did not fit the schema."""
+    """Return the reply that a completion stands for.
+
+    A turn's `state` is the model's text. A turn with no calls is a repair: its text did not fit the schema.
+    """
     text = answers.spoken(completion.text)
     if completion.calls:
         return ToolCalls([toolbox.resolve(each) for each in completion.tool_calls(len(call.turns))], text)

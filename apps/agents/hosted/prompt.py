@@ -1,4 +1,7 @@
-"""The chat request for a turn. It is built anew each time from the stored turns, so any worker can make it."""
+"""This module builds the chat request for a turn.
+
+It is built anew each time from the stored turns, so any worker can make it.
+"""
 
 import json
 from collections.abc import Iterator
@@ -29,12 +32,15 @@ def request(call: Invocation, toolbox: Toolbox) -> dict[str, Json]:
 
 
 def well_formed(value: dict[str, Json]) -> dict[str, Json]:
-    """The libraries send UTF-8, in which a lone surrogate has no form."""
+    """Return the value with its lone surrogates replaced, since the libraries send UTF-8."""
     return dict(json.loads(_text(value).encode(errors="replace")))
 
 
 def _without_large_bounds(schema: Json) -> Json:
-    """llama.cpp spells a bound out in its grammar, and fails on a large one. The output is held to it all the same."""
+    """Return the schema without its large bounds.
+
+    llama.cpp spells a bound out in its grammar, and fails on a large one. The output is held to it all the same.
+    """
     if isinstance(schema, list):
         return [_without_large_bounds(each) for each in schema]
     if not isinstance(schema, dict):
@@ -57,7 +63,10 @@ def _system(call: Invocation) -> list[Json]:
 
 
 def _dialogue(call: Invocation) -> Iterator[Json]:
-    """Many chat templates refuse roles that do not alternate, as after a turn that failed."""
+    """Yield the history and the input, with fillers so that the roles alternate.
+
+    Many chat templates refuse roles that do not alternate, as after a turn that failed.
+    """
     due = "user"
     for message in (*call.history, {"role": "user", "content": call.input}):
         if message["role"] != due:

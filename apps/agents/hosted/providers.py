@@ -1,4 +1,4 @@
-"""Asking a ModelRoute's providers in order, until one answers."""
+"""This module asks a ModelRoute's providers in order, until one answers."""
 
 import asyncio
 import logging
@@ -38,6 +38,7 @@ class ProviderError(Exception):
 
 
 async def complete(call: Invocation, providers: Sequence[Provider], request: Json, show: Show) -> Completion | Reply:
+    """Return the first completion that a provider finishes, or the failure or outage to report if none does."""
     errors: list[str] = []
     outages: list[Outage] = []
     for position, provider in enumerate(providers):

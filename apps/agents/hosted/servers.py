@@ -1,4 +1,7 @@
-"""A hosted agent's MCP servers. Each use is a session of its own, since the next may be on another worker."""
+"""This module talks to a hosted agent's MCP servers.
+
+Each use is a session of its own, since the next may be on another worker.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -22,7 +25,7 @@ MAX_QUOTE_LENGTH = 500
 
 
 class Unavailable(Exception):
-    """The message is a sentence that is safe to store."""
+    """An MCP server could not be used. The message is a sentence that is safe to store."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ class Server:
 
 
 def of(call: Invocation) -> list[Server]:
-    """Each with a token for it alone. Without `call`, that opens nothing on the platform."""
+    """Return the agent's servers, each with a token for it alone. Without the `call` claim, that opens nothing here."""
     claims = {name: value for name, value in run_tokens.claims(call).items() if name != "call"}
     headers = {"Idempotency-Key": call.key, "traceparent": call.run.traceparent}
     listed = call.spec.model.mcp_servers if call.spec.model else []

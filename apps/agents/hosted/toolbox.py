@@ -1,4 +1,4 @@
-"""The tools that a model is offered in one turn, under names that every chat API accepts."""
+"""This module offers a model its tools under names that every chat API accepts."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -12,7 +12,10 @@ MAX_ALIAS_LENGTH = 64
 
 
 class Toolbox:
-    """Only the model sees an alias. Policies, approvals and events have the tool's own name."""
+    """The tools of one turn, each under an alias.
+
+    Only the model sees an alias. Policies, approvals and events have the tool's own name.
+    """
 
     def __init__(
         self, built_in: Sequence[Json], by_server: Mapping[str, Sequence[Json]], deny: Collection[str]

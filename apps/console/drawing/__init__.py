@@ -1,1 +1,1 @@
-"""Graphs as SVG, laid out on the server."""
+"""This package lays out graphs on the server, to be shown as SVG."""

@@ -1,4 +1,4 @@
-"""The picture of a workflow, with or without the path that a run took, and that of a team."""
+"""This module draws a team, or a workflow with or without the path that a run took."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -14,13 +14,13 @@ _OUTPUT_OF_A_STEP = re.compile(r"""\bsteps(?:\.(\w+)|\[["']([-\w]+)["']\])\.outp
 
 @dataclass(frozen=True)
 class Trail:
-    """How far a run has come."""
+    """The steps and edges that a run has taken so far."""
 
     statuses: Mapping[str, str] = field(default_factory=dict)
-    """Of each step that it came to. A fork's earlier steps are `reused`."""
+    """The status of each step that it came to. A fork's earlier steps are `reused`."""
     counts: Mapping[str, str] = field(default_factory=dict)
     moves: frozenset[tuple[str, str, bool]] = frozenset()
-    """From which step to which, and whether by a failure."""
+    """Each move as its source, its target, and whether a failure caused it."""
 
 
 def workflow(spec: WorkflowSpec, trail: Trail | None = None, link: Callable[[Step], str] = lambda step: "") -> Picture:

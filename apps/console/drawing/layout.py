@@ -1,4 +1,4 @@
-"""Placing a directed graph in rows, top down, after Sugiyama: rank, order to spare crossings, then straighten.
+"""This module lays out a directed graph in rows, after Sugiyama: rank, order to spare crossings, then straighten.
 
 Boxes take the even rows. A link holds a slot in each row that it passes, so it never crosses a box, and one of those
 slots is as wide as its label.
@@ -34,7 +34,7 @@ class Link:
 @dataclass(frozen=True)
 class Route:
     points: list[Point]
-    """From the source to the target."""
+    """The points run from the source to the target."""
     label: Point | None
 
 
@@ -43,7 +43,7 @@ class Layout:
     size: Size
     centres: dict[str, Point]
     routes: list[Route]
-    """In the order of the links."""
+    """The routes are in the order of the links."""
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class _Slot:
 
 
 def arrange(boxes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
-    """The first box goes on top."""
+    """Place the boxes and route the links, with the first box on top."""
     slots = {name: _Slot(row, boxes[name]) for name, row in _rank(boxes, links).items()}
     is_routed = sum(abs(slots[link.source].row - slots[link.target].row) for link in links) <= MAX_SLOTS
     chains = [_chain(slots[link.source], slots[link.target], link.label, is_routed) for link in links]
@@ -80,7 +80,7 @@ def arrange(boxes: Mapping[str, Size], links: Sequence[Link]) -> Layout:
 
 
 def _rank(boxes: Mapping[str, Size], links: Sequence[Link]) -> dict[str, int]:
-    """Each box goes below all that lead to it, but for the links that close a cycle."""
+    """Return each box's row, which is below all that lead to it, but for the links that close a cycle."""
     targets: dict[str, list[str]] = {name: [] for name in boxes}
     for link in links:
         targets[link.source].append(link.target)
@@ -119,7 +119,7 @@ def _chain(source: _Slot, target: _Slot, label: Size, is_routed: bool) -> list[_
 
 
 def _order(rows: list[list[_Slot]]) -> None:
-    """Sorts each row by the mean place of its slots' neighbours, down and up in turn, and keeps the best order seen."""
+    """Sort each row by the mean place of its slots' neighbours, down and up in turn, and keep the best order seen."""
     place = {slot: (index + 0.5) / len(row) for row in rows for index, slot in enumerate(row)}
     orders, chance = [], Random(0)
     for sweep in range(4 * _SWEEPS + 1):
@@ -146,7 +146,7 @@ def _crossings(row: list[_Slot], place: Mapping[_Slot, float]) -> int:
 
 
 def _straighten(rows: list[list[_Slot]]) -> float:
-    """Moves each slot towards its neighbours, and returns the width of the whole."""
+    """Move each slot towards its neighbours, and return the width of the whole."""
     for sweep in range(2 * _SWEEPS + 1):
         for row in reversed(rows) if sweep % 2 else rows:
             pulls = [(slot.below if sweep % 2 else slot.above) or [slot] for slot in row]
@@ -159,7 +159,7 @@ def _straighten(rows: list[list[_Slot]]) -> float:
 
 
 def _spread(row: list[_Slot], wishes: list[float]) -> None:
-    """As near to its wish as each slot can be without overlap: slots that collide move on together."""
+    """Put each slot as near to its wished position as it can be without overlap. Slots that collide move together."""
     offsets = list(accumulate(((a.size[0] + b.size[0]) / 2 + ACROSS for a, b in pairwise(row)), initial=0.0))
     blocks: list[tuple[float, int]] = []
     for wish, offset in zip(wishes, offsets, strict=False):
@@ -174,7 +174,10 @@ def _spread(row: list[_Slot], wishes: list[float]) -> None:
 
 
 def _ports(chains: list[list[_Slot]]) -> dict[tuple[int, int], Point]:
-    """Where each end of each link meets its box. Those on one side are spaced out, in the order of where they go."""
+    """Return where each end of each link meets its box.
+
+    Those on one side are spaced out, in the order of where they go.
+    """
     sides: dict[tuple[_Slot, int], list[tuple[float, int, int]]] = defaultdict(list)
     for index, chain in enumerate(chains):
         for end, towards in ((0, chain[1]), (-1, chain[-2])):

@@ -1,4 +1,4 @@
-"""Nodes and arrows, measured and placed for the template that writes the SVG."""
+"""This module measures and places nodes and arrows for the template that writes the SVG."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,6 @@ class Node:
     detail: str = ""
     icon: str = ""
     classes: str = ""
-    """Its CSS classes."""
     link: str = ""
     tip: str = ""
 
@@ -54,7 +53,7 @@ class Picture:
     width: int
     height: int
     nodes: list[tuple[Node, Box, str]]
-    """Each with its box, and its detail as it fits."""
+    """Each node comes with its box, and its detail cut to fit."""
     strokes: list[Stroke]
 
 

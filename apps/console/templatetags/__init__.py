@@ -1,0 +1,1 @@
+"""This package holds the admin's template filters and tags."""

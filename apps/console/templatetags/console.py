@@ -1,4 +1,4 @@
-"""How values are shown."""
+"""These filters and tags format values for the admin's pages."""
 
 import json
 import re
@@ -71,7 +71,7 @@ def tokens(run: Run) -> str:
 
 @register.filter
 def short(run_id: object) -> str:
-    """Ids start with the time, so it is their end that tells them apart."""
+    """Return the end of an id. Ids start with the time, so it is their end that tells them apart."""
     return str(run_id)[-8:]
 
 
@@ -82,7 +82,7 @@ def glimpse(value: Json, width: int = 120) -> str:
 
 @register.filter
 def payload(value: Json) -> SafeString:
-    """Text as it is, and other JSON indented and coloured. It says so if it leaves anything out."""
+    """Render text as it is, and other JSON indented and coloured, with a note if anything is left out."""
     text = value if isinstance(value, str) else _start_of(value, MAX_SHOWN_CHARACTERS, 2)
     shown = text[:MAX_SHOWN_CHARACTERS]
     note = mark_safe('<p class="clipped">Only the start is shown. The API has all of it.</p>')
@@ -93,7 +93,7 @@ def payload(value: Json) -> SafeString:
 
 @register.filter
 def in_full(value: Json) -> SafeString:
-    """Like `payload`, but it leaves nothing out, since a person is to approve it. A long one is not laid out."""
+    """Render a value like `payload` but whole, since a person is to approve it. A long one is not laid out."""
     if len(value if isinstance(value, str) else _start_of(value, MAX_SHOWN_CHARACTERS, 2)) <= MAX_SHOWN_CHARACTERS:
         return payload(value)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -122,7 +122,7 @@ def resource_url(kind: str, namespace: str, name: str) -> str:
 
 @register.simple_tag
 def once() -> SafeString:
-    """Makes a form that is sent twice start one run."""
+    """Render a hidden idempotency key, so that a form which is sent twice starts one run."""
     return format_html('<input type="hidden" name="once" value="{}">', secrets.token_hex(16))
 
 
@@ -132,7 +132,7 @@ def icon(name: str) -> SafeString:
 
 
 def _start_of(value: Json, length: int, indent: int | None) -> str:
-    """More than `length` characters, if there are that many, but without writing out the rest."""
+    """Return the start of a value's JSON: just over `length` characters, without writing out the rest."""
     text = ""
     for part in json.JSONEncoder(ensure_ascii=False, indent=indent).iterencode(value):
         if len(text := text + part) > length:

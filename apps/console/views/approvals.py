@@ -1,4 +1,4 @@
-"""The inbox of what waits for a person."""
+"""These views list the runs that wait for a person, and take the decisions."""
 
 from dataclasses import dataclass
 from uuid import UUID
@@ -22,6 +22,8 @@ PAGE_ROWS = 10
 
 @dataclass(frozen=True)
 class Question:
+    """An approval card: a run that waits for a decision, and the picture of its plan if it has one."""
+
     run: Run
     is_mine: bool
     """Whether this user may decide it."""

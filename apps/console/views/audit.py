@@ -1,4 +1,4 @@
-"""Who did what, by any route."""
+"""This view lists the audit log."""
 
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
@@ -22,7 +22,9 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 def _visible_to(caller: Caller) -> Q:
-    """As with runs: all of a namespace for its viewers and editors, and their own entries for its runners."""
+    """Return a filter for the entries that a user may see: all of a namespace for its viewers and editors, and their
+    own for its runners.
+    """
     if caller.is_superuser:
         return Q()
     wholly = [namespace for namespace in caller.roles if caller.can_see_all(namespace)]

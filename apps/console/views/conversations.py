@@ -1,4 +1,4 @@
-"""Conversations, and taking part in one."""
+"""These views list and show conversations, and let a user take part in one."""
 
 from collections import defaultdict
 from uuid import UUID
@@ -30,7 +30,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    """Told from its root runs, which also hold what a transcript leaves out: handoffs, failures and waiting turns."""
+    """Show a conversation from its root runs, which hold what a transcript lacks: handoffs, failures, waiting turns."""
     conversation = services.get(caller, id)
     runs = visibility.runs(caller).filter(conversation_id=str(id), stream_id=id)
     page = page_of(request, runs.filter(parent_id=None, sender_id=None), ["-created_at", "-id"], PAGE_TURNS, Run.BYTES)
@@ -52,7 +52,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
 
 
 def _in_order(runs: list[Run]) -> list[Run]:
-    """Oldest first, but a handoff's successor comes before the messages that were queued in the meantime."""
+    """Sort turns oldest first, but with a handoff's successor before the messages that were queued meanwhile."""
     by_id, ordered = {run.id: run for run in runs}, []
     for first in sorted(runs, key=lambda run: run.ordinal):
         following: UUID | None = first.id

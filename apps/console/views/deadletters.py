@@ -1,4 +1,4 @@
-"""Messages that could not be delivered."""
+"""These views list, redrive and discard the messages that could not be delivered."""
 
 from uuid import UUID
 

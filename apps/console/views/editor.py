@@ -1,4 +1,7 @@
-"""The YAML editor. Saving is an apply: what is malformed is refused, and what is unsound is stored with its faults."""
+"""These views are the YAML editor.
+
+Saving is an apply: what is malformed is refused, and what is unsound is stored with its faults.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The workers and the signing keys, which serve every namespace."""
+"""This view shows the workers and the signing keys, which serve every namespace."""
 
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse

@@ -1,4 +1,4 @@
-"""What runs, waits, failed, and needs me."""
+"""The home page shows what is running, what waits, what failed, and what needs the user."""
 
 from collections.abc import Iterator
 from datetime import timedelta

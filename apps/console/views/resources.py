@@ -1,4 +1,4 @@
-"""Resources of every kind: their lists, and the page of each."""
+"""These views list, show and delete resources of every kind."""
 
 from collections.abc import Callable
 from typing import Any

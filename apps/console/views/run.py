@@ -1,4 +1,4 @@
-"""One run: its tree, its graph, the node that is picked, and what can be done about it."""
+"""These views show one run, with its sub-runs, its graph and the selected node, and cancel or fork it."""
 
 from typing import Any
 from uuid import UUID
@@ -75,7 +75,7 @@ def _as_workflow(run: Run) -> dict[str, Any]:
 
 
 def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
-    """The run below whose failure came up to this one. It may have been caught on the way, and then there is none."""
+    """Return the sub-run whose failure came up to this run, or None if each failure was caught on the way."""
     if run.status not in _UNSUCCESSFUL:
         return None
     failed = tree.filter(status__in=_UNSUCCESSFUL).exclude(id=run.id).order_by("-finished_at", "-ordinal").first()
@@ -92,7 +92,7 @@ def _selected(selection: Selection, run: Run, tree: QuerySet[Run]) -> Run | None
 
 
 def _attempts(node: Run) -> list[Run]:
-    """The runs of its step and item, if there are several: retries, and later visits."""
+    """Return the runs of the node's step and item if there are several, as after retries and later visits."""
     if node.step is None:
         return []
     same = Run.objects.filter(parent_id=node.parent_id, step=node.step, item=node.item).only("status", "context")

@@ -1,4 +1,4 @@
-"""The list of runs."""
+"""This view lists runs."""
 
 from uuid import UUID
 
@@ -17,7 +17,7 @@ class Filters(RunFilters):
     parent_id: UUID | None = None
     step: str | None = None
     nested: bool = False
-    """Sub-runs too."""
+    """Whether to list sub-runs too."""
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:

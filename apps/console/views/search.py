@@ -1,4 +1,4 @@
-"""Finding a run or a conversation by its id, and a resource by its name."""
+"""This view finds a run or a conversation by its id, and a resource by its name."""
 
 from uuid import UUID
 

@@ -1,4 +1,4 @@
-"""The form that starts a workflow, a team or an agent."""
+"""This view is the form that starts a workflow, a team or an agent."""
 
 import json
 
@@ -68,7 +68,7 @@ def _parse(text: str) -> Json:
 
 
 def blank(schema: Json) -> Json:
-    """A value of the schema's shape, to fill in. The schema may be one that is unsound."""
+    """Return a value of the schema's shape, for the user to fill in. The schema may be one that is unsound."""
     match schema:
         case {"default": value} | {"const": value} | {"examples": [value, *_]} | {"enum": [value, *_]}:
             return value

@@ -1,4 +1,4 @@
-"""API tokens. Anyone sees and revokes their own; a superuser makes them, and sees all."""
+"""These views manage API tokens. Anyone sees and revokes their own; a superuser makes them, and sees all."""
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
@@ -11,7 +11,10 @@ from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """A new token is shown in the answer to the form, so that it passes through no cookie or session."""
+    """List tokens, or issue one.
+
+    A new token is shown in the response, so that it passes through no cookie or session.
+    """
     issued = None
     if request.method == "POST":
         users.require_superuser(caller)

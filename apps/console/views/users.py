@@ -1,4 +1,4 @@
-"""Users and their roles, for superusers."""
+"""These views let a superuser manage users and their roles."""
 
 from django.contrib import messages
 from django.contrib.auth import password_validation, update_session_auth_hash

@@ -1,4 +1,4 @@
-"""What can come of one call to an agent or to a tool, and how a reply's body is read."""
+"""This module lists the replies that one call to an agent or a tool can have, and parses a reply's body."""
 
 from dataclasses import dataclass
 from typing import NotRequired, TypedDict
@@ -13,12 +13,16 @@ MAX_NAME_LENGTH = 200
 
 
 class Result(TypedDict):
+    """The result of a tool call, as the agent is given it."""
+
     content: Json
     isError: bool
     code: NotRequired[str]
 
 
 class ToolCall(TypedDict):
+    """A tool call that an agent asked for, with how far it has come."""
+
     id: str
     name: str
     arguments: Json
@@ -33,18 +37,22 @@ class ToolCall(TypedDict):
 
 @dataclass(frozen=True, kw_only=True)
 class Reply:
+    """The base of every reply. It holds the tokens that the call used."""
+
     input_tokens: int = 0
     output_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class Done(Reply):
+    """The agent gave its output."""
+
     output: Json
 
 
 @dataclass(frozen=True)
 class ToolCalls(Reply):
-    """With no calls, it only asks for another turn."""
+    """The agent wants tools called. With no calls, it only asks for another turn."""
 
     calls: list[ToolCall]
     state: Json = None
@@ -52,6 +60,8 @@ class ToolCalls(Reply):
 
 @dataclass(frozen=True)
 class ToolOutput(Reply):
+    """An MCP tool gave its result."""
+
     result: Result
 
 
@@ -82,21 +92,23 @@ class Pending(Reply):
 
 @dataclass(frozen=True)
 class Failed(Reply):
+    """The call failed, and delivering it again would not help."""
+
     message: str
     type: FailureType = FailureType.AGENT_ERROR
 
 
 @dataclass(frozen=True)
 class TimedOut(Reply):
-    pass
+    """The call reached its deadline."""
 
 
 class Malformed(ValueError):
-    """The message completes "The reply …"."""
+    """A reply breaks the agent protocol. The message completes "The reply …"."""
 
 
 def outage(status: int, message: str, retry_after: str | None = None) -> Outage | None:
-    """The outage that an HTTP status stands for, if it is one."""
+    """Return the outage that an HTTP status stands for, if it is one."""
     if status not in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES:
         return None
     return Outage(message, outages.retry_after(retry_after), busy=status in outages.BUSY_STATUSES)
@@ -107,6 +119,7 @@ def error_result(code: str, message: str) -> Result:
 
 
 def parse(body: Json) -> Done | ToolCalls | Failed:
+    """Return the reply that a JSON body stands for, or raise `Malformed`."""
     if not isinstance(body, dict):
         raise Malformed("is not a JSON object")
     usage = _usage(body.get("usage") or {})
@@ -132,7 +145,7 @@ def tool_call(index: int, call: Json) -> ToolCall:
 
 
 def read_arguments(arguments: Json) -> Json:
-    """Models write them as JSON text."""
+    """Return a tool call's arguments, parsed if they are JSON text, as models write them."""
     try:
         return jsontext.loads(arguments) if isinstance(arguments, str) else arguments
     except jsontext.JsonError:

@@ -1,0 +1,1 @@
+"""These checks decide whether a well-formed resource is sound in its namespace. Each kind has a module."""

@@ -1,3 +1,5 @@
+"""This module checks an AgentDeployment against its namespace."""
+
 from ctxmesh.errors import Fault
 from ctxmesh.schemas import schema_faults
 from ctxmesh.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec

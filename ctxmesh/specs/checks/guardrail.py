@@ -1,3 +1,5 @@
+"""This module checks that a GuardrailPolicy's patterns compile."""
+
 from ctxmesh.errors import Fault
 from ctxmesh.guardrails import pattern_fault
 from ctxmesh.specs.catalog import Catalog

@@ -1,4 +1,4 @@
-"""The faults that any kind can have."""
+"""This module finds the faults that any kind can have: dangling references and repeated names."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

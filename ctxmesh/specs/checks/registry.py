@@ -1,3 +1,5 @@
+"""This module checks an AgentRegistry's id, members and roles."""
+
 from collections.abc import Iterator
 
 from ctxmesh.access import BUILT_IN_ROLES

@@ -1,3 +1,5 @@
+"""This module checks an AgentTeam's members and the edges between them."""
+
 from collections.abc import Iterator
 from itertools import permutations
 
@@ -94,7 +96,7 @@ def _dual_listed(path: Path, name: str, member: Supervisor | RosterEntry) -> Ite
 
 
 def _transfer_mesh(spec: TeamSpec) -> Iterator[Advice]:
-    """Three agents that can each transfer to both others. A supervisor and specialists that hand back are no mesh."""
+    """Warn of three agents that can each transfer to both others. Specialists that only hand back are no mesh."""
     mutual = {
         name: [other for other in member.transfer_to if other != name and _transfers(spec, other, name)]
         for name, member in spec.members.items()
@@ -114,7 +116,7 @@ def _transfers(spec: TeamSpec, source: str, target: str) -> bool:
 
 
 def _denied_edges(path: Path, member: TeamMember, spec: TeamSpec, catalog: Catalog) -> Iterator[Advice]:
-    """Edges that the team allows, but that the registry's roles or an allowlist would refuse at run time."""
+    """Warn of edges that the team allows, but that the registry's roles or an allowlist would refuse at run time."""
     caller = catalog.party(member.agent or "")
     for name in dict.fromkeys((*member.delegate_to, *member.transfer_to)):
         callee = catalog.party(spec.members[name].agent or "") if name in spec.members else None

@@ -1,3 +1,5 @@
+"""This module checks that no older Tenant already has a Tenant's namespaces."""
+
 from ctxmesh.errors import Fault
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.tenant import TenantSpec

@@ -1,4 +1,7 @@
-"""Timestamps and durations, to the microsecond. Nothing here reads the time of day: routing must be repeatable."""
+"""This module handles timestamps and durations, to the microsecond.
+
+It never reads the time of day, because routing must be repeatable.
+"""
 
 import re
 from datetime import UTC, datetime, timedelta

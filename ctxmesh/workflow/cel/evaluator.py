@@ -1,4 +1,4 @@
-"""Evaluates the expressions of one workflow."""
+"""This module evaluates the expressions of one workflow."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -16,7 +16,10 @@ _STEPS_TO_COMPILE_A_CHARACTER = 20
 
 
 class Evaluator:
-    """Compiles each expression on first use. Threads may share it: two that race compile the same program twice."""
+    """The evaluator of one workflow, which compiles each expression on first use.
+
+    Threads may share it: two that race compile the same program twice.
+    """
 
     def __init__(self, spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec]) -> None:
         self._spec = spec
@@ -24,7 +27,10 @@ class Evaluator:
         self._programs: dict[tuple[str, str | None, str | None], Callable[[Scope], Json]] = {}
 
     def evaluate(self, source: str, scope: Scope) -> Json:
-        """The value, which may share parts with the scope's. Raises `ExpressionError`, or what the scope raises."""
+        """Return the value, which may share parts with the scope's.
+
+        Raise `ExpressionError`, or what the scope raises.
+        """
         item = scope.item[0] if scope.item else None
         key = (source, item, scope.map_step)
         if key not in self._programs:

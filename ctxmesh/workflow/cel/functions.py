@@ -1,4 +1,4 @@
-"""Every operator and function, in the one table from which expressions are both checked and evaluated.
+"""This module defines every operator and function, in one table that both checking and evaluation use.
 
 `==`, `!=` and `in` are not here: they take any values, and meter themselves as they go.
 """
@@ -33,12 +33,12 @@ class Overload:
 
 
 FUNCTIONS: dict[str, dict[tuple[str, ...], Overload]] = {}
-"""By name, then by the kinds of the arguments. A method's name starts with a dot."""
+"""The overloads by name, then by the kinds of the arguments. A method's name starts with a dot."""
 
 
 @lru_cache(maxsize=1024)
 def candidates(function: str, kinds: tuple[str, ...]) -> list[Overload]:
-    """The overloads that arguments of these kinds, some of which may be `dyn`, could select."""
+    """Return the overloads that arguments of these kinds, some of which may be `dyn`, could select."""
     return [
         overload
         for signature, overload in FUNCTIONS[function].items()
@@ -47,7 +47,7 @@ def candidates(function: str, kinds: tuple[str, ...]) -> list[Overload]:
 
 
 def mismatch(function: str, arguments: Sequence[str]) -> str:
-    """Says that no overload takes arguments of these types."""
+    """Return the message that no overload takes arguments of these types."""
     if function[0] == ".":
         return f"there is no method {arguments[0]}{function}({', '.join(arguments[1:])})"
     if function in ("==", "!=", *ORDERINGS):
@@ -64,7 +64,10 @@ def _define(
     run: Callable[..., Value],
     cost: Cost | None = None,
 ) -> None:
-    """`parameters` are kinds, of which those that end in `?` may be left out. The first definition to match wins."""
+    """Add overloads to the table.
+
+    `parameters` are kinds, of which those that end in `?` may be left out. The first definition to match wins.
+    """
     overload = Overload((lambda _: BY_KIND[result]) if isinstance(result, str) else result, run, cost)
     kinds = [_KIND_GROUPS.get(kind, {kind}) for kind in parameters.replace("?", "").split()]
     for name, count in product(names.split(), range(len(kinds) - parameters.count("?"), len(kinds) + 1)):
@@ -165,7 +168,7 @@ def _joining(parts: list[Value], separator: str = "") -> int:
 
 
 def _matching(text: str, pattern: str) -> int:
-    """RE2 is linear in the text, times the size of the compiled pattern at worst."""
+    """Return the cost of a match. RE2 is linear in the text, times the size of the compiled pattern at worst."""
     return _slow(pattern) + len(text) * int(strings.regex(pattern).programsize) // 64
 
 

@@ -1,4 +1,4 @@
-"""How an expression fails, and the bounds on what it may cost."""
+"""This module defines how an expression fails, and bounds what it may cost."""
 
 import time
 from typing import Protocol
@@ -29,7 +29,7 @@ class Spender(Protocol):
 
 
 class Meter:
-    """Counts the work of the expressions that share one budget, such as those of a workflow step's input.
+    """A meter counts the work of the expressions that share one budget, such as those of a workflow step's input.
 
     A step is about one operation, or one list element or 16 characters made. Steps are the limit that users meet, as it
     is the same on every machine. The clock is for work that they undercount.

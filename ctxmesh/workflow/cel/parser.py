@@ -1,4 +1,4 @@
-"""From an expression's text to its tree, with cel-python's grammar."""
+"""This module parses an expression into its syntax tree, with cel-python's grammar."""
 
 import math
 import re
@@ -80,13 +80,16 @@ def _unexpected(source: str, error: UnexpectedInput) -> str:
 
 
 def _operator(symbol: str) -> Any:
-    """The grammar reads an operator with what is to its left, and the right operand a rule later."""
+    """Return the builder's method for an operator.
+
+    The grammar reads an operator with what is to its left, and the right operand a rule later.
+    """
     return lambda _, *left: FunctionCall(symbol, list(left))
 
 
 @v_args(inline=True)
 class _Builder(Transformer[Token, Node]):
-    """Has a method for each rule of the grammar, which the parser calls as it goes."""
+    """The builder of the syntax tree. The parser calls its method for each rule of the grammar as it goes."""
 
     relation_lt, relation_le, relation_gt, relation_ge = map(_operator, ("<", "<=", ">", ">="))
     relation_eq, relation_ne, relation_in = map(_operator, ("==", "!=", "in"))

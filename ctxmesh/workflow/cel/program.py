@@ -1,4 +1,4 @@
-"""Turns a checked tree into nested closures. They hold no state of their own, so any thread can call them."""
+"""This module compiles a checked syntax tree into nested closures. They hold no state, so any thread can call them."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -46,7 +46,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Scope:
-    """What an expression can read. Only the callables that it needs are called, and each at most once."""
+    """The data that an expression can read. Only the callables that it needs are called, and each at most once."""
 
     input: Callable[[], Json]
     steps: Mapping[str, Callable[[], Json]]
@@ -60,7 +60,7 @@ class Scope:
 
 
 class _Frame:
-    """One evaluation."""
+    """The state of one evaluation."""
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
@@ -189,7 +189,10 @@ class _Compiler:
 
 
 def _as_declared(code: Code, kind: str) -> Code:
-    """JSON has one number type, so the schema says whether `2` is a double, and whether `2.0` is an int."""
+    """Wrap code so that its numbers have the declared type.
+
+    JSON has one number type, so the schema says whether `2` is a double, and whether `2.0` is an int.
+    """
     if kind == "double":
         return lambda frame: WholeDouble(value) if type(value := code(frame)) is int else value
     if kind == "int":
@@ -303,7 +306,10 @@ def _truth(value: Value) -> bool:
 
 
 def _decide(decisive: bool, cases: Iterable[T], test: Callable[[T], Value], meter: Spender) -> bool:
-    """`||` and `exists` if `decisive` is true, else `&&` and `all`. A decisive case outweighs errors in the others."""
+    """Evaluate `||` or `exists` if `decisive` is true, and otherwise `&&` or `all`.
+
+    A decisive case outweighs errors in the others.
+    """
     first_error = None
     for case in cases:
         try:

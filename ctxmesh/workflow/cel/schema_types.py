@@ -1,7 +1,7 @@
-"""The type of a value that fits a JSON Schema.
+"""This module finds the CEL type of a value that fits a JSON Schema.
 
-A schema is read only as far as an expression reaches into it, so `$ref` cycles and blow-ups cost nothing. A schema
-that is not valid is reported elsewhere: here, whatever makes no sense is `dyn`.
+A schema is read only as far as an expression reaches into it, so `$ref` cycles and blow-ups cost nothing. A schema that
+is not valid is reported elsewhere: here, whatever makes no sense is `dyn`.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -41,7 +41,7 @@ class _Document:
         self._types: dict[tuple[int, ...], Type] = {}
 
     def type_of(self, schemas: list[Json]) -> Type:
-        """The type of a value that fits all of `schemas`."""
+        """Return the type of a value that fits all of `schemas`."""
         key = tuple(map(id, schemas))
         if key not in self._types:
             try:
@@ -59,7 +59,7 @@ class _Document:
         return _Container(kind, self, certain, possible) if kind in ("list", "map") else BY_KIND[kind]
 
     def _parts(self, schemas: list[Json], inner: Callable[[Schema], Iterator[Json]]) -> list[Schema]:
-        """`schemas`, and those that they apply to the same value."""
+        """Return `schemas`, and those that they apply to the same value."""
         found: dict[int, Schema] = {}
         pending = list(schemas)
         while pending:
@@ -146,7 +146,7 @@ def _possible_parts(schema: Schema) -> Iterator[Json]:
 
 
 def _stated_kind(schema: Json) -> str | None:
-    """The one kind, null aside, that a schema's `type`, `const` or `enum` allows."""
+    """Return the one kind, null aside, that a schema's `type`, `const` or `enum` allows."""
     if not isinstance(schema, dict):
         return None
     if "type" in schema:

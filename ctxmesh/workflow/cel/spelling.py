@@ -1,4 +1,4 @@
-"""Suggestions that stay quick when a workflow has many faults and a schema has many fields."""
+"""This module suggests spellings, and stays quick when a workflow has many faults and a schema has many fields."""
 
 import heapq
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ SHORTLIST = 5
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    """`did_you_mean` is slow on long names, so it sees only those that have most pairs of letters in common."""
+    """Return `did_you_mean` of the choices with the most pairs of letters in common, since it is slow on long names."""
     pairs = _pairs(word)
     candidates = (choice for choice in islice(choices, MAX_CHOICES) if len(choice) <= 100)
     return did_you_mean(word, heapq.nsmallest(SHORTLIST, candidates, key=lambda each: len(pairs ^ _pairs(each))))

@@ -1,4 +1,4 @@
-"""The string functions whose rules differ from Python's. Positions count code points."""
+"""These are the string functions whose rules differ from Python's. Positions count code points."""
 
 import math
 import re
@@ -40,7 +40,7 @@ def to_bool(text: str) -> bool:
 
 
 def from_double(number: float) -> str:
-    """JSON has one number type, so `2.0` reads as `2` does."""
+    """Return a number as text. JSON has one number type, so `2.0` reads as `2` does."""
     is_whole = isinstance(number, int) or (math.isfinite(number) and number.is_integer() and abs(number) < 1e21)
     return str(int(number)) if is_whole else repr(number)
 
@@ -84,7 +84,7 @@ def replace(text: str, old: str, new: str, limit: float = -1) -> str:
 
 
 def split(text: str, separator: str, limit: float = -1) -> list[str]:
-    """At most `limit` parts, of which the last is the rest of the text."""
+    """Split the text into at most `limit` parts, of which the last is the rest of the text."""
     count = whole(limit)
     if count == 0:
         return []

@@ -1,4 +1,4 @@
-"""The tree that an expression parses to. Nodes compare by identity, so they can key what is learnt about them."""
+"""These are the nodes of an expression's syntax tree. They compare by identity, so they can be a dictionary's keys."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Name:
 
 @dataclass(eq=False, slots=True)
 class Select:
-    """`operand.field`, and also `operand["field"]`."""
+    """A field access: `operand.field`, and also `operand["field"]`."""
 
     operand: "Node"
     field: str
@@ -38,7 +38,10 @@ class Index:
 
 @dataclass(eq=False, slots=True)
 class FunctionCall:
-    """An operator, a function, or a method: the name of which starts with a dot, and whose receiver comes first."""
+    """A call of an operator, a function or a method.
+
+    A method's name starts with a dot, and its receiver comes first.
+    """
 
     function: str
     arguments: list["Node"]
@@ -72,7 +75,10 @@ class MapLiteral:
 
 @dataclass(eq=False, slots=True)
 class Macro:
-    """`all`, `exists`, `exists_one`, or `map`. A `filter` is a `map` with a condition, of the variable itself."""
+    """A call of `all`, `exists`, `exists_one` or `map`.
+
+    A `filter` is a `map` with a condition, of the variable itself.
+    """
 
     name: str
     over: "Node"
@@ -102,7 +108,7 @@ def children(node: Node) -> Sequence[Node]:
 
 
 def levels(*roots: Node) -> Iterator[Sequence[Node]]:
-    """The nodes, a level at a time. It does not recurse, so it is safe on a tree of any depth."""
+    """Yield the nodes, a level at a time. It does not recurse, so it is safe on a tree of any depth."""
     level: Sequence[Node] = roots
     while level:
         yield level
@@ -110,7 +116,7 @@ def levels(*roots: Node) -> Iterator[Sequence[Node]]:
 
 
 def field_path(node: Node) -> list[str]:
-    """`["a", "b", "c"]` for `a.b.c` and for `has(a.b.c)`, and `[]` for anything else."""
+    """Return `["a", "b", "c"]` for `a.b.c` and for `has(a.b.c)`, and `[]` for anything else."""
     fields: list[str] = []
     if isinstance(node, Has):
         node = Select(node.operand, node.field)

@@ -1,4 +1,7 @@
-"""Finds an expression's type, its faults, and which steps it reads. After a fault it carries on with `dyn`."""
+"""This module finds an expression's type, its faults, and which steps it reads.
+
+After a fault it carries on with `dyn`.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,7 +51,7 @@ STEPS = MapType({}, DYN, STRING)
 class Variables:
     input: Type
     outputs: Mapping[str, Type]
-    """Of every step in the workflow, whether or not it can have run."""
+    """The output type of every step in the workflow, whether or not it can have run."""
     item: tuple[str, Type] | None = None
 
 
@@ -231,7 +234,7 @@ class _Checker:
 
     @staticmethod
     def _member(container: Type) -> Type | None:
-        """What `in` and the macros find in it: a list's elements, or a map's keys."""
+        """Return the type that `in` and the macros find in a container: a list's elements, or a map's keys."""
         if container.kind == "list":
             return container.element()
         return container.key() if container.kind in ("map", "dyn") else None

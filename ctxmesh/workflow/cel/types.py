@@ -1,4 +1,4 @@
-"""What is known of a value before a run. Any value may also be null, and what is not known is `dyn`."""
+"""These types say what is known of a value before a run. Any value may also be null, and what is not known is `dyn`."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -12,14 +12,14 @@ class Type:
         self.kind = kind
 
     def element(self) -> "Type":
-        """Of a list, an element. Of a map, the value under a key that is not known."""
+        """Return the type of a list's element, or of a map's value under a key that is not known."""
         return DYN
 
     def key(self) -> "Type":
         return DYN
 
     def field(self, name: str) -> "Type | None":
-        """None if a schema rules the field out."""
+        """Return a field's type, or None if a schema rules the field out."""
         return DYN
 
     def field_names(self) -> Collection[str]:
@@ -97,7 +97,7 @@ EMPTY_LIST, EMPTY_MAP = Type("list"), Type("map")
 
 
 def join(types: Iterable[Type]) -> Type:
-    """The type of a value that is any one of these. A fallback of `null`, `[]` or `{}` leaves the rest typed."""
+    """Return the type of a value that is any one of these. A fallback of `null`, `[]` or `{}` leaves the rest typed."""
     flat = dict.fromkeys(one for each in types for one in (each.alternatives if isinstance(each, Either) else [each]))
     kinds = {each.kind for each in flat} - {NULL.kind}
     if len(kinds) != 1:
@@ -110,7 +110,7 @@ def join(types: Iterable[Type]) -> Type:
 
 
 def comparable(left: Type, right: Type, depth: int = 2) -> bool:
-    """Whether values of these types could be equal."""
+    """Tell whether values of these types could be equal."""
     kinds = {left.kind, right.kind}
     if kinds == {"list"} and depth:
         return comparable(left.element(), right.element(), depth - 1)

@@ -1,4 +1,7 @@
-"""Values at run time. JSON is used as it is, never copied or changed; a few more classes cover the rest of CEL."""
+"""This module handles values at run time.
+
+JSON is used as it is, never copied or changed; a few more classes cover the rest of CEL.
+"""
 
 import base64
 import math
@@ -26,7 +29,7 @@ class WholeDouble(int):
 
 @dataclass(frozen=True)
 class TypeName:
-    """What `type(x)` gives."""
+    """The value of `type(x)`."""
 
     name: str
 
@@ -55,7 +58,7 @@ def kind_of(value: Value) -> str:
 
 
 def shown(value: Value) -> str:
-    """A key or a piece of text, short enough for a message."""
+    """Return a key or a piece of text, cut short enough for a message."""
     return repr(value[:60] if isinstance(value, str) else value)[:80]
 
 
@@ -72,14 +75,14 @@ def checked_uint(number: int) -> Uint:
 
 
 def whole(number: float) -> int:
-    """A count or a position. JSON may write it as `2.0`."""
+    """Return a count or a position as an int. JSON may write it as `2.0`."""
     if isinstance(number, float) and not number.is_integer():
         raise ExpressionError(f"{number} is not a whole number")
     return int(number)
 
 
 def as_key(value: Value) -> Value:
-    """A map's key. Booleans are wrapped, because Python takes `True` and `1` for the same key."""
+    """Return a value as a map's key. Booleans are wrapped, because Python takes `True` and `1` for the same key."""
     kind = kind_of(value)
     if kind == "bool":
         return (value,)
@@ -93,7 +96,10 @@ def keys_of(mapping: dict[Value, Value]) -> list[Value]:
 
 
 def equal(left: Value, right: Value, meter: Spender, depth: int = 0) -> bool:
-    """Numbers are equal by value. Other values of different types are unequal."""
+    """Tell whether two values are equal in CEL.
+
+    Numbers are equal by value. Other values of different types are unequal.
+    """
     kind, other = KINDS[type(left)], KINDS[type(right)]
     if kind != other:
         return kind in NUMBERS and other in NUMBERS and left == right
@@ -112,7 +118,7 @@ def equal(left: Value, right: Value, meter: Spender, depth: int = 0) -> bool:
 
 
 def to_json(result: Value) -> Json:
-    """A copy in plain, finite JSON. A value can hold one list many times over, so size is counted as it goes."""
+    """Return a copy in plain, finite JSON. A value can hold one list many times over, so size is counted as it goes."""
     room = limits.PAYLOAD_BYTES
 
     def convert(value: Value, depth: int) -> Json:

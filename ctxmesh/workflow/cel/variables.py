@@ -1,4 +1,4 @@
-"""The types of a workflow's variables, from its schemas."""
+"""This module finds the types of a workflow's variables, from its schemas."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,7 +23,7 @@ def variables_of(spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec]) -> V
 
 
 def with_item(variables: Variables, fan_out: Map) -> Variables:
-    """The variables of a map's body."""
+    """Return the variables of a map's body."""
     try:
         over = typecheck(parse(fan_out.over), variables).type
     except ExpressionError:
@@ -52,7 +52,7 @@ class _Outputs:
         return self._of_workflow(step.workflow_ref, nesting + 1) if step.workflow_ref else None
 
     def _of_workflow(self, name: str, nesting: int) -> Type | None:
-        """None unless every step that it can end with has a schema."""
+        """Return the type of a workflow's output, or None unless every step that it can end with has a schema."""
         if name not in self._workflows or nesting > MAX_WORKFLOW_NESTING:
             return DYN
         if name not in self._known:

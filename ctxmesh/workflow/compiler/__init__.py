@@ -1,4 +1,4 @@
-"""Decides whether a well-formed workflow is sound, and names every fault if it is not."""
+"""The compiler decides whether a well-formed workflow is sound, and names every fault if it is not."""
 
 from ctxmesh.workflow.compiler.check import check_in_catalog, check_workflow
 from ctxmesh.workflow.compiler.references import AgentFacts, World, referenced_workflows

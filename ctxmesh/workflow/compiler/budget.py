@@ -1,4 +1,4 @@
-"""Whether a workflow can fit its own budget on every path, even where each map, loop and cycle does the least."""
+"""This pass warns if a path cannot fit the workflow's budget, even where each map, loop and cycle does the least."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from ctxmesh.workflow.graph import edges
 
 
 class Need(NamedTuple):
-    """What the most demanding path takes."""
+    """The depth and the number of sub-runs that the most demanding path takes."""
 
     depth: int = 0
     spawns: int = 0

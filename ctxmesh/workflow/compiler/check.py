@@ -1,4 +1,4 @@
-"""The passes, in order. None stops the next, so that one verdict names every fault."""
+"""This module runs the compiler's passes in order. None stops the next, so that one verdict names every fault."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -39,7 +39,7 @@ def _world_of(catalog: Catalog) -> World:
 
 
 def check_workflow(name: str | None, spec: WorkflowSpec, world: World) -> Verdict:
-    """`name` is None for a spec that is not stored, which nothing can refer to."""
+    """Return the verdict on a workflow. `name` is None for a spec that is not stored, which nothing can refer to."""
     if name is not None:
         world = replace(world, workflows={**world.workflows, name: spec})
     findings = _check_graph(spec, referenced_workflows(spec, world.workflows))
@@ -57,7 +57,10 @@ def _size(verdict: Verdict) -> int:
 
 @cached(LRUCache(maxsize=20_000, getsizeof=_size), key=_hashes, lock=Lock())
 def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> Verdict:
-    """All that follows from specs alone. Every apply checks every workflow of its namespace, so it is remembered."""
+    """Run the passes that need only the specs.
+
+    Every apply checks every workflow of its namespace, so it is remembered.
+    """
     flow, verdict = Flow(spec), Verdict()
     passes = (
         structure_faults(spec),
@@ -82,7 +85,7 @@ def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> 
 
 
 def _inherited_faults(spec: WorkflowSpec, world: World) -> Iterator[Fault]:
-    """A step is unsound if any workflow that it leads to is."""
+    """Yield a fault for each step that leads to an unsound workflow, or to a cycle of references."""
     referenced = referenced_workflows(spec, world.workflows)
     unsound = {name: fault for name, each in referenced.items() if (fault := _first_fault(each, world))}
     if not unsound and not cycle_among(referenced):

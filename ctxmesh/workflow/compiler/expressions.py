@@ -1,4 +1,4 @@
-"""Checks each expression where it is evaluated: its types, and whether what it reads is there by then."""
+"""This pass checks each expression where it is evaluated: its types, and whether what it reads is there by then."""
 
 import re
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""What may, and what must, have happened by the time a run enters a step. Each question is one of reachability."""
+"""This module works out what may, and what must, have happened by the time a run enters a step."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -8,7 +8,10 @@ from ctxmesh.workflow.graph import edges
 
 
 class Flow:
-    """A step leaves its output when it takes an ordinary edge, and none when it takes a catcher's."""
+    """The reachability of a workflow's steps.
+
+    A step leaves its output when it takes an ordinary edge, and none when it takes a catcher's.
+    """
 
     def __init__(self, spec: WorkflowSpec) -> None:
         self._start = spec.first.name
@@ -31,7 +34,7 @@ class Flow:
         self._without: dict[frozenset[str], set[str]] = {}
 
     def is_entered(self, step: str) -> bool:
-        """Whether a path of edges leads to it. A body is run by its map or loop, and so is not entered."""
+        """Tell whether a path of edges leads to the step. A body is run by its map or loop, and so is not entered."""
         return step in self._entered
 
     def can_run(self, step: str) -> bool:
@@ -52,7 +55,7 @@ class Flow:
         return at not in self._without[any_of]
 
     def _reach(self, sources: Iterable[str], failing: Collection[str] = ()) -> set[str]:
-        """The steps on paths from `sources` on which none of `failing` succeeds."""
+        """Return the steps on paths from `sources` on which none of `failing` succeeds."""
         reached, pending = set[str](), set(sources)
         while pending:
             name = pending.pop()

@@ -1,4 +1,4 @@
-"""What a workflow names outside itself: its registry, its agents and other workflows."""
+"""This pass checks what a workflow names outside itself: its registry, its agents and other workflows."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class World:
 
 
 def referenced_workflows(spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpec]) -> dict[str, WorkflowSpec]:
-    """Those of `workflows` that `spec` leads to, at any depth."""
+    """Return those of `workflows` that `spec` leads to, at any depth."""
     found: dict[str, WorkflowSpec] = {}
     pending = [spec]
     while pending:
@@ -39,7 +39,7 @@ def referenced_workflows(spec: WorkflowSpec, workflows: Mapping[str, WorkflowSpe
 
 
 def cycle_among(workflows: Mapping[str, WorkflowSpec]) -> list[str]:
-    """One cycle of references, or `[]`."""
+    """Return one cycle of references, or `[]`."""
     try:
         TopologicalSorter({name: spec.workflow_refs for name, spec in workflows.items()}).prepare()
     except CycleError as error:

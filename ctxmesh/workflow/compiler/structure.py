@@ -1,4 +1,4 @@
-"""The rules for steps and edges."""
+"""This pass checks the rules for steps and edges."""
 
 from collections.abc import Iterator
 
