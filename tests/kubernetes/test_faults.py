@@ -28,7 +28,7 @@ def stored(namespace):
 def test_a_list_that_fails_on_its_second_page_deletes_nothing(
     apply, sync, meddle, kube, namespace, monkeypatch, status
 ):
-    monkeypatch.setattr(cluster, "PAGE", 2)
+    monkeypatch.setattr(cluster, "PAGE_SIZE", 2)
     for name in "abcde":
         kube.create(AGENTS, namespace, agent(name))
     sync()
