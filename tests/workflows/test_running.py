@@ -6,10 +6,18 @@ import time
 import pytest
 
 from tests.support.agents import hang
+from tests.support.platform import Platform
 from tests.support.stage import Gate, Stage, failing, fan, step
 from tests.support.waiting import eventually
 
 ROOMY = {"maxFanOut": 50, "maxTotalSpawns": 1000}
+
+
+@pytest.fixture(scope="module")
+def unsliced(migrated_postgres, tmp_path_factory):
+    env = {"CTXMESH_TIME_SLICE_SECONDS": "0"}
+    with Platform(migrated_postgres, tmp_path_factory.mktemp("unsliced"), env=env) as platform:
+        yield platform
 
 
 @pytest.fixture(params=["platform", "unsliced"])
