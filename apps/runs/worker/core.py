@@ -173,7 +173,7 @@ class Worker:
         self.slots.report()
         sweeper.requeue(list(self._heartbeat.dropped))
         if self._heartbeat.is_steady:
-            sweeper.requeue_calls_of_lost_workers()
+            sweeper.requeue_calls_of_lost_workers(lambda: self._heartbeat.is_steady)
 
     def _abort_all(self) -> None:
         self._out_of_grace = True

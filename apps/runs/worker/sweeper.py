@@ -1,6 +1,6 @@
 """Finding in PostgreSQL what no message or timer will report. Every worker sweeps, and skips what is locked."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from django.utils import timezone
@@ -27,8 +27,12 @@ def sweep() -> None:
         publisher.publish(Effects(backlogged=namespaces))
 
 
-def requeue_calls_of_lost_workers() -> None:
-    requeue(Lease(*row) for row in execute(queries.LOST_LEASES, [BATCH]))
+def requeue_calls_of_lost_workers(is_steady: Callable[[], bool]) -> None:
+    """Take back the calls of workers whose leases have lapsed, unless an outage of the database may be the cause."""
+    lost = [Lease(*row) for row in execute(queries.LOST_LEASES, [BATCH])]
+    if not is_steady():  # asked again, because the query may have waited for a connection through an outage
+        return
+    requeue(lost)
     if gone := [worker_id for (worker_id,) in execute(queries.DELETE_LOST_WORKERS)]:
         admission.forget_workers(gone)
 

@@ -1,0 +1,21 @@
+"""Taking calls back from workers that are lost."""
+
+from datetime import timedelta
+from uuid import uuid4
+
+import pytest
+from django.utils import timezone
+
+from apps.runs import models, queries
+from apps.runs.worker import sweeper
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_a_lapsed_lease_is_no_proof_if_the_query_for_it_waited_through_an_outage(db, monkeypatch, outage):
+    lapsed = timezone.now() - timedelta(hours=1)
+    models.Worker.objects.create(id=uuid4(), name="cut off", slots=1, lease_ends_at=lapsed)
+    execute, asked, requeued = sweeper.execute, [], []
+    monkeypatch.setattr(sweeper, "execute", lambda query, *values: asked.append(query) or execute(query, *values))
+    monkeypatch.setattr(sweeper, "requeue", requeued.append)
+    sweeper.requeue_calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
+    assert (bool(requeued), models.Worker.objects.exists()) == (not outage, outage)
