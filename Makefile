@@ -14,7 +14,7 @@ demo: servers ## Watch a workflow and a team run, on servers of their own
 	@$(BIN)/ctxmesh demo
 
 test: install servers ## Run the tests; ARGS go to pytest
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 check: install ## Lint, check types and imports, and look for drift
 	$(BIN)/ruff check

@@ -13,7 +13,7 @@ from tests.support.local import LocalStage
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
 
-pytest_plugins = ["tests.support.services"]
+pytest_plugins = ["tests.support.scheduling", "tests.support.services"]
 
 PLATFORMS = pytest.StashKey[list[Platform]]()
 
@@ -36,7 +36,7 @@ def redis_server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(postgres, redis_server):
-    """pytest-django asks for this before it makes the test database."""
+    """Start the servers. pytest-django asks for this before it makes the test database."""
     settings.DATABASE_IDLE_TRANSACTION_SECONDS = 600  # a whole test runs in one transaction
 
 
@@ -48,14 +48,14 @@ def migrated_postgres(postgres, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def platform(migrated_postgres, tmp_path_factory):
-    """Shared by all tests, with one worker. Keep to your own `namespace`, and break nothing."""
+    """The platform that all tests share, with one worker. Keep to your own `namespace`, and break nothing."""
     with Platform(migrated_postgres, tmp_path_factory.mktemp("platform")) as platform:
         yield platform
 
 
 @pytest.fixture
 def new_platform(migrated_postgres, tmp_path_factory, request):
-    """Starts a private platform, for a test that breaks things or needs other settings."""
+    """A function that starts a private platform, for a test that breaks things or needs other settings."""
     with ExitStack() as stack:
 
         def start(workers=1, concurrency=None, env=None, postgres=migrated_postgres, route=str):

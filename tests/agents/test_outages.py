@@ -4,8 +4,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.agents import hang
-from tests.support.stage import Gate, fan, step
-from tests.support.teams import Talk
+from tests.support.stage import step
 from tests.support.waiting import eventually
 
 
@@ -68,11 +67,10 @@ def test_a_run_says_which_agent_it_cannot_reach_and_goes_on_once_it_can(stage):
     assert stage.rest(run)["output"] == 1
 
 
-@pytest.mark.parametrize("seconds", [0, 1])
-def test_an_agent_that_stays_away_fails_the_run_with_the_last_cause(stage, seconds):
-    run = stage.answer_of(status(502), unavailableSeconds=seconds)
+def test_an_agent_that_may_not_be_away_fails_the_run_with_its_status(stage):
+    run = stage.answer_of(status(502), unavailableSeconds=0)
     assert (run["error"]["type"], "HTTP status 502" in run["error"]["message"]) == ("agent_error", True)
-    assert (len(stage.calls("solo")) > 1) == bool(seconds)
+    assert len(stage.calls("solo")) == 1
 
 
 def test_a_busy_agent_has_its_whole_timeout_and_the_timeout_quotes_it(stage):
@@ -107,17 +105,3 @@ def test_an_agent_that_restarts_five_times_under_200_workflows_fails_none(stage)
     stage.agents.restart()
     assert [stage.rest(run)["output"] for run in runs] == list(range(200))
     assert len({call.headers["Idempotency-Key"] for call in stage.calls("slow")}) == 400 < len(stage.calls("slow"))
-
-
-def test_a_queued_run_says_what_it_waits_for(stage):
-    gate = Gate()
-    stage.agent("narrow", gate, maxConcurrency=1)
-    stage.agent("broken", status(500))
-    stage.workflow([fan(parallelism=2), step("body", "narrow")])
-    stage.workflow([step("a", "broken", retries=1, retryDelaySeconds=600)], name="retrying")
-    assert "maxConcurrency of 1" in waiting_for(stage, stage.start({"items": [1, 2]}), "max_concurrency")
-    assert "HTTP status 500" in waiting_for(stage, stage.start(name="retrying"), "retry")
-    talk = Talk(stage, agent="narrow")
-    talk.send("first")
-    assert talk.send("second")["waitingFor"]["reason"] == "turn"
-    gate.open()

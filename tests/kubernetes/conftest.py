@@ -1,7 +1,5 @@
 import pytest
 
-from apps.devtools.stack import services
-from apps.devtools.stack.processes import Process
 from apps.kubernetes import job
 from apps.kubernetes.scope import Scope
 from tests.support.kubernetes import Kubernetes
@@ -35,8 +33,8 @@ def watch(platform, kube, namespace, tmp_path):
 
     def start(*options, **env):
         env = {**platform.env, "KUBECONFIG": kube.sync_config, "CTXMESH_KUBE_NAMESPACES": namespace, **env}
-        command = [*services.CTXMESH, "sync_policies", "--watch", *options]
-        started.append(Process("The sync job", command, tmp_path / f"sync-{len(started)}.log", env=env))
+        arguments = ["sync_policies", "--watch", *options]
+        started.append(platform.start_process("The sync job", arguments, tmp_path / f"sync-{len(started)}.log", env))
         return started[-1]
 
     yield start

@@ -68,7 +68,7 @@ def test_a_worker_that_lost_its_lease_changes_nothing(new_stage):
 
 
 def test_runs_and_budgets_survive_a_flush_and_an_outage_of_redis(new_stage):
-    stage = new_stage()
+    stage = new_stage(env={"CTXMESH_SWEEP_SECONDS": "0.5"})
     platform, (runs, gate) = stage.platform, held_in_a_map(stage, 3)
     stage.workflow([step("a", "held", next="a")], name="endless", budget={"maxTotalSpawns": 3})
     endless = stage.start(name="endless")

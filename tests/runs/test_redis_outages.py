@@ -104,7 +104,8 @@ def pair(tmp_path):
 
 def test_the_worker_outlives_a_redis_that_refuses_writes_and_health_says_so(pair, new_platform, agents, namespace):
     first, second, second_port, address = pair
-    platform = new_platform(env={"CTXMESH_REDIS_URL": f"redis://{HOST}:{address.port}/0", **EVERY_STEP_A_MESSAGE})
+    env = {"CTXMESH_REDIS_URL": f"redis://{HOST}:{address.port}/0", "CTXMESH_SWEEP_SECONDS": "0.5"}
+    platform = new_platform(env=env | EVERY_STEP_A_MESSAGE)
     stage = Stage(platform, agents, namespace)
 
     def health():

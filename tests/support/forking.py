@@ -18,13 +18,12 @@ from apps.devtools.stack import processes, services
 
 # None of these may need Django's settings or start a thread.
 LIBRARIES = """
-    aiohttp.web celery.app.base celery.app.trace celery.apps.worker celery.backends.redis celery.worker.consumer click
-    cryptography.x509 django.contrib.admin django.contrib.postgres.fields django.core.handlers.asgi
-    django.core.management django.db.backends.postgresql.base django.db.migrations django.test httpx jsonschema jwt
-    kombu.transport.redis mcp openai openai.resources.chat psycopg_pool pygments.lexers pytest redis.asyncio requests
-    uvicorn uvloop yaml
-    ctxmesh.client ctxmesh.engine.local ctxmesh.engine.workflows.forks ctxmesh.manifests ctxmesh.resources.validation
-    ctxmesh.wire
+    a2a.types aiohttp.web celery.app.base celery.app.trace celery.apps.worker celery.backends.redis
+    celery.worker.consumer click cryptography.x509 ctxmesh.client ctxmesh.engine.local ctxmesh.engine.workflows.forks
+    ctxmesh.manifests ctxmesh.resources.validation ctxmesh.wire django.contrib.admin django.contrib.postgres.fields
+    django.core.handlers.asgi django.core.management django.db.backends.postgresql.base django.db.migrations django.test
+    httpx httpx2 jsonschema_rs jwt kombu.transport.redis mcp openai openai.resources.chat psycopg_pool pygments.lexers
+    pytest re2 redis.asyncio requests uvicorn uvloop yaml
 """.split()  # noqa: SIM905
 
 _context = multiprocessing.get_context("forkserver")

@@ -11,7 +11,7 @@ KUBERNETES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / 
 
 
 def program(name):
-    """Its path. Without it the test is skipped, but in CI it fails."""
+    """Return the program's path. Without it the test is skipped, but in CI it fails."""
     if path := shutil.which(name, path=KUBERNETES) or shutil.which(name):
         return path
     give_up = pytest.fail if os.environ.get("CTXMESH_TEST_REQUIRE_PROGRAMS") else pytest.skip

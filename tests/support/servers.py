@@ -21,13 +21,13 @@ from tests.support.waiting import eventually
 
 
 def by_port(port):
-    """A `route` for a platform: the same URL, but to this port."""
+    """Return a `route` for a platform: the same URL, but to this port."""
     return lambda url: f"{url.rpartition(':')[0]}:{port}/{url.rpartition('/')[2]}"
 
 
 @contextmanager
 def pgbouncer(postgres, directory, mode):
-    """Yields its port. All is as stock, but for where it listens, whom it lets in, and its mode."""
+    """Start PgBouncer and yield its port. It is as stock, but for where it listens, whom it lets in, and its mode."""
     port, users, config = free_port(), directory / "users.txt", directory / "pgbouncer.ini"
     users.write_text(f'"ctxmesh" "{postgres.password}"\n')
     config.write_text(
@@ -75,7 +75,7 @@ class Pair:
         self._stack.close()
 
     def url(self, database="postgres"):
-        """That of whichever takes writes."""
+        """Return a URL that leads to whichever server takes writes."""
         hosts = f"{HOST}:{self.standby.port},{HOST}:{self.primary.port}"
         return f"postgresql://ctxmesh:{self.primary.password}@{hosts}/{database}?target_session_attrs=read-write"
 
@@ -85,7 +85,7 @@ class Pair:
 
 @contextmanager
 def redis_server(directory, *options):
-    """One with no password, which listens where `options` say."""
+    """Start a Redis with no password, which listens where `options` say."""
     arguments = [programs.locate(programs.REDIS), "--bind", HOST, "--save", "", *map(str, options)]
     process = Process("Redis", arguments, directory / "other-redis.log", cwd=directory)
     try:
@@ -96,7 +96,7 @@ def redis_server(directory, *options):
 
 
 def certificate(directory, host):
-    """The paths of a self-signed certificate for `host`, and of its key."""
+    """Return the paths of a self-signed certificate for `host`, and of its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))

@@ -37,7 +37,7 @@ class Gate:
 
 
 class Stage:
-    """It starts with the registry `main` and the agent `echo`. A run is the API's JSON for it."""
+    """A namespace that starts with the registry `main` and the agent `echo`. A run is the API's JSON for it."""
 
     def __init__(self, platform, agents, namespace):
         self.platform, self.agents, self.namespace, self.api = platform, agents, namespace, platform.api
@@ -70,7 +70,7 @@ class Stage:
         return self.api.get(f"/api/runs/{run['id']}").json()
 
     def rest(self, run):
-        """The run once it is final or needs a person."""
+        """Return the run once it is final or needs a person."""
         run = self.api.get(f"/api/runs/{run['id']}", params={"wait": 60}).json()
         assert run["finishedAt"] or run["requiresAction"], run
         return run
@@ -80,7 +80,7 @@ class Stage:
         return self.rest(self.start(input))
 
     def answer_of(self, handler, input=None, **spec):
-        """The run of one agent with this handler."""
+        """Return the run of one agent with this handler."""
         self.agent("solo", handler, **spec)
         return self.rest(self.start_agent("solo", input))
 

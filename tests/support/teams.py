@@ -15,7 +15,7 @@ def hand_off(target_agent, **arguments):
 
 
 def asks(*turns):
-    """Makes each turn's calls, and then answers with all their results. A turn is a call or a list of them."""
+    """Return a handler that makes each turn's call, or list of calls, and then answers with all their results."""
 
     def handler(call):
         turn, results = call.body.get("state", (0, []))
@@ -37,7 +37,7 @@ def seat(name, **fields):
 
 
 def outcomes(run):
-    """For a run of `asks`: the code of each refusal, and the content of each other result."""
+    """Return, for a run of `asks`, the code of each refusal, and the content of each other result."""
     assert run["status"] == "succeeded", run["error"]
     return [each["code"] if each["isError"] else each["content"] for each in run["output"]]
 
@@ -56,7 +56,7 @@ def guard(stage, name="policy", **spec):
 
 
 def claims(stage, token, audience):
-    """Verified, as anyone would, against the published key set."""
+    """Return the token's claims, verified against the published key set."""
     token = token.removeprefix("Bearer ")
     keys = jwt.PyJWKSet.from_dict(stage.api.get("/.well-known/jwks.json").json())
     return jwt.decode(token, keys[jwt.get_unverified_header(token)["kid"]], ["ES256"], audience=audience)
@@ -67,7 +67,7 @@ def claims_of(stage, agent, index=0):
 
 
 def stored_anywhere(platform, text):
-    """The tables, and logs, that hold the text."""
+    """Return the tables and logs that hold the text."""
     tables = [name for (name,) in platform.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
     query = " UNION ".join(f"SELECT '{each}' FROM {each} t WHERE strpos(t::text, %(text)s) > 0" for each in tables)
     logs = [each.name for each in platform.directory.glob("*.log") if text in each.read_text(errors="replace")]
@@ -94,7 +94,7 @@ class Talk:
         return self.answer(self.send(input, **body))
 
     def answer(self, run):
-        """The run that answers in the end, after any handoffs."""
+        """Return the run that answers in the end, after any handoffs."""
         while (run := self._stage.rest(run))["handoffToRunId"]:
             run = {"id": run["handoffToRunId"]}
         return run

@@ -5,7 +5,7 @@ import time
 
 
 def eventually(condition, timeout=30, interval=0.02):
-    """The first true value of `condition()`. An assertion that fails inside it counts as "not yet"."""
+    """Return the first true value of `condition()`. An assertion that fails inside it counts as "not yet"."""
     deadline = time.monotonic() + timeout
     while True:
         try:

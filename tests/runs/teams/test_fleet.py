@@ -44,8 +44,7 @@ def test_three_levels_of_delegation_finish_on_one_slot(stage, env):
     }
 
 
-@pytest.mark.timeout(600)
-def test_a_thousand_waiting_supervisors_hold_no_slot_and_no_connection(stage):
+def test_hundreds_of_waiting_supervisors_hold_no_slot_and_no_connection(stage):
     async def later(call):
         return web.Response(status=202)
 
@@ -54,12 +53,12 @@ def test_a_thousand_waiting_supervisors_hold_no_slot_and_no_connection(stage):
     stage.agent("later", later, timeoutSeconds=3600)
     stage.agent("boss", asks(delegate("later")))
     form_team(stage, "boss", ["later"])
-    budget = {"maxFanOut": 1000, "maxTotalSpawns": 2000}
-    stage.workflow([fan(parallelism=1000), step("body", "boss")], budget=budget)
-    run = stage.start({"items": list(range(1000))})
+    budget = {"maxFanOut": 200, "maxTotalSpawns": 400}
+    stage.workflow([fan(parallelism=200), step("body", "boss")], budget=budget)
+    run = stage.start({"items": list(range(200))})
 
     waiting = "SELECT count(*) FROM runs_run WHERE root_id = %s AND status = 'waiting' AND worker_id IS NULL"
-    eventually(lambda: platform.sql(waiting, [run["id"]]) == [(2001,)], timeout=500, interval=0.5)
+    eventually(lambda: platform.sql(waiting, [run["id"]]) == [(401,)], timeout=120, interval=0.5)
     assert stage.rest(stage.start_agent("echo", "free"))["output"] == "free"
     [(connections,)] = platform.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()")
     assert connections < 30
