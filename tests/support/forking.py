@@ -16,15 +16,17 @@ from contextlib import suppress
 
 from apps.devtools.stack import processes, services
 
-# None of these may need Django's settings or start a thread.
+# These are what every process imports. None may need Django's settings or start a thread.
 LIBRARIES = """
-    a2a.types aiohttp.web celery.app.base celery.app.trace celery.apps.worker celery.backends.redis
-    celery.worker.consumer click cryptography.x509 ctxmesh.client ctxmesh.engine.local ctxmesh.engine.workflows.forks
-    ctxmesh.manifests ctxmesh.resources.validation ctxmesh.wire django.contrib.admin django.contrib.postgres.fields
+    aiohttp.web celery.app.base celery.app.trace celery.apps.worker celery.backends.redis celery.worker.consumer click
+    cryptography.x509 ctxmesh.client ctxmesh.engine.local ctxmesh.engine.workflows.forks ctxmesh.manifests
+    ctxmesh.resources.validation ctxmesh.wire django.contrib.admin django.contrib.postgres.fields
     django.core.handlers.asgi django.core.management django.db.backends.postgresql.base django.db.migrations django.test
-    httpx httpx2 jsonschema_rs jwt kombu.transport.redis mcp openai openai.resources.chat psycopg_pool pygments.lexers
-    pytest re2 redis.asyncio requests uvicorn uvloop yaml
+    httpx jsonschema_rs jwt kombu.transport.redis psycopg_pool pygments.lexers pytest re2 redis.asyncio requests uvicorn
+    uvloop yaml
 """.split()  # noqa: SIM905
+# No module above reads these variables on being imported, but for the size limits, which have MAX in their names.
+READ_AFTER_FORK = ("CTXMESH_", "KUBECONFIG", "OTEL_", "PYTEST_")
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([*LIBRARIES, __name__])
@@ -33,7 +35,7 @@ _context.set_forkserver_preload([*LIBRARIES, __name__])
 def start(name, arguments, log, env):
     """Return the `Process` of a `ctxmesh` command. It starts cold if a library might read `env` on being imported."""
     changed = [key for key, value in env.items() if os.environ.get(key) != value]
-    if all(key.startswith(("CTXMESH_", "OTEL_", "KUBECONFIG")) and "_MAX_" not in key for key in changed):
+    if all(key.startswith(READ_AFTER_FORK) and "_MAX_" not in key for key in changed):
         return _ForkedProcess(name, arguments, log, env)
     return start_cold(name, arguments, log, env)
 

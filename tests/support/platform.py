@@ -60,7 +60,7 @@ def create_template(postgres, directory):
     """Create the migrated database that each platform copies."""
     sql(postgres.url(), f"CREATE DATABASE {TEMPLATE}")
     env = {**unconfigured_environment(), "CTXMESH_DATABASE_URL": postgres.url(TEMPLATE)}
-    services.migrate(env, directory / "migrate.log")
+    Platform.start_process("The migration", ["migrate"], directory / "migrate.log", env).finish()
 
 
 @contextmanager
