@@ -4,12 +4,14 @@ import asyncio
 import os
 from typing import Any
 
-import django
 from django.conf import settings
+from django.urls import get_resolver
 from django.utils.module_loading import import_string
 
+from apps.core.management.base import set_up_django
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
-django.setup(set_prefix=False)
+set_up_django()
 
 from apps.core import connections  # noqa: E402
 from apps.core.handler import Handler  # noqa: E402
@@ -22,6 +24,7 @@ _django = Handler()
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     if scope["type"] == "lifespan":
         await receive()
+        _ = get_resolver().url_patterns  # imports the views now, before the server listens, and not in a request
         with counting():
             await send({"type": "lifespan.startup.complete"})
             await receive()

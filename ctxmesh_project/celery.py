@@ -3,13 +3,12 @@
 import os
 
 import click
-import django
 from celery import Celery, signals
 from django.apps import apps
 from django.conf import settings
 from django.utils.functional import SimpleLazyObject
 
-from apps.core.management.base import exiting_on_error
+from apps.core.management.base import exiting_on_error, set_up_django
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 
@@ -30,8 +29,7 @@ app.user_options["worker"].add(click.Option(["--health-port"], type=int, help="A
 
 @signals.import_modules.connect
 def _set_up_django(**_: object) -> None:
-    if not apps.ready:
-        django.setup()
+    set_up_django()
 
 
 @signals.setup_logging.connect

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import django
+from django.apps import apps
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import BaseCommand, CommandError, execute_from_command_line, get_commands
@@ -51,13 +52,25 @@ class PlatformCommand(BaseCommand):
 
 def run(name: str, arguments: Sequence[str]) -> bool:
     """Run a management command for the `ctxmesh` command. Return False if there is none of that name."""
-    gc.set_threshold(20_000)  # the default has a process spend a tenth of its time looking for cycles
     with exiting_on_error():
-        django.setup()
+        set_up_django()
         if name != "help" and name not in get_commands():
             return False
         execute_from_command_line(["ctxmesh", name, *arguments])
     return True
+
+
+def set_up_django() -> None:
+    """Set Django up, unless it is already, and tune the garbage collector for a process of the platform."""
+    if apps.ready:
+        return
+    gc.set_threshold(20_000)  # the default has a process spend a tenth of its time looking for cycles
+    gc.disable()
+    try:
+        django.setup()
+    finally:
+        gc.freeze()  # modules stay for good, so no collection need look at them, not even the one at exit
+        gc.enable()
 
 
 @contextmanager
