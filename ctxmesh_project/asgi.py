@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from contextlib import ExitStack
 from typing import Any
 
 from django.conf import settings
@@ -23,12 +24,7 @@ _django = Handler()
 
 async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
     if scope["type"] == "lifespan":
-        await receive()
-        _ = get_resolver().url_patterns  # imports the views now, before the server listens, and not in a request
-        with counting():
-            await send({"type": "lifespan.startup.complete"})
-            await receive()
-        await send({"type": "lifespan.shutdown.complete"})
+        await _lifespan(receive, send)
     elif scope["type"] == "http" and scope["path"].startswith("/a2a/"):
         # The A2A SDK takes a second to import: not at start-up, and not on the event loop.
         gateway = await asyncio.to_thread(import_string, "apps.a2a.server.gateway.application")
@@ -38,3 +34,15 @@ async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
             await _django(scope, receive, send)
     else:
         await _django(scope, receive, send)
+
+
+async def _lifespan(receive: Any, send: Any) -> None:
+    """Prepare the process before the server listens, and save its counts once the server has drained."""
+    await receive()
+    _ = get_resolver().url_patterns  # imports the views, so that no request waits for them
+    stack = ExitStack()
+    stack.enter_context(counting())
+    await send({"type": "lifespan.startup.complete"})
+    await receive()
+    await asyncio.to_thread(stack.close)  # it blocks, which Django does not allow on the event loop
+    await send({"type": "lifespan.shutdown.complete"})
