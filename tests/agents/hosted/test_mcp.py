@@ -159,7 +159,7 @@ def test_a_tools_output_is_screened_before_it_is_stored_or_shown_to_the_model(st
     host("bot", calls(("find", {"name": "Zed"})), [silence], servers=[crm.entry], guardrailPolicyRef=policy)
     run = stage.start_agent("bot", "Hi")
     assert eventually(lambda: models.asked("bot")[1:])[0].results == ["Zed is [REDACTED:email]"]
-    assert stored_anywhere(stage.platform, "Zed is") == ["runs_run"]
+    assert stored_anywhere(stage.platform, "Zed is") == ["runs_turnentry"]
     assert not stored_anywhere(stage.platform, "zed@crm.example")
     stage.cancel(run)
 
