@@ -58,7 +58,7 @@ def seconds_to_count_a_step():
 
     def count():
         counts.count(events)
-        counts.CALL_SECONDS.observe("shop", "a", seconds=0.1)
+        counts.CALL_SECONDS("shop", "a").observe(0.1)
 
     return min(timeit.repeat(count, number=1000)) / 1000
 

@@ -14,7 +14,7 @@ from ctxmesh.engine.agents.invocation import Invocation
 
 @contextmanager
 def observed(call: Invocation) -> Iterator[None]:
-    """Enter it in the call's own task. A library that passes on the current span then passes on the run's."""
+    """Time the call, and make its run's span the current one. Enter it in the call's own task."""
     if settings.TRACING:
         context.attach(TraceContextTextMapPropagator().extract({"traceparent": call.run.traceparent}))
     started = time.monotonic()
@@ -22,4 +22,4 @@ def observed(call: Invocation) -> Iterator[None]:
         yield
     finally:
         if not call.tool:
-            counts.CALL_SECONDS.observe(call.run.namespace, call.agent, seconds=time.monotonic() - started)
+            counts.CALL_SECONDS(call.run.namespace, call.agent).observe(time.monotonic() - started)

@@ -1,27 +1,43 @@
 """What is counted as it happens. No label's value is a user's or an agent's own text, so the series are bounded."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
 
 from apps.core import logs
-from apps.telemetry.metrics import Counter, Histogram
+from apps.telemetry.metrics import FleetSums
 from ctxmesh.engine.effects import Observation
 from ctxmesh.engine.runs import Run
 from ctxmesh.failures import FINAL
 
 logger = logging.getLogger("ctxmesh.runs")
 
-ALL = (
-    FINISHED := Counter("ctxmesh_runs_finished", "Runs that have ended.", ("kind", "name", "status", "error")),
-    RUN_SECONDS := Histogram("ctxmesh_run_seconds", "From a run's start to its end.", ("kind", "name")),
-    CALL_SECONDS := Histogram("ctxmesh_agent_call_seconds", "How long one call to an agent took.", ("agent",)),
-    TOKENS := Counter("ctxmesh_tokens", "Tokens that agents have reported.", ("agent", "direction")),
-    ROUTED := Counter("ctxmesh_routed", "Delegations, transfers and hops that were allowed.", ("route",)),
-    REFUSALS := Counter("ctxmesh_refusals", "Tool calls and hops that were refused.", ("route", "code")),
-    GUARDRAIL_HITS := Counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", ("agent", "stage", "action")),
-    DEAD_LETTERED := Counter("ctxmesh_dead_lettered", "Messages whose deliveries have all failed.", ("agent",)),
-    REDELIVERIES := Counter("ctxmesh_redeliveries", "Calls that had to be made again.", ("reason",)),
-)
+BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 86400)
+
+_registry = CollectorRegistry()
+sums = FleetSums(_registry)
+
+
+def _counter(name: str, help: str, *labels: str) -> Callable[..., Counter]:
+    """Return a function from label values to their series. It is cached, since `labels` costs more than counting."""
+    return cache(Counter(name, help, ("namespace", *labels), registry=_registry).labels)
+
+
+def _histogram(name: str, help: str, *labels: str) -> Callable[..., Histogram]:
+    return cache(Histogram(name, help, ("namespace", *labels), registry=_registry, buckets=BUCKETS).labels)
+
+
+FINISHED = _counter("ctxmesh_runs_finished", "Runs that have ended.", "kind", "name", "status", "error")
+RUN_SECONDS = _histogram("ctxmesh_run_seconds", "From a run's start to its end.", "kind", "name")
+CALL_SECONDS = _histogram("ctxmesh_agent_call_seconds", "How long one call to an agent took.", "agent")
+TOKENS = _counter("ctxmesh_tokens", "Tokens that agents have reported.", "agent", "direction")
+ROUTED = _counter("ctxmesh_routed", "Delegations, transfers and hops that were allowed.", "route")
+REFUSALS = _counter("ctxmesh_refusals", "Tool calls and hops that were refused.", "route", "code")
+GUARDRAIL_HITS = _counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", "agent", "stage", "action")
+DEAD_LETTERED = _counter("ctxmesh_dead_lettered", "Messages whose deliveries have all failed.", "agent")
+REDELIVERIES = _counter("ctxmesh_redeliveries", "Calls that had to be made again.", "reason")
 
 
 def count(observations: Sequence[Observation]) -> None:
@@ -30,20 +46,20 @@ def count(observations: Sequence[Observation]) -> None:
             case "status" if data["status"] in FINAL:
                 _ended(run)
             case "usage":
-                TOKENS.add(run.namespace, run.label, "input", amount=data["inputTokens"])
-                TOKENS.add(run.namespace, run.label, "output", amount=data["outputTokens"])
+                TOKENS(run.namespace, run.label, "input").inc(data["inputTokens"])
+                TOKENS(run.namespace, run.label, "output").inc(data["outputTokens"])
             case "route_error":
-                REFUSALS.add(run.namespace, "tool", data["code"])
+                REFUSALS(run.namespace, "tool", data["code"]).inc()
             case "hop" if data.get("code"):
-                REFUSALS.add(run.namespace, "hop", data["code"])
+                REFUSALS(run.namespace, "hop", data["code"]).inc()
             case "delegation" | "transfer" | "hop":
-                ROUTED.add(run.namespace, type)
+                ROUTED(run.namespace, type).inc()
             case "guardrail":
-                GUARDRAIL_HITS.add(run.namespace, run.label, data["stage"], data["action"])
+                GUARDRAIL_HITS(run.namespace, run.label, data["stage"], data["action"]).inc()
             case "dead_letter":
-                DEAD_LETTERED.add(run.namespace, run.label)
+                DEAD_LETTERED(run.namespace, run.label).inc()
             case "redelivery":
-                REDELIVERIES.add(run.namespace, data["reason"])
+                REDELIVERIES(run.namespace, data["reason"]).inc()
                 with logs.about(run):  # an outage is logged once, as its agent's circuit opens
                     level = logging.WARNING if data["reason"].startswith("worker_") else logging.DEBUG
                     logger.log(level, "The call to %s was cut short: %s", run.label, data["reason"])
@@ -51,9 +67,10 @@ def count(observations: Sequence[Observation]) -> None:
 
 def _ended(run: Run) -> None:
     name, error = run.agent or run.workflow or "", run.error["type"] if run.error else ""
-    FINISHED.add(run.namespace, run.kind, name, run.status, error)
+    FINISHED(run.namespace, run.kind, name, run.status, error).inc()
     if run.started_at and run.finished_at:
-        RUN_SECONDS.observe(run.namespace, run.kind, name, seconds=(run.finished_at - run.started_at).total_seconds())
+        seconds = max(0, (run.finished_at - run.started_at).total_seconds())  # they may come from two machines' clocks
+        RUN_SECONDS(run.namespace, run.kind, name).observe(seconds)
     level = logging.INFO if error or not run.parent_id else logging.DEBUG
     if logger.isEnabledFor(level):
         with logs.about(run):  # not the error's message, which an agent may have written

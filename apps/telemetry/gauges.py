@@ -7,13 +7,14 @@ from django.db.models.functions import Now
 from django.utils import timezone
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from apps.core import redis
 from apps.mesh.models import DeadLetter
 from apps.runs.models import Run, Worker
 from ctxmesh.failures import FINAL, Status
 
 
 def of_namespaces(namespaces: Sequence[str]) -> Iterator[Metric]:
-    """An idle namespace gets zeros: to an autoscaler, an absent series is an error."""
+    """Yield the namespaces' gauges. An idle one gets zeros: to an autoscaler, an absent series is an error."""
     runs = Run.objects.filter(namespace__in=namespaces)
     due = runs.filter(due_at__lte=Now()).values_list("namespace").annotate(count=Count("*"), oldest=Min("due_at"))
     now = timezone.now()
@@ -48,6 +49,7 @@ def of_fleet() -> Iterator[Metric]:
     yield GaugeMetricFamily("ctxmesh_worker_slots", "How many calls they can make at once.", fleet["slots"])
     unexported = Run.objects.filter(span_pending=True).count()
     yield GaugeMetricFamily("ctxmesh_spans_pending", "Runs whose span is yet to be exported.", unexported)
+    yield GaugeMetricFamily("ctxmesh_redis_up", "1 if Redis takes writes.", redis.takes_writes())
 
 
 def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:

@@ -1,106 +1,82 @@
-"""Counters and histograms of the whole fleet.
+"""The sums of the whole fleet's counters and histograms, kept in PostgreSQL.
 
-A process adds up in memory, and once a second adds its sums to those in Redis. So a step costs a few additions, any API
-process can answer a scrape, and no count goes back when a worker does. To Prometheus, a flushed Redis is a reset.
+Each process counts in memory with `prometheus_client`, and every few seconds adds what is new to the stored sums. So
+any API process can answer a scrape, and no count goes back when a process ends.
 """
 
 import json
 import threading
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
-from itertools import accumulate
+from copy import copy
 
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
-from redis import RedisError
+from django.db import InterfaceError, OperationalError
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import Metric
 
-from apps.core import redis
+from apps.core.postgres import base as postgres
+from apps.core.prepared import execute
+from apps.telemetry.models import MetricSum
 
-FLUSH_SECONDS = 1
-IDLE_NAMESPACE = timedelta(days=30)
-BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600, 86400, float("inf"))
+FLUSH_SECONDS = 2
 
-Series = tuple[str, ...]
-"""A namespace, then the values of a metric's own labels."""
-Sums = Mapping[Series, Mapping[str, float]]
-"""For each series, its parts: a `sum`, and for a histogram the count of each bucket."""
+# The rows are locked in one order by every process, so two flushes cannot deadlock.
+_ADD = """
+    INSERT INTO telemetry_metricsum AS stored (namespace, metric, labels, suffix, value)
+    SELECT * FROM unnest(%s::text[], %s::text[], %s::text[], %s::text[], %s::float8[]) ORDER BY 1, 2, 3, 4
+    ON CONFLICT (namespace, metric, labels, suffix) DO UPDATE SET value = stored.value + excluded.value
+"""
 
-_lock = threading.Lock()
-_unsent: defaultdict[tuple[str, Series, str], float] = defaultdict(float)
-
-
-@dataclass(frozen=True)
-class Counter:
-    name: str
-    help: str
-    labels: tuple[str, ...] = ()
-
-    def add(self, *series: str, amount: float = 1) -> None:
-        with _lock:
-            _unsent[self.name, series, "sum"] += amount
-
-    def family(self, sums: Sums) -> Metric:
-        family = CounterMetricFamily(self.name, self.help, labels=("namespace", *self.labels))
-        for series, parts in sorted(sums.items()):
-            family.add_metric(series, parts["sum"])
-        return family
+_Key = tuple[str, str, tuple[tuple[str, str], ...], str]
+"""A namespace, a metric, its other labels, and a suffix."""
 
 
-@dataclass(frozen=True)
-class Histogram:
-    name: str
-    help: str
-    labels: tuple[str, ...] = ()
+class FleetSums:
+    """Stores and reads the sums of a registry's metrics, each of which has the label `namespace`."""
 
-    def observe(self, *series: str, seconds: float) -> None:
-        seconds = max(0, seconds)  # its two ends may come from the clocks of two machines
-        with _lock:
-            _unsent[self.name, series, "sum"] += seconds
-            _unsent[self.name, series, _BOUNDS[bisect_left(BUCKETS, seconds)]] += 1
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+        self._flushed: dict[_Key, float] = {}
+        self._flushing = threading.Lock()
 
-    def family(self, sums: Sums) -> Metric:
-        family = HistogramMetricFamily(self.name, self.help, labels=("namespace", *self.labels))
-        for series, parts in sorted(sums.items()):
-            counts = accumulate(parts.get(bound, 0) for bound in _BOUNDS)
-            family.add_metric(series, list(zip(_BOUNDS, counts, strict=True)), parts["sum"])
-        return family
+    def flush(self) -> None:
+        """Add what has been counted since the last flush, if anything. While PostgreSQL is away, it stays here."""
+        with self._flushing, suppress(OperationalError, InterfaceError):
+            changed = {key: value for key, value in self._counted() if value != self._flushed.get(key)}
+            if not changed:
+                return
+            rows = [
+                (key[0], key[1], json.dumps(dict(key[2])), key[3], value - self._flushed.get(key, 0))
+                for key, value in changed.items()
+            ]
+            postgres.current().waiting_since = time.monotonic()  # so that an outage does not hold up an exit
+            execute(_ADD, [list(column) for column in zip(*rows, strict=True)])
+            self._flushed |= changed
 
+    def read(self, namespaces: Sequence[str]) -> Iterable[Metric]:
+        """Return every metric, with the fleet's samples in these namespaces."""
+        metrics = {each.name: copy(each) for each in self._registry.collect()}
+        for metric in metrics.values():
+            metric.samples = []
+        stored = MetricSum.objects.filter(namespace__in=namespaces, metric__in=list(metrics))
+        for namespace, name, labels, suffix, value in stored.values_list(
+            "namespace", "metric", "labels", "suffix", "value"
+        ):
+            metrics[name].add_sample(name + suffix, {"namespace": namespace, **json.loads(labels)}, value)
+        for metric in metrics.values():  # Prometheus wants a series together, with its buckets in rising order
+            metric.samples.sort(
+                key=lambda each: (
+                    [value for label, value in each.labels.items() if label != "le"],
+                    each.name,
+                    float(each.labels.get("le", 0)),
+                )
+            )
+        return metrics.values()
 
-_BOUNDS = [*(str(float(bound)) for bound in BUCKETS[:-1]), "+Inf"]
-
-
-def flush() -> None:
-    """While Redis is away the sums stay here, and they grow only with the number of series."""
-    with _lock:
-        sending = _unsent.copy()
-        _unsent.clear()
-    with suppress(RedisError), redis.client().pipeline() as pipe:
-        for (name, (namespace, *labels), part), amount in sending.items():
-            pipe.hincrbyfloat(_key(namespace), json.dumps([name, part, *labels]), amount)
-        for namespace in {series[0] for _, series, _ in sending}:
-            pipe.expire(_key(namespace), IDLE_NAMESPACE)
-        pipe.execute()
-        return
-    with _lock:
-        for key, amount in sending.items():
-            _unsent[key] += amount
-
-
-def read(metrics: Sequence[Counter | Histogram], namespaces: Sequence[str]) -> Iterator[Metric]:
-    with redis.client().pipeline(transaction=False) as pipe:
-        for namespace in namespaces:
-            pipe.hgetall(_key(namespace))
-        stored = pipe.execute()
-    sums: defaultdict[str, dict[Series, dict[str, float]]] = defaultdict(dict)
-    for namespace, fields in zip(namespaces, stored, strict=True):
-        for field, amount in fields.items():
-            name, part, *labels = json.loads(field)
-            sums[name].setdefault((namespace, *labels), {})[part] = float(amount)
-    return (metric.family(sums[metric.name]) for metric in metrics)
-
-
-def _key(namespace: str) -> str:
-    return f"ctxmesh:metrics:{namespace}"
+    def _counted(self) -> Iterable[tuple[_Key, float]]:
+        for metric in self._registry.collect():
+            for sample in metric.samples:
+                if (suffix := sample.name.removeprefix(metric.name)) != "_created":
+                    labels = tuple(each for each in sample.labels.items() if each[0] != "namespace")
+                    yield (sample.labels["namespace"], metric.name, labels, suffix), sample.value

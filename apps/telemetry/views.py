@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 from django.http import HttpResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
-from redis import RedisError
 from rest_framework.request import Request
 
 from apps.core.api import ApiView
 from apps.registry.models import Namespace
-from apps.telemetry import counts, gauges, metrics
+from apps.telemetry import counts, gauges
 from ctxmesh.errors import Refusal
 
 
@@ -23,19 +22,14 @@ class Scrape(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from gauges.of_namespaces(self.namespaces)
         yield from gauges.of_fleet()
-        try:
-            yield from metrics.read(counts.ALL, self.namespaces)
-            has_redis = True
-        except RedisError:
-            has_redis = False
-        yield GaugeMetricFamily("ctxmesh_redis_up", "0 if the counters and histograms could not be read.", has_redis)
+        yield from counts.sums.read(self.namespaces)
 
 
 class Metrics(ApiView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
-        """Those of the namespaces in which the token's user sees everything."""
+        """Return the metrics of the namespaces in which the token's user sees everything."""
         caller = self.caller
         if not caller.is_superuser and not any(map(caller.can_see_all, caller.roles)):
             raise Refusal(403, "forbidden", "Metrics take the role viewer or editor, in some namespace.")

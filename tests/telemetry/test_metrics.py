@@ -103,8 +103,7 @@ def test_the_figures_are_the_fleets_whichever_processes_come_and_go(new_platform
     api.post(f"/api/runs/{start(platform, namespace, agent='quick')}/cancel")
     start(platform, namespace, agent="quick")
     assert (value(api, "ctxmesh_redis_up"), value(api, "ctxmesh_queue_depth")) == (0, 1)
-    platform.start_redis()
-    eventually(lambda: value(api, "ctxmesh_runs_finished_total", status="cancelled") == 1)
+    eventually(lambda: value(api, "ctxmesh_runs_finished_total", status="cancelled") == 2)
 
 
 def test_counts_hops_and_dead_letters(platform, agents, namespace):
