@@ -6,6 +6,7 @@ from django.db.models import Value
 
 from apps.accounts import roles
 from apps.registry.models import Namespace, rows_of
+from apps.registry.versions import known_part
 from ctxmesh.resources import conditions, kinds
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.catalog import Catalog, Entry
@@ -16,7 +17,7 @@ _loading: dict[str, threading.Lock] = {}
 
 
 def current(namespace: str, revision: str | None = None) -> Catalog:
-    """The namespace as it is now. A caller that has just read its revision passes that, and saves the query."""
+    """Return the namespace as it is now. A caller that has just read its revision passes that, to save a query."""
     cached = _cached.get(namespace)
     if cached and cached.revision == revision:
         return cached
@@ -55,9 +56,9 @@ def _entries(namespace: str) -> tuple[list[Entry], list[tuple[type[Shape], str]]
 
 
 def _tenant(namespace: str) -> tuple[str, TenantSpec] | None:
+    """Return the namespace's tenant. Of one that a newer version wrote, the quotas that this version can read hold."""
     for name, spec in rows_of(kinds.TENANT, "").order_by("id").values_list("name", "spec"):
-        if namespace in spec["namespaces"]:
-            return name, TenantSpec.model_validate(
-                spec, extra="ignore"
-            )  # the quotas that this version knows still hold
+        if namespace in spec.get("namespaces", ()):
+            tenant = known_part(kinds.TENANT, spec)
+            return (name, tenant) if isinstance(tenant, TenantSpec) else None
     return None

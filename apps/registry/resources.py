@@ -16,6 +16,7 @@ from apps.accounts import audit
 from apps.accounts.models import AuditEntry
 from apps.registry import namespaces
 from apps.registry.models import Origin, Resource, model_of, rows_of
+from apps.registry.versions import known_part
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions, kinds, validation
@@ -46,9 +47,9 @@ def apply(
 
     with transaction.atomic():
         namespaces.lock(names)
-        drafts = {name: _NamespaceEdit(name) for name in names}
-        applied = [drafts[manifest.namespace].put(manifest, origin) for manifest in manifests]
-        namespaces.revise([name for name, draft in drafts.items() if draft.save()])
+        edits = {name: _NamespaceEdit(name) for name in names}
+        applied = [edits[manifest.namespace].put(manifest, origin) for manifest in manifests]
+        namespaces.revise([name for name, edit in edits.items() if edit.save()])
         AuditEntry.objects.bulk_create(
             audit.entry(caller, "apply", each.row.namespace, str(manifest), _audit_detail(each.row, each.change))
             for manifest, each in zip(manifests, applied, strict=True)
@@ -62,7 +63,7 @@ def apply(
 def delete(
     caller: Caller | None, kind: Kind, namespace: str, name: str, dry_run: bool = False, origin: str = Origin.API
 ) -> None:
-    """What referred to the resource stays, and becomes unsound."""
+    """Delete a resource. What referred to it stays, and becomes unsound."""
     if caller:
         caller.require(namespace, "edit")
     find(kind, namespace, name)  # before the lock, which would make a row for any namespace that is asked for
@@ -96,7 +97,7 @@ def set_urls(namespace: str, urls: Mapping[str, str | None]) -> None:
 
 
 def holds(row: Resource, manifest: Manifest) -> bool:
-    """Whether applying the manifest would leave the row as it is."""
+    """Tell whether applying the manifest would leave the row as it is."""
     stored, given = (row.spec, row.labels, row.annotations), (manifest.written, manifest.labels, manifest.annotations)
     return _canonical(stored) == _canonical(given)
 
@@ -109,7 +110,7 @@ def find(kind: Kind, namespace: str, name: str) -> Resource:
 
 
 def render(row: Resource) -> Json:
-    """The resource as a manifest with its status, which can be applied again as it is."""
+    """Return the resource as a manifest with its status, which can be applied again as it is."""
     metadata = {
         "name": row.name,
         **({"namespace": row.namespace} if row.namespace else {}),
@@ -157,11 +158,17 @@ class _NamespaceEdit:
         return Applied(row, change)
 
     def save(self) -> bool:
-        """Judge every resource, and write those whose contents or status changed. True if there were any."""
-        entries = {key: entry for key, row in self._rows.items() if (entry := _entry(row))}
-        verdicts = validation.judge(self._namespace, list(entries.values()))
+        """Judge every resource, and write those whose contents or status changed. Tell whether any did."""
+        readable = {key: row.kind.read(row.spec) for key, row in self._rows.items()}
+        # What this version cannot read still exists for the resources that refer to it.
+        entries = [
+            Entry(row.kind.name, row.name, spec, row.labels)
+            for key, row in self._rows.items()
+            if (spec := readable[key] or known_part(row.kind, row.spec))
+        ]
+        verdicts = validation.judge(self._namespace, entries)
         changed: dict[type[Resource], list[Resource]] = defaultdict(list)
-        for key in entries:  # one that this version cannot read keeps the status that a newer one gave it
+        for key in filter(readable.get, readable):  # any other keeps the status that a newer version gave it
             row = self._rows[key]
             status = conditions.status_for(verdicts[key], row.generation, row.status, self._now)
             if key in self._edited or status != row.status:
@@ -179,11 +186,6 @@ class _NamespaceEdit:
         return bool(changed)
 
 
-def _entry(row: Resource) -> Entry | None:
-    spec = row.kind.read(row.spec)
-    return None if spec is None else Entry(row.kind.name, row.name, spec, row.labels)
-
-
 def _require_owner(row: Resource, origin: str) -> None:
     if row.origin != origin:
         owner = "Kubernetes; change it with kubectl" if row.origin == Origin.KUBERNETES else "the API; change it there"
@@ -199,7 +201,7 @@ def _require_same_registry_id(row: Resource, manifest: Manifest) -> None:
 
 
 def _canonical(value: Json) -> str:
-    """Equal whatever the order of keys, but unlike `==` it tells `1` from `true`."""
+    """Return text that is equal whatever the order of keys. Unlike `==`, it tells `1` from `true`."""
     return json.dumps(value, sort_keys=True)
 
 
