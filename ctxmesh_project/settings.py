@@ -101,6 +101,9 @@ ASGI_APPLICATION = "ctxmesh_project.asgi.application"
 
 RATE_LIMIT = env.CTXMESH_RATE_LIMIT
 
+# It names the sender of a large body, or refuses, before the body is read.
+UPLOAD_AUTHENTICATOR = "apps.accounts.authentication.uploader"
+
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": ["apps.accounts.authentication.TokenAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["apps.core.authentication.HasCaller"],

@@ -44,6 +44,7 @@ class Conversations(ApiView):
     def post(self, request: Request) -> Response:
         """Open a conversation with a team or an agent."""
         body = StartConversation.parse(request.data)
+        self.claim(body.namespace)
         return Response(_conversation_json(services.create(self.caller, body.namespace, body.agent, body.team)), 201)
 
 
@@ -64,6 +65,7 @@ class Messages(StartingView):
     def post(self, request: Request, id: UUID) -> Response:
         """Start a run of the active agent. An `Idempotency-Key` header makes the request safe to repeat."""
         body, trace = SendMessage.parse(request.data), request.headers.get("traceparent", "")
+        self.claim(services.get(self.caller, id).namespace)
         return self.accept(
             request, lambda: services.send(self.caller, id, body.input, body.if_busy, body.scopes, trace)
         )

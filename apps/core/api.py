@@ -105,6 +105,8 @@ def error_response(error: Exception) -> HttpResponse:
     response = json_response(refusal.body(), refusal.status)
     if refusal.status == 401:
         response["WWW-Authenticate"] = "Bearer"
+    if refusal.status == 408:
+        response["Connection"] = "close"
     if refusal.retry_after is not None:
         response["Retry-After"] = refusal.retry_after
     return response

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -11,18 +10,22 @@ from typing import TypeVar
 from django.conf import settings
 from django.db import connection
 
+from apps.core.fairness import FairExecutor
 from apps.core.postgres import base as postgres
 
 T = TypeVar("T")
 
-_shared = ThreadPoolExecutor(settings.DATABASE_POOL_SIZE, thread_name_prefix="database")
-_reserved = ThreadPoolExecutor(1, thread_name_prefix="database-reserve")
+_shared = FairExecutor(settings.DATABASE_POOL_SIZE, "database")
+_reserved = FairExecutor(1, "database-reserve")
 _threads = ContextVar("threads", default=_shared)
+
+credential: ContextVar[bytes | None] = ContextVar("credential", default=None)
+"""What the request that this task serves came with: a token, a cookie or neither. It is not yet verified."""
 
 
 @contextmanager
 def borrowed() -> Iterator[None]:
-    """Any connection that the block uses goes back to the pool at its end."""
+    """Give any connection that the block uses back to the pool at its end."""
     try:
         yield
     finally:
@@ -31,7 +34,7 @@ def borrowed() -> Iterator[None]:
 
 @contextmanager
 def on_reserved_thread() -> Iterator[None]:
-    """In the block, `off_loop` does not queue behind other requests, even if they block all the shared threads."""
+    """Keep the block's `off_loop` from queueing behind other requests, even if they block all the shared threads."""
     token = _threads.set(_reserved)
     try:
         yield
@@ -40,7 +43,10 @@ def on_reserved_thread() -> Iterator[None]:
 
 
 async def off_loop(function: Callable[[], T]) -> T:
-    """The wait for a thread counts as waiting for the database, so a queue behind a silent one fails all at once."""
+    """Return the function's result, from a thread that may use the database.
+
+    The wait for a thread counts as waiting for the database, so a queue behind a silent one fails all at once.
+    """
     queued_at = time.monotonic()
 
     def call() -> T:
@@ -48,4 +54,4 @@ async def off_loop(function: Callable[[], T]) -> T:
         with borrowed():
             return function()
 
-    return await asyncio.get_running_loop().run_in_executor(_threads.get(), call)
+    return await asyncio.wrap_future(_threads.get().submit(call, credential.get()))

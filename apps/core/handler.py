@@ -9,16 +9,19 @@ import io
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from typing import Any
 
+from django.core.exceptions import RequestDataTooBig
 from django.core.handlers.asgi import ASGIHandler
+from django.db import DatabaseError, InterfaceError
 from django.http import HttpResponse, HttpResponseBase
 
 from apps.core import connections
-from ctxmesh import jsontext, limits
+from apps.core.api import error_response
+from apps.core.uploads import HungUp, Receive, uploads
 from ctxmesh.errors import Refusal
 
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 
 # Hashing a password takes a core for a good part of a second, and anyone may ask for it. Such requests queue for a
@@ -32,32 +35,33 @@ class Handler(ASGIHandler):
         self.load_middleware(is_async=False)
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:  # type: ignore[override]
-        body = io.BytesIO()
-        while body.tell() <= limits.PAYLOAD_BYTES:
-            message = await receive()
-            if message["type"] != "http.request":
-                return
-            body.write(message["body"])
-            if not message.get("more_body"):
-                break
-        if body.tell() > limits.PAYLOAD_BYTES:
-            response: HttpResponseBase = _too_large()
-        elif _hashes_a_password(scope):
-            respond = connections.borrowed()(self._respond)
-            response = await asyncio.get_running_loop().run_in_executor(_password_thread, respond, scope, body)
-        else:
-            response = await connections.off_loop(lambda: self._respond(scope, body))
+        headers = dict(scope["headers"])
+        connections.credential.set(headers.get(b"authorization") or headers.get(b"cookie", b""))
+        try:
+            response = await self._serve(scope, receive)
+        except HungUp:
+            return
         if response.streaming:
             await self._stream(response, receive, send)
         else:
             await self.send_response(response, send)
 
-    def _respond(self, scope: dict[str, Any], body: io.BytesIO) -> HttpResponseBase:
+    async def _serve(self, scope: dict[str, Any], receive: Receive) -> HttpResponseBase:
+        async with AsyncExitStack() as holding:
+            try:
+                body = await uploads.read(scope, receive, holding)
+            except (Refusal, RequestDataTooBig, DatabaseError, InterfaceError) as error:
+                return error_response(error)
+            if _hashes_a_password(scope):
+                respond = connections.borrowed()(self._respond)
+                return await asyncio.get_running_loop().run_in_executor(_password_thread, respond, scope, body)
+            return await connections.off_loop(lambda: self._respond(scope, body))
+
+    def _respond(self, scope: dict[str, Any], body: bytes) -> HttpResponseBase:
         # The body is whole by now, whether it came in chunks or not.
         headers = [header for header in scope["headers"] if header[0] != b"content-length"]
-        scope["headers"] = [*headers, (b"content-length", b"%d" % body.tell())]
-        body.seek(0)
-        request, refusal = self.create_request(scope, body)
+        scope["headers"] = [*headers, (b"content-length", b"%d" % len(body))]
+        request, refusal = self.create_request(scope, io.BytesIO(body))
         response = self.get_response(request) if request else refusal
         assert response is not None
         if response.streaming and not response.is_async:  # type: ignore[attr-defined]
@@ -79,10 +83,3 @@ class Handler(ASGIHandler):
 
 def _hashes_a_password(scope: dict[str, Any]) -> bool:
     return bool(scope["method"] == "POST" and _PASSWORD_FORMS.fullmatch(scope["path"]))
-
-
-def _too_large() -> HttpResponse:
-    refusal = Refusal(
-        413, "too_large", f"The request is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}."
-    )
-    return HttpResponse(jsontext.dumps(refusal.body()), status=413, content_type="application/json")

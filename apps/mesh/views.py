@@ -8,9 +8,9 @@ from pydantic import ConfigDict, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.agents.views import AgentView
 from apps.core import draining
-from apps.core.api import ApiView, PublicView
-from apps.core.authentication import bearer
+from apps.core.api import ApiView
 from apps.core.openapi import documented
 from apps.core.pagination import paginate
 from apps.mesh import deadletters, deliveries, hops, relay, senders
@@ -35,14 +35,14 @@ class HopQuery(Shape):
     """The payload was too large for the launcher to pass on."""
 
 
-class Hops(PublicView):
+class Hops(AgentView):
     """Takes a run token. Agents call their launchers, so this route is no part of the API's document."""
 
     schema = None
 
     def post(self, request: Request) -> Json:
         query = HopQuery.parse(request.query_params.dict(), "The query")
-        attempt = HopRequest(bearer(request), query.target, query.mode, query.launcher)
+        attempt = HopRequest(self.run_token(), query.target, query.mode, query.launcher)
         if query.oversized:
             senders.refuse_oversized(attempt)
         if attempt.mode == "async":

@@ -62,6 +62,7 @@ class Apply(ApiView):
         """
         query = ApplyQuery.parse(request.query_params.dict(), "The query")
         submitted = _parse(read(request.body), query.namespace)
+        self.claim(min(manifest.namespace for manifest in submitted))  # the first that it will lock
         applied = resources.apply(self.caller, submitted, dry_run=query.dry_run == "true")
         return {"items": [resources.render(each.row) for each in applied], "changes": [each.change for each in applied]}
 
@@ -111,7 +112,7 @@ def routes() -> list[URLPattern]:
 
 
 def _routes_of(kind: Kind) -> list[URLPattern]:
-    """Each kind gets views of its own, so that the OpenAPI document can give each its own spec."""
+    """Return a kind's routes. Each kind has views of its own, so that the OpenAPI document can show its spec."""
     fields: dict[str, Any] = {"kind": Literal[kind.name], "spec": kind.spec}
     shape = create_model(kind.name, __base__=Resource, __doc__=kind.spec.__doc__, **fields)
     tag, query = kind.plural, {"dryRun": bool}
@@ -128,7 +129,7 @@ def _routes_of(kind: Kind) -> list[URLPattern]:
 
 
 def _parse(documents: Sequence[Document], namespace: str) -> list[Manifest]:
-    """Every manifest, or one refusal with the faults of them all."""
+    """Return every manifest, or raise one refusal with the faults of them all."""
     if not documents:
         raise Refusal(422, "invalid", "The request holds no manifest.")
     parsed: list[Manifest] = []

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import DatabaseError, InterfaceError
@@ -14,7 +15,7 @@ from rest_framework.request import Request
 
 from apps.core import connections
 from apps.core.authentication import authenticate, bearer
-from apps.core.pagination import paginate
+from apps.core.pagination import first_rows, paginate
 from apps.runs import visibility
 from apps.runs.models import Event, Run, Stream
 from apps.runs.watcher import watcher
@@ -24,13 +25,13 @@ from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json
 
-BATCH = 500
+MAX_BATCH_ROWS = 500
 KEEP_ALIVE_SECONDS = 15
 RECHECK_SECONDS = 5
 
 
 async def at_rest(run: Run, seconds: float) -> Run:
-    """The run once it is final or needs a person, or else as it is after `seconds`."""
+    """Return the run once it is final or needs a person, or else as it is after `seconds`."""
     ends = time.monotonic() + seconds
     with watcher().until_at_rest(run.id) as watch:
         while run.status not in AT_REST and (left := ends - time.monotonic()) > 0:
@@ -46,6 +47,14 @@ def answer_at_rest(run: Run, seconds: float) -> HttpResponseBase:
         yield jsontext.dumps((await at_rest(run, seconds)).shown())
 
     return StreamingHttpResponse(body(), content_type="application/json")
+
+
+class _Batch(NamedTuple):
+    events: list[Json]
+    seen: int
+    """The last `seq` that the reader need not ask for again."""
+    has_more: bool
+    run_has_ended: bool
 
 
 @dataclass(frozen=True)
@@ -73,7 +82,7 @@ class Feed:
         return StreamingHttpResponse(self._stream(int(after), may_read), "text/event-stream", headers=headers)
 
     async def _stream(self, after: int, may_read: Callable[[], bool]) -> AsyncIterator[bytes]:
-        """It ends when the run has, when the reader's access has, or on an error. A client then resumes or stops."""
+        """Yield events until the run ends, the reader loses access, or an error comes. The client may resume."""
         checked = time.monotonic()
         with watcher().events(self.stream_id, self.run_id) as watch, suppress(DatabaseError, InterfaceError, Refusal):
             watch.seen, watch.changed = after, True
@@ -87,19 +96,19 @@ class Feed:
                     yield b"data: %b\n\n" % jsontext.dumps(watch.deltas.popleft())
                 if watch.changed:
                     watch.changed = False
-                    events, watch.seen, ended = await connections.off_loop(lambda: self._read(watch.seen))
+                    events, watch.seen, has_more, ended = await connections.off_loop(lambda: self._read(watch.seen))
                     yield b"".join(b"id: %d\ndata: %b\n\n" % (each["seq"], jsontext.dumps(each)) for each in events)
-                    if len(events) == BATCH:
+                    if has_more:
                         watch.wake()
                     elif ended:
                         return
                 if not await watch.wait(KEEP_ALIVE_SECONDS):
                     yield b": keep-alive\n\n"
 
-    def _read(self, after: int) -> tuple[list[Json], int, bool]:
+    def _read(self, after: int) -> _Batch:
         # In this order: all that was committed with these two facts is then visible to the query for events.
         ended = self.run_id is not None and not Run.objects.filter(id=self.run_id, finished_at=None).exists()
         last = Stream.objects.filter(id=self.stream_id).values_list("last_seq", flat=True).first() or 0
-        events = [event_json(each) for each in self.events.filter(seq__gt=after).order_by("seq")[:BATCH]]
-        reached = events[-1]["seq"] if events else after
-        return events, reached if len(events) == BATCH else max(reached, last), ended
+        rows, has_more = first_rows(self.events.filter(seq__gt=after), ["seq"], MAX_BATCH_ROWS)
+        reached = rows[-1].seq if rows else after
+        return _Batch(list(map(event_json, rows)), reached if has_more else max(reached, last), has_more, ended)

@@ -37,14 +37,18 @@ class Start(Input):
 
 
 class StartingView(ApiView):
-    def terms(
+    """A view that starts runs."""
+
+    def start_request(
         self, namespace: str, scopes: list[str] | None = None, conversation_id: str | None = None
     ) -> StartRequest:
+        self.claim(namespace)
         return StartRequest(
             self.caller, namespace, scopes, self.request.META.get("HTTP_TRACEPARENT", ""), conversation_id
         )
 
     def accept(self, request: Request, start: Callable[[], Run]) -> Response:
+        """Start the run, once for each `Idempotency-Key`, and answer 202."""
         key = request.META.get("HTTP_IDEMPOTENCY_KEY")
         run = idempotency.once(self.caller.user_id, key, [request.path.rstrip("/"), request.data], start)
         if not visibility.can_see(self.caller, run.namespace, run.user_id):
@@ -93,6 +97,8 @@ class Runs(StartingView):
     def get(self, request: Request) -> Response:
         """Runs, newest first."""
         filters = Filters.parse(request.query_params.dict(), "The query")
+        if filters.namespace:
+            self.claim(filters.namespace)
         runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
         return paginate(request, runs, ["-created_at", "-id"], Run.shown, Run.BYTES)
 
@@ -100,7 +106,7 @@ class Runs(StartingView):
     def post(self, request: Request) -> Response:
         """Start an agent or a team. An `Idempotency-Key` header makes the request safe to repeat."""
         body = StartAgent.parse(request.data)
-        terms = self.terms(body.namespace, body.scopes)
+        terms = self.start_request(body.namespace, body.scopes)
         return self.accept(request, lambda: services.start_agent(terms, body.input, body.agent, body.team, body.plan))
 
 

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
+from apps.core import fairness
 from apps.core.prepared import execute
 from apps.runs import payloads, queries, store
 from apps.runs.models import Event, Run
@@ -13,7 +14,7 @@ from ctxmesh.roles import Caller
 
 
 def visible_to(caller: Caller, owner: str = "user_id") -> Q:
-    """A filter for any model with a namespace and an owner."""
+    """Return a filter for any model with a namespace and an owner."""
     if caller.is_superuser:
         return Q()
     wholly = [namespace for namespace in caller.roles if caller.can_see_all(namespace)]
@@ -38,13 +39,15 @@ def load(run_id: UUID) -> Run | None:
 
 
 def run(caller: Caller, run_id: UUID) -> Run:
+    """Return a run that the caller may see. From here on, their request counts against the run's namespace."""
     if (found := load(run_id)) and can_see(caller, found.namespace, found.user_id):
+        fairness.claim_namespace(found.namespace)
         return found
     raise not_found("The run")
 
 
 def approvals(caller: Caller) -> QuerySet[Run]:
-    """The runs that wait for a decision which this user may make."""
+    """Return the runs that wait for a decision which this user may make."""
     editing = [namespace for namespace in caller.roles if caller.can_edit(namespace)]
     running = [namespace for namespace in caller.roles if caller.can_run(namespace)]
     mine = Q(namespace__in=editing) | Q(namespace__in=running, user_id=caller.user_id, approver="owner")
@@ -58,6 +61,6 @@ def subtree(top: Run) -> QuerySet[Run]:
 
 
 def events(top: Run) -> QuerySet[Event]:
-    """Those of the run and its descendants."""
+    """Return the events of the run and its descendants."""
     of_tree = Event.objects.filter(stream_id=top.stream_id, root_id=top.root_id)
     return of_tree.filter(run_id__in=subtree(top).values("id")) if top.parent_id else of_tree

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import Context
 from functools import cache
 from uuid import UUID
 
@@ -21,6 +22,8 @@ MAX_DELTAS = 10_000
 
 
 class Watch:
+    """One request's interest in a run or a stream."""
+
     def __init__(self, run_id: UUID | None = None) -> None:
         self.run_id = run_id
         self.seen = 0
@@ -34,7 +37,7 @@ class Watch:
         self._woken.set()
 
     async def wait(self, seconds: float) -> bool:
-        """False if nothing happened in that time."""
+        """Wait to be woken. Return False if nothing happened in that time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._woken.wait()
@@ -48,9 +51,10 @@ class Watcher:
         self._by_run: dict[str, set[Watch]] = {}
         self._by_stream: dict[str, set[Watch]] = {}
         self._rested: LRUCache[str, bool] = LRUCache(10_000)
+        # Each has a new context, or it would share the threads of the request that happened to come first.
         self._tasks = [
-            asyncio.create_task(pubsub.listen(pubsub.CHANGES, self._notice)),
-            asyncio.create_task(self._poll_forever()),
+            asyncio.create_task(pubsub.listen(pubsub.CHANGES, self._notice), context=Context()),
+            asyncio.create_task(self._poll_forever(), context=Context()),
         ]
 
     @contextmanager
@@ -112,5 +116,5 @@ def _watching(watches: dict[str, set[Watch]], key: UUID, watch: Watch) -> Iterat
 
 @cache
 def watcher() -> Watcher:
-    """Call it on the event loop."""
+    """Return this process's watcher. Call it on the event loop."""
     return Watcher()

@@ -1,5 +1,6 @@
 """No JSON Schema, with no value, can hold up or exhaust the process that checks it."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 
@@ -7,6 +8,7 @@ import pytest
 
 from ctxmesh import schemas
 from tests.support.compiling import faults, step
+from tests.support.waiting import eventually
 
 
 def linked(count, link):
@@ -78,3 +80,30 @@ def test_a_recursive_schema_checks_a_deep_tree():
     assert schemas.schema_faults(tree) == []
     [fault] = schemas.mismatches(tree, reduce(lambda inner, _: {"children": [inner]}, range(45), {"name": "x"}))
     assert fault.path == (*("children", 0) * 45, "name")
+
+
+def test_one_namespaces_checks_take_only_some_of_the_few_processes(monkeypatch):
+    running, released = [], threading.Event()
+
+    def slowly(schema, value, seconds):
+        if value != b'"quick"':
+            running.append(value)
+            released.wait(60)
+        return None, []
+
+    def check(namespace, value):
+        schemas.namespace.set(namespace)
+        return schemas.mismatches({"pattern": namespace + value}, value)
+
+    monkeypatch.setattr(schemas, "_check_in_process", slowly)
+    with ThreadPoolExecutor(30) as threads:
+        try:
+            flood = [threads.submit(check, "busy", str(n)) for n in range(10)]
+            eventually(lambda: len(running) >= schemas.MAX_PROCESSES_PER_NAMESPACE)
+            assert threads.submit(check, "calm", "quick").result(30) == []
+            assert len(running) == schemas.MAX_PROCESSES_PER_NAMESPACE
+            flood += [threads.submit(check, f"other-{n}", str(n)) for n in range(10)]
+            eventually(lambda: len(running) == schemas.MAX_PROCESSES)
+        finally:
+            released.set()
+    assert [each.result() for each in flood] == [[]] * 20

@@ -165,8 +165,8 @@ def test_a_held_lock_blocks_neither_the_health_check_nor_another_namespace_and_g
 
     with ThreadPoolExecutor(THREADS) as pool, psycopg.connect(stage.platform.database_url) as holder:
         holder.execute("SELECT FROM runs_stream WHERE namespace = %s FOR UPDATE", [stage.namespace])
-        cancels = [pool.submit(stage.api.post, f"/api/runs/{run['id']}/cancel") for _ in range(THREADS)]
-        eventually(lambda: blocked() == THREADS)
+        cancels = [pool.submit(stage.api.post, f"/api/runs/{run['id']}/cancel") for _ in range(THREADS // 2)]
+        eventually(lambda: blocked() == THREADS // 2)  # all that one user may take
         assert (health(stage), any(each.done() for each in cancels)) == ("ok", False)
         gate.open()
         assert {refusal(each.result()) for each in cancels} == {(503, "unavailable")}

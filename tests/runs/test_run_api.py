@@ -106,3 +106,18 @@ def test_a_viewer_sees_every_run_and_controls_none(stage):
     assert listed(stage, viewer) == [run["id"]]
     assert refusal(viewer.post(f"/api/runs/{run['id']}/cancel")) == (403, "forbidden")
     assert refusal(stage.post("/api/runs", viewer, agent="echo")) == (403, "forbidden")
+
+
+def test_every_list_of_runs_is_cut_by_bytes_and_next_leads_on(stage):
+    stage.workflow([step("a", approval=True)])
+    editor = stage.client("eve", "editor")
+    runs = [stage.rest(stage.start("x" * 2_200_000)) for _ in range(2)]
+    stage.rest(stage.decide(done := stage.rest(stage.start("x" * 2_200_000))).json())
+
+    def sizes(url):
+        page = editor.get(url).json()
+        return [len(page["results"]), *(sizes(page["next"]) if page["next"] else ())]
+
+    assert sizes("/api/runs") == [1] * 4
+    assert sizes("/api/approvals") == [1] * len(runs)
+    assert sizes(f"/api/runs/{done['id']}/tree") == [1, 1]

@@ -3,11 +3,13 @@
 import asyncio
 import hashlib
 import json
+from contextlib import AsyncExitStack
 
 from a2a.server.jsonrpc_models import InvalidRequestError, JSONParseError, JSONRPCError
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict, build_error_response
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from django.core.exceptions import RequestDataTooBig
 from django.db import DatabaseError, InterfaceError
 from django.utils.http import parse_etags, quote_etag
 from starlette.applications import Starlette
@@ -23,7 +25,8 @@ from apps.accounts import ratelimit
 from apps.core import connections
 from apps.core.api import error_response
 from apps.core.authentication import authenticate, token_in
-from ctxmesh import jsontext, limits
+from apps.core.uploads import HungUp, uploads
+from ctxmesh import jsontext
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.roles import Caller
 
@@ -67,6 +70,7 @@ async def call(request: Request) -> Response:
 async def _admit(request: Request) -> tuple[Target, str]:
     """Return what the request addresses and its token, which is checked and counted as the REST API does it."""
     target, token = Target(**request.path_params), token_in(request.headers.get("Authorization", ""))
+    connections.credential.set(request.headers["Authorization"].encode("latin-1"))
 
     def count() -> Caller:
         caller = authenticate(token)
@@ -81,17 +85,12 @@ async def _admit(request: Request) -> tuple[Target, str]:
 
 
 async def _body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.PAYLOAD_BYTES:
-            limit = limits.in_words(limits.PAYLOAD_BYTES)
-            raise Refusal(413, "too_large", f"The request is larger than the limit of {limit}.")
-    return bytes(body)
+    async with AsyncExitStack() as holding:  # not until the answer, which may take as long as the run
+        return await uploads.read(request.scope, request.receive, holding)
 
 
 def _fault_in(body: bytes) -> JSONRPCError | None:
-    """What the SDK could not take, or would take seconds of the event loop over."""
+    """Return the error for a body that the SDK could not take, or would hold the event loop for seconds over."""
     try:
         level, count = [jsontext.loads(body)], 0
         json.dumps(level, ensure_ascii=False).encode()
@@ -108,7 +107,7 @@ def _fault_in(body: bytes) -> JSONRPCError | None:
 
 
 def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, ClientDisconnect):
+    if isinstance(error, ClientDisconnect | HungUp):
         return Response(status_code=HUNG_UP)
     if isinstance(error, HTTPException):
         wrong_method = Refusal(405, "method_not_allowed", f"This path takes no {request.method}.")
@@ -126,6 +125,6 @@ application = Starlette(
         Route(f"{_AGENT}/", call, methods=["POST"]),
     ],
     exception_handlers=dict.fromkeys(
-        (Refusal, HTTPException, ClientDisconnect, DatabaseError, InterfaceError), _refuse
+        (Refusal, RequestDataTooBig, HTTPException, ClientDisconnect, HungUp, DatabaseError, InterfaceError), _refuse
     ),
 )

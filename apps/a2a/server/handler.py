@@ -26,7 +26,7 @@ from a2a.utils.constants import TERMINAL_TASK_STATES
 from apps.a2a.server import tasks
 from apps.a2a.server.rendering import task_of
 from apps.a2a.server.targets import Target
-from apps.core import connections
+from apps.core import connections, fairness
 from apps.core.api import as_refusal
 from apps.core.authentication import authenticate
 from apps.runs.watcher import watcher
@@ -40,12 +40,12 @@ PAUSED_SECONDS = 2
 
 
 class Handler(RequestHandler):
-    """It serves one request. The token is checked at every read, so a wait ends when its access does."""
+    """Serves one request. The token is checked at every read, so a wait ends when its access does."""
 
     def __init__(self, target: Target, token: str, traceparent: str) -> None:
         self._target, self._token, self._traceparent = target, token, traceparent
         self.refusal: Refusal | None = None
-        """One that A2A has no error for, and leaves to HTTP."""
+        """A refusal that A2A has no error for, and leaves to HTTP."""
 
     @validate_request_params
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
@@ -106,7 +106,7 @@ class Handler(RequestHandler):
         return await self._as_caller(lambda caller: task_of(tasks.get(caller, self._target, task_id)))
 
     async def _next(self, task: Task) -> Task:
-        """The task once it may have changed."""
+        """Return the task once it may have changed."""
         if task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED:
             await asyncio.sleep(PAUSED_SECONDS)
         else:
@@ -125,8 +125,13 @@ class Handler(RequestHandler):
                 yield TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)
 
     async def _as_caller(self, action: Callable[[Caller], T]) -> T:
+        def act() -> T:
+            caller = authenticate(self._token)
+            fairness.claim_namespace(self._target.namespace)
+            return action(caller)
+
         try:
-            return await connections.off_loop(lambda: action(authenticate(self._token)))
+            return await connections.off_loop(act)
         except errors.A2AError:
             raise
         except Exception as error:

@@ -11,6 +11,7 @@ from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNot
 from a2a.utils.task import validate_page_size
 from django.core import signing
 from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.expressions import Combinable
 from django.db.models.functions import Coalesce
 
 from apps.a2a import parts
@@ -18,6 +19,7 @@ from apps.a2a.models import ServedTask
 from apps.a2a.server.rendering import STATES
 from apps.a2a.server.targets import Target
 from apps.conversations import services as conversations
+from apps.core.pagination import first_rows, stored_bytes
 from apps.core.prepared import execute
 from apps.runs import idempotency
 from apps.runs import services as runs
@@ -33,7 +35,7 @@ _PAGES = "page of A2A tasks"
 
 
 def start(caller: Caller, target: Target, message: Message, traceparent: str) -> ServedTask:
-    """A message that comes again, with the same `messageId`, gets the task that it began."""
+    """Start a task. A message that comes again, with the same `messageId`, gets the task that it began."""
     caller.require(target.namespace, "run")
     if message.task_id:
         get(caller, target, message.task_id)
@@ -72,7 +74,7 @@ def cancel(caller: Caller, target: Target, task_id: str) -> ServedTask:
 
 
 def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[list[ServedTask], int, int, str]:
-    """The tasks, latest change first; the size of a page; how many there are in all; and the next page's token."""
+    """Return a page of tasks, latest change first, with its most rows, the total, and the next page's token."""
     size = request.page_size if request.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
     validate_page_size(size)
     tasks = _visible(caller, target)
@@ -87,13 +89,17 @@ def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[lis
     if request.page_token:
         at, last = _read_token(request.page_token)
         found = found.filter(Q(at__lt=at) | Q(at=at, id__lt=last))
-    rows = list((found if request.include_artifacts else found.defer("run__output")).order_by("-at", "-id")[: size + 1])
-    cursor = [rows[size - 1].at.isoformat(), str(rows[size - 1].id)] if len(rows) > size else None
-    return list(rows[:size]), size, total, signing.dumps(cursor, salt=_PAGES) if cursor else ""
+    if request.include_artifacts:
+        task_bytes: Combinable = Subquery(Run.objects.filter(id=OuterRef("run_id")).values_list(Run.BYTES))
+    else:
+        found, task_bytes = found.defer("run__output"), stored_bytes("run__action", "run__error")
+    rows, has_more = first_rows(found, ["-at", "-id"], size, task_bytes)
+    token = signing.dumps([rows[-1].at.isoformat(), str(rows[-1].id)], salt=_PAGES) if has_more else ""
+    return rows, size, total, token
 
 
 def _converse(caller: Caller, target: Target, context_id: str, input: Json, traceparent: str) -> Run:
-    """A context is a conversation. Two users who choose the same contextId each get their own."""
+    """Send the input to the context's conversation. Two users who choose the same contextId each get their own."""
     execute("SELECT pg_advisory_xact_lock(hashtextextended(%s, 0))", [f"{caller.user_id} {target} {context_id}"])
     earlier = ServedTask.objects.filter(target=str(target), context_id=context_id, run__user_id=caller.user_id)
     conversation_id = earlier.values_list("stream_id", flat=True).first()
@@ -108,7 +114,7 @@ def _visible(caller: Caller, target: Target) -> QuerySet[ServedTask]:
 
 
 def _with_latest_runs(tasks: QuerySet[ServedTask]) -> QuerySet[ServedTask]:
-    """A task goes on through handoffs, so its run is the last of them."""
+    """Return the tasks with their runs. A task goes on through handoffs, so its run is the last of them."""
     successor = Run.objects.filter(id=OuterRef("run_id")).values("handoff_to_id")
     while tasks.filter(run__handoff_to_id__isnull=False).update(run_id=Coalesce(Subquery(successor), "run_id")):
         pass

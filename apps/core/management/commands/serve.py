@@ -10,6 +10,7 @@ from django.utils.module_loading import import_string
 
 from apps.core.draining import DrainingServer
 from apps.core.management.base import PlatformCommand, integer, require_secret_key
+from apps.core.protocol import BoundedHttpProtocol
 
 
 class Command(PlatformCommand):
@@ -30,6 +31,7 @@ class Command(PlatformCommand):
             port=port,
             backlog=4096,
             lifespan="on",
+            http=BoundedHttpProtocol,
             ws="none",
             log_config=None,
             access_log=False,
