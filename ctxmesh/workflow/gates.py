@@ -48,8 +48,7 @@ class Version:
 
 
 def added_since(old: Version, today: Version, running: Version, from_step: str) -> Iterator[Gate]:
-    """Yield today's gates that a fresh run could meet and the fork would not. `running` is the version that the fork
-    runs.
+    """Yield today's gates that a fresh run could meet and a fork that runs the version `running` would not.
 
     If nothing has changed there are none: the old run took the path that a fresh one would, and met its gates.
     """
@@ -58,7 +57,14 @@ def added_since(old: Version, today: Version, running: Version, from_step: str) 
     everywhere = today.spec.by_name
     yield from today.gates_of(_before(today.spec, from_step) if from_step in everywhere else everywhere)
     # A gate that the fork has too is left for it to come to, unless its routes may lead round it.
-    kept = set(running.gates_of(running.spec.by_name if _routes(running) == _routes(today) else [from_step]))
+    before, after = _routes(old), _routes(today)
+    changed = {source for source in before.keys() | after.keys() if before.get(source) != after.get(source)}
+    if running is today:  # it takes today's routes from its step on
+        changed &= {(old.name, step) for step in ("", *_before(old.spec, from_step))}
+    if not changed:
+        kept = set(running.gates_of(running.spec.by_name))
+    else:
+        kept = {gate for gate in running.gates_of([from_step]) if gate.workflow == running.name}
     yield from (gate for gate in today.gates_of(everywhere) if gate not in kept)
 
 
@@ -70,10 +76,13 @@ def _hashes(version: Version) -> dict[str, str]:
     return {name: spec.hash for name, spec in version.reached.items()}
 
 
-def _routes(version: Version) -> set[tuple[str, ...]]:
-    return {
-        (name, edge.source, edge.label, edge.target) for name, spec in version.reached.items() for edge in edges(spec)
-    }
+def _routes(version: Version) -> dict[tuple[str, str], list[tuple[str, str]]]:
+    """Return each step's ways out, in order, since the first branch that holds is taken."""
+    routes = {(name, ""): [("start", spec.first.name)] for name, spec in version.reached.items()}
+    for name, spec in version.reached.items():
+        for edge in edges(spec):
+            routes.setdefault((name, edge.source), []).append((edge.label, edge.target))
+    return routes
 
 
 def _before(spec: WorkflowSpec, step: str) -> set[str]:

@@ -227,6 +227,8 @@ class Interpreter:
         return self._fail(Failure(FailureType.TIMEOUT, message, self._step.name))
 
     def _retry(self, ending: Ending, failure: Failure) -> Move | None:
+        if self._body.gate and ending.item is not None and not (ending.retry or ending.has_started):
+            return None  # a retry is not asked about, and this item may never have been approved
         policy, deadline = self._body if self._body.retries else self._step, self._progress.get("deadline")
         delay = retry_delay(policy, failure.type, ending.retry, self._host.jitter())
         if delay is None or (deadline is not None and self._host.now + delay >= deadline):

@@ -76,6 +76,7 @@ class Ending:
     retry: int
     failure: Failure | None
     size: int = 0
+    has_started: bool = True
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def add(uow: UnitOfWork, run: Run, turn: Turn) -> None:
 def load(uow: UnitOfWork, run: Run, only_latest: bool) -> list[Turn]:
     if "entries" not in run.state:
         return []
-    return _replay(uow.turn_entries(run, run.state["turn_entry"] if only_latest else 0))
+    return replay(uow.turn_entries(run, run.state["turn_entry"] if only_latest else 0))
 
 
 def _append(uow: UnitOfWork, run: Run, entry: Json) -> None:
@@ -44,7 +44,7 @@ def _append(uow: UnitOfWork, run: Run, entry: Json) -> None:
     run.state["entries"] = seq + 1
 
 
-def _replay(entries: Iterable[Json]) -> list[Turn]:
+def replay(entries: Iterable[Json]) -> list[Turn]:
     turns: list[Turn] = []
     for entry in entries:
         if "calls" in entry:

@@ -67,7 +67,8 @@ class WorkflowExecutor(Executor):
         if failure and failure.node != child.step:
             failure = Failure(failure.type, f"In {child.label}, at step {failure.node}: {failure.message}", child.step)
         size = 0 if failure or child.item is None else len(jsontext.dumps(uow.payload(child.id, "output")))
-        ending = Ending(child.position or 0, child.item, child.context.get("retry", 0), failure, size)
+        retry, has_started = child.context.get("retry", 0), child.started_at is not None
+        ending = Ending(child.position or 0, child.item, retry, failure, size, has_started)
         return host.outcome(host.interpreter.attempt_ended(ending))
 
     def decided(self, uow: UnitOfWork, run: Run, decision: Decision) -> Outcome:

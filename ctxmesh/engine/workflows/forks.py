@@ -5,17 +5,20 @@ It reads only what no longer changes, so it needs no lock on the old run.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from uuid import UUID
 
 from ctxmesh import schemas
 from ctxmesh.engine import ids, preconditions, workflow_requests
+from ctxmesh.engine.agents import turns
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.pins import INLINE
-from ctxmesh.engine.runs import Run, RunContext
+from ctxmesh.engine.runs import Event, Run, RunContext
 from ctxmesh.engine.store import Store
 from ctxmesh.engine.transaction import Environment
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
+from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow import gates
@@ -48,11 +51,13 @@ def request_for(env: Environment, caller: Caller, source: Run, from_step: str, l
     today = running = Version(old.name, {**catalog.all(WorkflowSpec), old.name: workflow_requests.spec_of(request)})
     if not latest:
         _require_still_reachable(catalog, caller, old, today)
-        request, running = workflow_requests.alone(pin, old.name, input), old
+        request, running = replace(workflow_requests.alone(pin, old.name, input), context=request.context), old
+        request.context["registry"] = old.spec.registry_ref  # its budget and its timeout are today's
 
     reused = _fitting(running.spec, step, {name: _read(env.store, source, at) for name, at in arrival.outputs.items()})
-    skipped = [*_gates_passed(env.store, source, old, arrival), *gates.added_since(old, today, running, step)]
-    skipped = list(dict.fromkeys(skipped))
+    passed = _gates_passed(env.store, source, old, arrival)
+    on_tools = _todays_gates_on_tools(env.store, catalog, source, arrival)
+    skipped = list(dict.fromkeys([*passed, *on_tools, *gates.added_since(old, today, running, step)]))
     asked = [vars(gate) for gate in skipped if not gate.yields_to(caller.can_edit(source.namespace))]
     start = {"step": step, "error": arrival.error, "outputs": {name: name for name in reused}}
     state = {**request.state, **start, "gates": asked, "origin": {**start, "gates": list(map(vars, skipped))}}
@@ -102,12 +107,36 @@ def _gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> 
     yield from (Gate(**each) for each in source.state.get("origin", {}).get("gates", ()))
     yield from old.gates_of(arrival.passed)
     decisions = store.load_events(source, "approval", own_only=False)
-    on_tools = [event for event in decisions if "tool" in event.data and event.seq < arrival.seq]
-    runs = {run.id: run for run in store.load_runs([event.run_id for event in on_tools])}
-    for event in on_tools:
-        path = [runs[each] for each in (*runs[event.run_id].lineage, event.run_id)]
-        if step := next((run.step for run in path if run.parent_id == source.id), None):
-            yield Gate(old.name, step, event.data["approver"])
+    earlier = [event for event in decisions if "approver" in event.data and event.seq < arrival.seq]
+    paths = _paths_below(store, source, earlier)
+    for event in earlier:
+        path = paths[event.run_id]
+        # The pinned specs do not show what an agent asked for: a tool, or a workflow that it delegated to.
+        if path and path[0].step and ("tool" in event.data or any(run.agent for run in path[:-1])):
+            yield Gate(old.name, path[0].step, event.data["approver"])
+
+
+def _todays_gates_on_tools(store: Store, catalog: Catalog, source: Run, arrival: Arrival) -> Iterator[Gate]:
+    """Yield the approvals that today's tool policies ask for the calls that the steps before had made."""
+    policies = {name: spec.runtime.tool_policy for name, spec in catalog.all(AgentSpec).items()}
+    if not (asking := {name for name, policy in policies.items() if policy.require_approval}):
+        return
+    earlier = [event for event in store.load_events(source, "status", own_only=False) if event.seq < arrival.seq]
+    for path in _paths_below(store, source, earlier).values():
+        if path and path[0].step and (agent := path[-1].agent or "") in asking:
+            for turn in turns.replay(store.load_turn_entries(path[-1].id, 0)):
+                approvals = filter(None, (policies[agent].approval_for(call["name"]) for call in turn["calls"]))
+                yield from (Gate(source.workflow or INLINE, path[0].step, each.by) for each in approvals)
+
+
+def _paths_below(store: Store, source: Run, events: list[Event]) -> dict[UUID, list[Run]]:
+    """Return, for the run of each event, the runs from a child of `source` down to it: none if it is not below."""
+    ids_in_order = list(dict.fromkeys(event.run_id for event in events))
+    runs = {run.id: run for run in store.load_runs(ids_in_order)}
+    runs |= {run.id: run for run in store.load_runs(list({id for run in runs.values() for id in run.lineage}))}
+    return {
+        id: [runs[each] for each in (*runs[id].lineage, id) if source.id in runs[each].lineage] for id in ids_in_order
+    }
 
 
 def _require_still_reachable(catalog: Catalog, caller: Caller, old: Version, today: Version) -> None:

@@ -125,3 +125,13 @@ def test_an_approver_sees_the_steps_own_input_however_large(local):
 def test_the_approver_of_a_map_sees_what_each_item_will_get(local):
     run = local.run([{**fan(), "approval": True}, step("body", input={"cents": "item * 100"})], {"items": [1, 2]})
     assert run["requiresAction"]["input"] == [{"cents": 100}, {"cents": 200}]
+
+
+@pytest.mark.parametrize(
+    "owner", [fan(), {"name": "again", "loop": {"do": "body", "until": "true", "maxIterations": 1}}]
+)
+def test_an_item_whose_approval_ran_out_is_not_retried_without_one(local, owner):
+    local.workflow([owner, step("body", approval={"by": "editor"}, retries=1)])
+    run = local.start({"items": [1]})
+    local.sleep(31 * 24 * 3600)
+    assert (local.get(run)["error"]["type"], local.calls("echo")) == ("timeout", [])

@@ -3,6 +3,7 @@
 import pytest
 
 from ctxmesh.errors import Refusal
+from tests.support import manifests
 from tests.support.local import refused
 from tests.support.stage import failing, fan, step
 from tests.support.teams import asks, delegate, form_team
@@ -145,3 +146,64 @@ def test_a_fork_is_refused_what_a_fresh_start_cannot_reach(local, runner):
     assert refused(local.fork, run, "pay", by=runner) == (403, "direct_invoke_denied")
     local.delete("Workflow", "flow")
     assert (refused(local.fork, run, "pay"), len(local.calls("payer"))) == ((404, "not_found"), 1)
+
+
+def branching(*branches):
+    """Return steps in which `audit` does not lead to `pay`."""
+    branches = [{"when": f"input.euros > {above}", "to": to} for above, to in branches]
+    return [step("read", branches=branches, default="pay"), step("audit", approval=True), PAY]
+
+
+@pytest.mark.parametrize(
+    ("then", "today", "from_step", "latest"),
+    [
+        ([step("read", next="pay"), PAY], branching((100, "audit")), "pay", True),
+        (branching((0, "pay"), (100, "audit")), branching((100, "audit"), (0, "pay")), "read", False),
+    ],
+    ids=["a new branch before it", "branches in another order"],
+)
+def test_a_fork_does_not_keep_an_old_route_round_a_gate(local, runner, then, today, from_step, latest):
+    local.workflow(then)
+    run = local.rest(local.start({"euros": 500}, by=runner))
+    local.workflow(today)
+    assert asked(local, local.fork(run, from_step, by=runner, latest=latest)) == "audit"
+
+
+def test_a_fork_on_todays_spec_asks_only_once_for_a_gate_on_a_later_route(local, runner):
+    local.workflow(routed(500))
+    run = local.rest(local.start({"euros": 5}, by=runner))
+    local.workflow(routed(1))
+    assert len(local.events(approved(local, local.fork(run, "read", by=runner, latest=True)), "approval")) == 1
+
+
+def test_a_fork_does_not_keep_a_nested_workflows_old_route_round_a_gate(local, runner):
+    local.workflow(branching((1000, "audit")), name="inner")
+    local.workflow([{"name": "nested", "workflowRef": "inner"}])
+    run = local.rest(local.start({"euros": 500}, by=runner))
+    local.workflow(branching((100, "audit")), name="inner")
+    assert (asked(local, local.fork(run, "nested", by=runner)), len(local.calls("payer"))) == ("audit", 1)
+
+
+def test_the_gate_of_a_workflow_that_an_earlier_step_delegated_to_is_asked_again(local, runner):
+    local.agent("boss", asks(delegate("check")))
+    local.workflow([step("sign", approval=True)], name="check")
+    local.apply(manifests.team("crew", "boss", [{"name": "check", "workflowRef": "check"}]))
+    local.workflow([step("vet", "boss", next="pay"), PAY])
+    assert asked(local, local.fork(approved(local, local.start(by=runner)), "pay", by=runner)) == "vet"
+
+
+@pytest.mark.parametrize(("tool", "expected"), [("delegate_to", "vet"), ("never_called", None)])
+def test_a_fork_asks_for_the_approval_that_an_earlier_steps_tool_needs_today(local, runner, tool, expected):
+    local.agent("boss", asks(delegate("echo")))
+    form_team(local, "boss", ["echo"])
+    local.workflow([step("vet", "boss", next="pay"), PAY])
+    run = local.rest(local.start(by=runner))
+    local.agent("boss", asks(delegate("echo")), runtime={"toolPolicy": {"requireApproval": [tool]}})
+    assert asked(local, local.fork(run, "pay", by=runner)) == expected
+
+
+def test_a_pinned_fork_is_held_to_todays_budget(local):
+    steps = [fan(), step("body")]
+    run = local.run(steps, {"items": [*range(10)]})
+    local.workflow(steps, budget={"maxTotalSpawns": 2})
+    assert (run["status"], local.fork(run, "fan")["error"]["type"]) == ("succeeded", "budget_exceeded")
