@@ -126,6 +126,7 @@ OLDEST_DUE = f"""
     SELECT id, parent_id, due_at FROM runs_run WHERE namespace = %s AND due_at <= %s AND {_READABLE}
     ORDER BY due_at LIMIT %s
 """
+POSTPONE = "UPDATE runs_run SET due_at = %(until)s WHERE id = %(id)s AND due_at <= %(now)s"
 WAITS_OF_RUNS = "SELECT id, namespace, parent_id, due_at, deadline FROM runs_run WHERE id = ANY(%s::uuid[])"
 NAMESPACES_WITH_DUE_RUNS = """
     SELECT name FROM registry_namespace, LATERAL (

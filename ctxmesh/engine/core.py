@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from threading import BoundedSemaphore
@@ -82,8 +82,7 @@ class Engine:
         A job that raises takes only its own stream out of the transaction.
         """
         store, run_ids = self.env.store, [job.run_id for job in jobs]
-        with store.transaction():
-            transaction = Transaction(self.env, may_wait=False)
+        with store.transaction(), closing(Transaction(self.env, may_wait=False)) as transaction:
             for stream in store.lock_streams_of(run_ids, wait=False):
                 transaction.open(stream)
             units: dict[UUID, UnitOfWork] = {}
@@ -104,11 +103,12 @@ class Engine:
                     except Exception:  # it is met again, and dealt with, in the job's own transaction
                         transaction.drop(uow)
             transaction.save()
+            saved = set(transaction.units)
 
         def result(index: int, job: Job) -> InlineBudget | Unshared:
             if job.run_id not in units:
                 return Unshared.LOCKED
-            return done[index] if units[job.run_id].stream.id in transaction.units else Unshared.ALONE
+            return done[index] if units[job.run_id].stream.id in saved else Unshared.ALONE
 
         return [result(index, job) for index, job in enumerate(jobs)]
 
@@ -131,19 +131,19 @@ class Engine:
             with gate, self.env.store.transaction():
                 if (stream := lock()) is None:
                     raise Gone
-                transaction = Transaction(self.env, may_wait=True)
-                uow = transaction.open(stream)
-                uow.budget, uow.computed = replace(budget), computed
-                try:
-                    result = action(uow)
-                    transitions.settle(uow)
-                except LimitBusy:
-                    continue
-                except Deferred as raised:  # nothing has been written, so there is nothing to roll back
-                    deferred = raised
-                else:
-                    transaction.save()
-                    return result, uow.budget
+                with closing(Transaction(self.env, may_wait=True)) as transaction:
+                    uow = transaction.open(stream)
+                    uow.budget, uow.computed = replace(budget), computed
+                    try:
+                        result = action(uow)
+                        transitions.settle(uow)
+                    except LimitBusy:
+                        continue
+                    except Deferred as raised:  # nothing has been written, so there is nothing to roll back
+                        deferred = raised
+                    else:
+                        transaction.save()
+                        return result, uow.budget
             with self.throttle(deferred.namespace):
                 computed[deferred.key] = self._outcome_of(deferred.compute)
 

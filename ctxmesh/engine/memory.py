@@ -41,8 +41,8 @@ class MemoryStore:
         """There is nothing to roll back: the engine saves last, and `save` checks before it writes."""
         callbacks = self._after_commit = []
         yield
-        for callback in callbacks:
-            callback()
+        while callbacks:
+            callbacks.pop(0)()
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         self._after_commit.append(callback)

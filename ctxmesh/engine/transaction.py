@@ -171,6 +171,11 @@ class Transaction:
                 write()
             self.env.store.after_commit(uow.committed)
 
+    def close(self) -> None:
+        """Break the cycles of references, or old catalogs and payloads would stay until the collector's next pass."""
+        while self.units:
+            self.units.popitem()[1].memo.clear()
+
 
 class _AsLoaded(NamedTuple):
     status: str

@@ -28,7 +28,7 @@ from ctxmesh.engine.outcomes import (
 from ctxmesh.engine.runs import ANY_EDITOR, Run
 from ctxmesh.engine.store import StaleWrite
 from ctxmesh.engine.transaction import MAX_INLINE_COST, Executor, Interrupt, UnitOfWork
-from ctxmesh.failures import AT_REST, Failure, FailureType, Status, WaitReason
+from ctxmesh.failures import AT_REST, FINAL, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 
 logger = logging.getLogger(__name__)
@@ -126,7 +126,7 @@ def decide(uow: UnitOfWork, run: Run, decision: Decision) -> None:
     asked = {key: run.action[key] for key in ("kind", "id", "step", "tool") if key in run.action}
     answer = {"decision": "approve" if decision.approved else "deny", "by": decision.username}
     reason = {"reason": decision.reason} if decision.reason else {}
-    uow.emit(run, "approval", {**asked, "approver": run.action.get("by", "owner"), **answer, **reason})
+    uow.emit(run, "approval", {**asked, "approver": run.action["by"], **answer, **reason})
     if run.started_at:
         apply(uow, run, _consult(uow, run, lambda executor: executor.decided(uow, run, decision)))
     elif decision.approved:
@@ -342,7 +342,8 @@ def _cancel_children(uow: UnitOfWork, run: Run) -> None:
 def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = None) -> None:
     """Give the run a status. Whatever it was waiting for or holding ends here."""
     assert not run.is_final, "a final status never changes"
-    if run.worker_id and run.agent:
+    gives_up_its_turn = run.status == Status.QUEUED and run.due_at and status in FINAL
+    if run.agent and (run.worker_id or gives_up_its_turn):
         budgets.unpark(uow, run.agent)
     run.worker_id = run.due_at = run.action = run.approver = run.waiting_for = None
     run.deadline = min(filter(None, (until, run.expires_at)), default=None)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.platform import Platform
-from tests.support.stage import accepted, refusal, step
+from tests.support.stage import Stage, accepted, refusal, step
 from tests.support.waiting import eventually
 
 
@@ -76,3 +76,15 @@ def test_a_run_whose_pin_cannot_be_read_is_left_and_calls_nobody(stage):
     assert (stage.get(run)["status"], stage.calls("echo")) == ("queued", [])
     stage.platform.sql("UPDATE workflows_pin SET specs = %s WHERE id = %s", [specs, pin_id])
     assert stage.rest(run)["status"] == "succeeded"
+
+
+def test_runs_that_are_left_do_not_stand_in_front_of_others(new_platform, agents):
+    platform = new_platform(workers=0, env={"CTXMESH_BROKER_SHARE": "5"})
+    stage = Stage(platform, agents, "default")
+    stage.agent("novel")
+    for _ in range(12):
+        stage.start_agent("novel")
+    add_field(stage, "registry_agentdeployment", "novel")
+    healthy = stage.start_agent("echo")
+    platform.start_worker()
+    assert stage.rest(healthy)["status"] == "succeeded"

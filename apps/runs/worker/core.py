@@ -21,7 +21,7 @@ from apps.runs.worker import calls, sweeper
 from apps.runs.worker.calls import CallsInFlight, Lease
 from apps.runs.worker.committer import BatchCommitter
 from apps.runs.worker.heartbeat import Heartbeat
-from apps.runs.worker.scheduler import Scheduler
+from apps.runs.worker.scheduler import Scheduler, postpone
 from apps.runs.worker.slots import Slots
 from ctxmesh.engine import transitions
 from ctxmesh.engine.core import Job
@@ -123,9 +123,12 @@ class Worker:
     def _try(self, namespace: str, job: Job) -> InlineBudget:
         try:
             return self._committer.commit(namespace, job)
-        except (OperationalError, NewerVersion) as error:
+        except OperationalError as error:
             logger.warning("Cannot move run %s on yet; the sweeper will send it again: %s", job.run_id, error)
-            return InlineBudget()
+        except NewerVersion as error:
+            logger.warning("Cannot move run %s on; it is left for a newer worker: %s", job.run_id, error)
+            postpone(job.run_id)
+        return InlineBudget()
 
     # Starting and stopping
 

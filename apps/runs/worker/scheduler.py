@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 JOBS_AT_ONCE = 100
 RETRY_LOCKED = timedelta(milliseconds=20)
+POSTPONEMENT = timedelta(seconds=2)
 
 _alone = ThreadPoolExecutor(2, thread_name_prefix="unshared")
 
@@ -48,6 +49,14 @@ class Scheduler:
             if not popped.is_complete:
                 timers.rebuild()
         self._sooner.wait(min(popped.next_at - time.time(), timers.POLL_SECONDS))
+
+
+def postpone(run_id: UUID) -> None:
+    """Put off a due run that this worker cannot advance, so that it does not stand in front of the others."""
+    now = timezone.now()
+    with connections.borrowed():
+        if execute(queries.POSTPONE, {"id": run_id, "now": now, "until": now + POSTPONEMENT}).rowcount:
+            publisher.publish(Effects(timers_set=[Timer(now + POSTPONEMENT, run_id)]))
 
 
 def commit_in_passing(jobs: Sequence[Job]) -> list[Job]:

@@ -94,6 +94,7 @@ class AgentExecutor(Executor):
 
     def advance(self, uow: UnitOfWork, run: Run) -> Outcome:
         if run.state.get("phase") == "tools":
+            self.require_readable(uow, run)  # or the calls would be held to no tool policy
             return ToolTurn.of(uow, run).carry_on(self.hand_off) or self.next_turn(uow, run)
         return Invoke(until=_until(run) if run.state.get("busy") else None)
 
@@ -145,8 +146,9 @@ class AgentExecutor(Executor):
                 return self.finish(uow, run, output)
             case ToolCalls(calls, agent_state):
                 self.add_turn(uow, run, Turn(state=agent_state, calls=calls))
-                return self.advance(uow, run)
+                return Proceed() if uow.catalog.unreadable else self.advance(uow, run)  # the turn is kept either way
             case ToolOutput() | TimedOut() if state["phase"] == "tool":
+                self.require_readable(uow, run)  # or the result would pass no guardrail
                 late = error_result(FailureType.TIMEOUT, "The tool did not answer in time.")
                 ToolTurn.of(uow, run).answered(reply.result if isinstance(reply, ToolOutput) else late)
                 state["phase"] = "tools"
@@ -252,6 +254,7 @@ def _deliver_again(uow: UnitOfWork, run: Run, outage: Outage) -> Outcome:
     else:  # a `Retry-After` of 0, again and again, must not make a tight loop
         pause = max(outage.retry_after, outages.backoff(failures, MIN_PAUSE, 1, jitter))
     if outage.busy:
+        state.pop("gives_up", None)  # the agent was reached
         state["busy"], reason, ends = True, WaitReason.AGENT_BUSY, state["until"]
     else:
         spec = uow.catalog.get(AgentSpec, run.agent or "")

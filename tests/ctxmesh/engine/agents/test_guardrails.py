@@ -72,3 +72,13 @@ def test_a_policy_that_goes_missing_fails_closed(local):
     local.delete("GuardrailPolicy", "policy")
     local.release("boss", asks(delegate("careful")))
     assert (outcomes(local.rest(run)), local.calls("careful")) == (["guardrail_denied"], [])
+
+
+def test_a_parked_run_that_is_blocked_passes_its_turn_on(local, secret):
+    local.agent("single", held, maxConcurrency=1, guardrailPolicyRef=keys(local, "block"))
+    runs = []
+    for input in ("first", secret, "third"):
+        runs.append(local.start_agent("single", input))
+        local.sleep(1)
+    local.answer(runs[0], {"output": 1})
+    assert [local.get(run)["status"] for run in runs] == ["succeeded", "failed", "running"]

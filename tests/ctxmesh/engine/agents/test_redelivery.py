@@ -61,3 +61,8 @@ def test_a_queued_run_says_what_it_waits_for(local):
     talk = LocalTalk(local, agent="narrow")
     talk.send("first")
     assert talk.send("second")["waitingFor"]["reason"] == "turn"
+
+
+def test_time_spent_busy_does_not_count_as_unavailable(local):
+    replies = iter([AWAY, Outage("Slow down.", retry_after=100, busy=True), AWAY, {"output": 1}])
+    assert local.answer_of(lambda call: next(replies))["status"] == "succeeded"

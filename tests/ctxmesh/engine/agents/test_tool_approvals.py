@@ -1,6 +1,14 @@
 """`toolPolicy.requireApproval`."""
 
-from tests.support.local import LocalTalk, refused
+from contextlib import suppress
+from uuid import UUID
+
+from ctxmesh.engine import transitions
+from ctxmesh.engine.agents.replies import ToolCalls
+from ctxmesh.engine.transaction import NewerVersion
+from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.catalog import Catalog
+from tests.support.local import LocalStage, LocalTalk, held, refused
 from tests.support.teams import asks, delegate, form_team, hand_off, outcomes
 
 ASKING = {"toolPolicy": {"requireApproval": ["delegate_to", "handoff_to"]}}
@@ -49,3 +57,18 @@ def test_a_tool_takes_an_editor_by_default_and_the_agent_hears_why_it_was_denied
     assert refused(local.decide, run, by=ann) == (403, "forbidden")
     local.decide(run, "deny", reason="No receipt")
     assert "No receipt" in local.rest(run)["output"][0]["content"]
+
+
+def test_a_call_keeps_its_approval_while_its_agents_spec_cannot_be_read():
+    local = LocalStage(advances=0)
+    local.agent("bot", held, runtime={"toolPolicy": {"requireApproval": ["delegate_to"]}})
+    form_team(local, "bot", ["echo"])
+    run, readable = local.start_team(), local.catalog
+    others = [entry for entry in readable._entries.values() if entry.name != "bot"]
+    local.store.catalogs["default"] = Catalog("default", others, "newer", None, [0], [(AgentSpec, "bot")])
+    with suppress(NewerVersion):
+        local.runtime.answer(UUID(run["id"]), ToolCalls([{"id": "1", **delegate("echo")}]))
+        local.sleep(0)
+    local.store.catalogs["default"] = readable
+    local.engine.on_run(UUID(run["id"]), transitions.resume)
+    assert (local.get(run)["status"], local.calls("echo")) == ("requires_action", [])
