@@ -14,8 +14,12 @@ from typing import Any
 
 from django.core.exceptions import RequestDataTooBig
 from django.core.handlers.asgi import ASGIHandler
+from django.core.handlers.exception import convert_exception_to_response
 from django.db import DatabaseError, InterfaceError
-from django.http import HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.middleware.clickjacking import XFrameOptionsMiddleware
+from django.middleware.common import CommonMiddleware
+from django.middleware.security import SecurityMiddleware
 
 from apps.core import connections
 from apps.core.api import error_response
@@ -29,10 +33,20 @@ Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 _password_thread = ThreadPoolExecutor(1, thread_name_prefix="passwords")
 _PASSWORD_FORMS = re.compile("/admin/(login|password|users/[0-9]+/password)/")
 
+# The API has no sessions, forms or static files, so its requests do not pay for the rest of the middleware.
+_API_MIDDLEWARE: list[Callable[[Any], Any]] = [SecurityMiddleware, CommonMiddleware, XFrameOptionsMiddleware]
+
 
 class Handler(ASGIHandler):
+    _middleware_chain: Callable[[HttpRequest], Any]
+
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
+        admin = self._middleware_chain
+        api = convert_exception_to_response(self._get_response)  # type: ignore[attr-defined]
+        for middleware in reversed(_API_MIDDLEWARE):
+            api = convert_exception_to_response(middleware(api))
+        self._middleware_chain = lambda request: (api if request.path.startswith("/api/") else admin)(request)
 
     async def __call__(self, scope: dict[str, Any], receive: Receive, send: Send) -> None:  # type: ignore[override]
         headers = dict(scope["headers"])
