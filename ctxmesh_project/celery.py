@@ -6,25 +6,24 @@ import click
 from celery import Celery, signals
 from django.apps import apps
 from django.conf import settings
-from django.utils.functional import SimpleLazyObject
 
 from apps.core.management.base import exiting_on_error, set_up_django
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 
 
-def _read_settings() -> object:
-    """Return Django's settings. Celery's own command would report a bad one with a traceback."""
-    with exiting_on_error():
-        _ = settings.INSTALLED_APPS
-    return settings
-
-
 # No fixups: Celery's Django fixup manages connections around each task, and the engine borrows them more briefly.
 app = Celery("ctxmesh", fixups=[])
-app.config_from_object(SimpleLazyObject(_read_settings), namespace="CELERY")
+app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()
 app.user_options["worker"].add(click.Option(["--health-port"], type=int, help="Answer 200 here while taking work."))
+
+
+@app.on_configure.connect
+def _read_settings(**_: object) -> None:
+    """Read Django's settings before Celery does, which would report a bad one with a traceback."""
+    with exiting_on_error():
+        settings.INSTALLED_APPS  # noqa: B018
 
 
 @signals.import_modules.connect

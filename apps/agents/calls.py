@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 from apps.agents.circuits import Circuits
 from apps.core import connections, logs
 from apps.runs.runtime import Await, engine
+from ctxmesh import schemas
 from ctxmesh.engine.agents.invocation import Invocation, Screened
 from ctxmesh.engine.agents.replies import Failed, Reply, TimedOut
 from ctxmesh.failures import FailureType
@@ -53,6 +54,7 @@ def _driver(protocol: str) -> Driver:
 
 async def _within_deadline(call: Invocation, exchange: Coroutine[Any, Any, Reply]) -> Reply:
     """Await the exchange. The deadline covers all of it, however slowly its bytes come."""
+    schemas.namespace.set(call.run.namespace)
     with logs.about(call.run), ExitStack() as stack:
         for observer in observers:
             stack.enter_context(observer(call))

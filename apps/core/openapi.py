@@ -85,7 +85,11 @@ class Inspector(AutoSchema):
         return False  # guessed from the path by default; here a list says so with `page_of`
 
 
+GENERATED = {"use_attribute_docstrings": False}
+"""For a model that is made at run time. Searching for its source would add a second to every start."""
+
+
 @cache
 def _page(item: type[BaseModel]) -> type[BaseModel]:
     fields: dict[str, Any] = {"results": list[item], "next": str | None}  # type: ignore[valid-type]
-    return create_model(f"{item.__name__}Page", __base__=Shape, **fields)
+    return create_model(f"{item.__name__}Page", __base__=Shape, __cls_kwargs__=GENERATED, **fields)

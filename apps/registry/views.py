@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.core.api import ApiView, route
-from apps.core.openapi import documented
+from apps.core.openapi import GENERATED, documented
 from apps.core.pagination import paginate
 from apps.registry import resources
 from apps.registry.models import rows_of
@@ -114,7 +114,7 @@ def routes() -> list[URLPattern]:
 def _routes_of(kind: Kind) -> list[URLPattern]:
     """Return a kind's routes. Each kind has views of its own, so that the OpenAPI document can show its spec."""
     fields: dict[str, Any] = {"kind": Literal[kind.name], "spec": kind.spec}
-    shape = create_model(kind.name, __base__=Resource, __doc__=kind.spec.__doc__, **fields)
+    shape = create_model(kind.name, __base__=Resource, __doc__=kind.spec.__doc__, __cls_kwargs__=GENERATED, **fields)
     tag, query = kind.plural, {"dryRun": bool}
     collection = extend_schema_view(get=documented(f"list{kind.name}", page_of=shape, tag=tag))(
         type(f"{kind.name}Collection", (Collection,), {"kind": kind})
