@@ -193,7 +193,7 @@ REDELIVERY_SECONDS = env.CTXMESH_REDELIVERY_SECONDS
 # Celery
 
 CELERY_BROKER_URL = REDIS_URL
-CELERY_BROKER_TRANSPORT = "apps.runs.dispatch.canvas:Transport"
+CELERY_BROKER_TRANSPORT = "apps.runs.dispatch.transport:Transport"
 CELERY_RESULT_BACKEND = f"apps.runs.dispatch.canvas:ChordCounters+{REDIS_URL}"
 CELERY_RESULT_BACKEND_THREAD_SAFE = True
 CELERY_RESULT_EXPIRES = 3600

@@ -5,7 +5,8 @@ import threading
 from django.db.models import Value
 
 from apps.accounts import roles
-from apps.registry.models import Namespace, rows_of
+from apps.core.prepared import execute
+from apps.registry.models import rows_of
 from apps.registry.versions import known_part
 from ctxmesh.resources import conditions, kinds
 from ctxmesh.shapes import Shape
@@ -21,7 +22,7 @@ def current(namespace: str, revision: str | None = None) -> Catalog:
     cached = _cached.get(namespace)
     if cached and cached.revision == revision:
         return cached
-    latest = Namespace.objects.filter(name=namespace).values_list("revision", flat=True).first()
+    [latest] = execute("SELECT revision FROM registry_namespace WHERE name = %s", [namespace]).fetchone() or [None]
     if latest is None:
         return Catalog(namespace, runners=roles.runners(namespace))
     if cached and cached.revision == latest:

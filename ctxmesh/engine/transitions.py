@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MAX_LOST_LEASES = 5
-CALLBACK_GRACE = timedelta(seconds=2)
+CALLBACK_GRACE = timedelta(seconds=5)
 """How long a `resume` may be under way before the sweeper takes it for lost."""
 
 

@@ -12,7 +12,7 @@ from redis import Redis
 from apps.core import redis as our_redis
 from apps.devtools.stack.ports import HOST, free_port
 from apps.runs import pubsub
-from apps.runs.dispatch import canvas
+from apps.runs.dispatch import canvas, transport
 from ctxmesh_project import environment
 from tests.support.servers import Relay, certificate, redis_server
 from tests.support.stage import Stage, fan, step
@@ -37,7 +37,7 @@ def ours(url):
 
 
 def broker(url):
-    with kombu.Connection(url, transport=canvas.Transport) as connection:
+    with kombu.Connection(url, transport=transport.Transport) as connection:
         connection.channel()
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from celery import Signature, chord, signature
 from celery.backends.redis import RedisBackend
-from kombu.transport import redis as kombu_redis
 
 from apps.core import redis
 from ctxmesh.engine.effects import ExecuteMessage, ResumeMessage
@@ -33,14 +32,6 @@ def send(messages: Iterable[ExecuteMessage]) -> None:
 
 def resume(message: ResumeMessage) -> "Signature[Any]":
     return signature(RESUME, args=tuple(message), immutable=True, **_UNDESCRIBED)
-
-
-class Transport(kombu_redis.Transport):
-    """kombu's Redis broker, on connections that leave a server which has been demoted."""
-
-    class Channel(kombu_redis.Channel):
-        connection_class = redis.PrimaryConnection
-        connection_class_ssl = redis.PrimarySSLConnection
 
 
 class ChordCounters(RedisBackend):

@@ -1,4 +1,4 @@
-"""The one thread of a process that tells Redis what has been committed.
+"""The one thread of a process that sends its messages, and tells Redis what has been committed.
 
 No request or step waits for Redis, and what piles up meanwhile goes in one batch. A batch may be lost: the timers are
 then rebuilt, and the sweeper and the watchers' polling find in PostgreSQL whatever else it would have said.
@@ -34,7 +34,16 @@ class SlotReport(NamedTuple):
     """A message that has left the broker."""
 
 
-_outbox: queue.Queue[Effects | SlotReport] = queue.Queue()
+class BrokerMessage(NamedTuple):
+    """A message as Celery has encoded it."""
+
+    queue: str
+    text: str
+
+
+Item = Effects | SlotReport | BrokerMessage
+
+_outbox: queue.Queue[Item] = queue.Queue()
 _urgent = threading.Event()
 _failing = threading.Event()
 _backlog = threading.Event()
@@ -52,6 +61,10 @@ def report(slots: SlotReport, urgent: bool = False) -> None:
     _put(slots, urgent)
 
 
+def push(message: BrokerMessage) -> None:
+    _put(message, urgent=True)
+
+
 def flush() -> None:
     """Wait until all that has been published so far has been sent, or lost."""
     _outbox.join()
@@ -67,7 +80,7 @@ def has_backlog() -> bool:
     return _backlog.is_set()
 
 
-def _put(item: Effects | SlotReport, urgent: bool) -> None:
+def _put(item: Item, urgent: bool) -> None:
     if _started.acquire(blocking=False):
         threading.Thread(target=_send_forever, name="publisher", daemon=True).start()
     _outbox.put(item)
@@ -94,7 +107,7 @@ def _send_forever() -> None:
             _outbox.task_done()
 
 
-def _send(batch: list[Effects | SlotReport]) -> None:
+def _send(batch: list[Item]) -> None:
     effects = [each for each in batch if isinstance(each, Effects)]
     reports = [each for each in batch if isinstance(each, SlotReport)]
     executes = [message for each in effects for message in each.executes]
@@ -102,6 +115,9 @@ def _send(batch: list[Effects | SlotReport]) -> None:
     with redis.client().pipeline(transaction=False) as pipe:
         if is_failing():
             pipe.delete(timers.COMPLETE)
+        for each in batch:
+            if isinstance(each, BrokerMessage):
+                pipe.lpush(*each)
         pubsub.announce(
             pipe,
             streams={stream for each in effects for stream in each.streams},
@@ -119,6 +135,5 @@ def _send(batch: list[Effects | SlotReport]) -> None:
         if executes or backlogged or reports:
             (_backlog.set if admission.admit(pipe, executes, backlogged) else _backlog.clear)()
         pipe.execute()
-    for each in effects:
-        for message in each.resumes:
-            canvas.resume(message).apply_async()
+    for message in (message for each in effects for message in each.resumes):
+        canvas.resume(message).apply_async()

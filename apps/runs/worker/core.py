@@ -70,10 +70,11 @@ class Worker:
             return self._make_calls(namespace, budget, began)
 
     def resume(self, message: ResumeMessage) -> ResumeMessage | None:
-        """Advance a run whose wait is over. It makes the next call too, unless other runs are queueing for a slot."""
+        """Advance a run whose wait is over. It makes the next call too, unless other runs queue for its slot."""
         began, namespace = time.monotonic(), message.namespace
         with self.slots.taken(namespace) as granted:
-            budget = self._budget(has_slot=granted and bool(self._advances) and not publisher.has_backlog())
+            is_wanted = publisher.has_backlog() and self.slots.in_use >= self.slots.size
+            budget = self._budget(has_slot=granted and bool(self._advances) and not is_wanted)
             budget = self._try(namespace, Job(UUID(message.run_id), transitions.resume, budget))
             return self._make_calls(namespace, budget, began)
 

@@ -29,6 +29,7 @@ def attach(sender: Any, **_: Any) -> None:
     worker = sender.app.conf.ctxmesh_worker = Worker(sender.concurrency)
     sender.concurrency += fairness.reserve(worker.slots.size)
     sender.options.update(without_gossip=True, without_heartbeat=True, without_mingle=True)
+    sender.app.backend  # noqa: B018  It is slow to load, and each thread of a first burst would load it again.
     stack = ExitStack()
     with exiting_on_error():
         _start(worker, stack, sender.options.get("health_port"))

@@ -67,6 +67,8 @@ class WorkflowExecutor(Executor):
         if failure and failure.node != child.step:
             failure = Failure(failure.type, f"In {child.label}, at step {failure.node}: {failure.message}", child.step)
         size = 0 if failure or child.item is None else len(jsontext.dumps(uow.payload(child.id, "output")))
+        if not failure and child.item is None:
+            host.output(child.position or 0)  # it is at hand now, and cached it spares the next step a query
         retry, has_started = child.context.get("retry", 0), child.started_at is not None
         ending = Ending(child.position or 0, child.item, retry, failure, size, has_started)
         return host.outcome(host.interpreter.attempt_ended(ending))
