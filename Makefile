@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile
+COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib  # pip would do this on one core
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
 .PHONY: help install demo test check chaos benchmark lock servers
@@ -45,8 +46,10 @@ $(BIN)/pip:
 .venv/.runtime: requirements.txt pyproject.toml | $(BIN)/pip
 	$(PIP) --requirement requirements.txt
 	$(PIP) --editable .
+	-@$(COMPILE)
 	@touch $@
 
 .venv/.dev: requirements-dev.txt .venv/.runtime
 	$(PIP) --requirement requirements-dev.txt
+	-@$(COMPILE)
 	@touch $@

@@ -38,7 +38,7 @@ class Environment(BaseSettings):
     CTXMESH_GRACE_SECONDS: Duration = 25
     CTXMESH_SWEEP_SECONDS: Duration | None = None
     CTXMESH_TIME_SLICE_SECONDS: NonNegativeFloat = 1
-    CTXMESH_BROKER_SHARE: NonNegativeInt = 100
+    CTXMESH_BROKER_SHARE: PositiveInt = 100
     CTXMESH_APPROVAL_SECONDS: Duration = 30 * 24 * 3600
     CTXMESH_HISTORY_MESSAGES: NonNegativeInt = 100
     CTXMESH_REDELIVERY_SECONDS: Duration = 1

@@ -62,7 +62,7 @@ _ring: _Ring | None = None
 
 
 def sign(claims: dict[str, Json], typ: str = TOKEN_TYPE) -> str:
-    """A token also gets `iss`, `iat` and a `jti` of its own, as RFC 9068 has them."""
+    """Sign the claims. A token also gets `iss`, `iat` and a `jti` of its own, as RFC 9068 has them."""
     if typ == TOKEN_TYPE:
         issued = int(time.time()) - LEEWAY_SECONDS
         claims = {**claims, "iss": settings.PUBLIC_URL, "iat": issued, "jti": secrets.token_urlsafe(16)}
@@ -71,7 +71,7 @@ def sign(claims: dict[str, Json], typ: str = TOKEN_TYPE) -> str:
 
 
 def verify(token: str, typ: str = TOKEN_TYPE) -> dict[str, Json]:
-    """The claims of an unexpired token of this type that a published key signed. The caller checks `aud`."""
+    """Return the claims of an unexpired token of this type that a published key signed. The caller checks `aud`."""
     try:
         header = jwt.get_unverified_header(token.encode(errors="replace"))
         key = _current().published.get(header.get("kid", ""))
@@ -92,7 +92,7 @@ def key_set() -> Json:
 
 
 def states() -> list[tuple[SigningKey, State]]:
-    """The keys of the present secret key, in the order in which they sign."""
+    """Return the keys of the present secret key, in the order in which they sign."""
     rows = [row for row in SigningKey.objects.order_by("signs_from") if _derive(row.salt).kid == row.kid]
     if not rows:
         first = SigningKey(kid=_derive(_FIRST_SALT).kid, salt=_FIRST_SALT)

@@ -27,7 +27,7 @@ def find(username: str) -> User:
 
 
 def ensure(username: str) -> User:
-    """The user, made if need be. A new one is staff, and can open the admin once they are given a password."""
+    """Return the user, made if need be. A new one is staff, and can open the admin once they are given a password."""
     try:
         User._meta.get_field("username").clean(username, None)
     except ValidationError as error:
@@ -55,7 +55,7 @@ def set_role(caller: Caller | None, user: User, namespace: str, role: str | None
 
 
 def set_active(caller: Caller | None, user: User, active: bool) -> None:
-    """An inactive user's tokens open nothing, and their runs start no further sub-run."""
+    """Switch a user on or off. An inactive one's tokens open nothing, and their runs start no further sub-run."""
     _set_flag(caller, user, "is_active", active)
 
 

@@ -19,7 +19,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh.manifests import Document, read
 from ctxmesh.resources import kinds, manifests
 from ctxmesh.resources.kinds import Kind
-from ctxmesh.resources.manifests import Envelope, Manifest, Metadata
+from ctxmesh.resources.manifests import Manifest, ManifestHeader, Metadata
 from ctxmesh.shapes import MAX_FAULTS, Name, Shape
 
 
@@ -40,7 +40,7 @@ class ShownMetadata(Metadata):
     """Set by the server."""
 
 
-class Resource(Envelope):
+class Resource(ManifestHeader):
     """A manifest of any kind."""
 
     metadata: ShownMetadata

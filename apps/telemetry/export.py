@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 BATCH = 200
 BATCHES_AT_ONCE = 16
-"""Across the fleet."""
+"""This bound is for the whole fleet."""
 MAX_EVENTS = 128
 PATIENCE = timedelta(days=1)
 
@@ -46,7 +46,7 @@ class Exporter:
         self._busy = threading.Lock()  # so that a stopping worker waits for the batch that is under way
 
     def export_spans(self) -> None:
-        """Until none is left, or a batch fails. That one is tried again when its claims run out."""
+        """Export spans until none is left or a batch fails. That one is tried again when its claims run out."""
         with self._busy, suppress(RedisError):
             while (run_ids := _claim()) and self._send(run_ids):
                 execute("UPDATE runs_run SET span_pending = false WHERE id = ANY(%s)", [run_ids])
@@ -75,7 +75,7 @@ def give_up_on_old_spans() -> None:
 
 
 def _claim() -> list[UUID]:
-    """Some of the oldest that no other worker is sending. A claim holds no lock or connection of the database."""
+    """Claim some of the oldest spans that no other worker is sending. A claim holds no lock or connection."""
     oldest = execute(
         "SELECT id FROM runs_run WHERE span_pending ORDER BY finished_at LIMIT %s", [BATCH * BATCHES_AT_ONCE]
     )

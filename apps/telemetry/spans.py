@@ -22,7 +22,7 @@ EVENT_FIELDS = (
     *("from", "to", "code", "tool", "callId", "childRunId", "toRunId", "messageId", "mode", "depth", "allowed"),
     *("agent", "stage", "rule", "action", "kind", "decision", "by", "reason", "step", "next", "status"),
 )
-"""Names and codes. The rest of an event may quote a payload."""
+"""These fields hold only names and codes. The rest of an event may quote a payload."""
 
 _SCOPE = InstrumentationScope("ctxmesh")
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -118,7 +118,7 @@ def _event_attributes(data: Mapping[str, Json]) -> dict[str, Any]:
 
 
 def _text(text: str, longest: int) -> str:
-    """One lone surrogate would stop the whole batch from being encoded."""
+    """Make the text safe to encode, since one lone surrogate would stop the whole batch."""
     return text[:longest].encode(errors="replace").decode()
 
 

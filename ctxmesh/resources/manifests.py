@@ -54,7 +54,7 @@ class Metadata(Shape):
         return annotations
 
 
-class Envelope(Shape):
+class ManifestHeader(Shape):
     """What all manifests have in common."""
 
     api_version: Literal["agents.ctxmesh.ai/v1beta1"]
@@ -97,7 +97,7 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
         raise Refusal(413, "too_large", message, [Fault((), message)])
 
     faults: list[Fault] = []
-    envelope = _collect(Envelope, _without_server_fields(value), (), faults)
+    header = _collect(ManifestHeader, _without_server_fields(value), (), faults)
     kind = spec = None
     if isinstance(kind_name := value.get("kind"), str) and (kind := kinds.BY_NAME.get(kind_name)) is None:
         names = [each.name for each in kinds.ALL]
@@ -105,10 +105,10 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
         faults.append(Fault(("kind",), f"unknown kind {kind_name[:63]!r}{hint}"))
     if kind and isinstance(value.get("spec"), dict):
         spec = _collect(kind.spec, value["spec"], ("spec",), faults)
-    if envelope is None or kind is None or spec is None:
+    if header is None or kind is None or spec is None:
         raise invalid(f"The {kind.name if kind else 'manifest'} is malformed", faults)
 
-    metadata = envelope.metadata
+    metadata = header.metadata
     namespace = (metadata.namespace or default_namespace) if kind.namespaced else ""
     annotations = {key: note for key, note in metadata.annotations.items() if key != _KUBECTL_NOTE}
     return Manifest(

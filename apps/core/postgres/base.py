@@ -59,7 +59,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
 
 def current() -> DatabaseWrapper:
-    """This thread's `django.db.connection`, with its real type."""
+    """Return this thread's `django.db.connection`, with its real type."""
     return cast(DatabaseWrapper, connections[DEFAULT_DB_ALIAS])
 
 

@@ -56,7 +56,7 @@ class Connection(psycopg.Connection[Any]):
 
     @classmethod
     def connect(cls, conninfo: str = "", **params: Any) -> Self:
-        """The first of the hosts that accepts writes.
+        """Connect to the first of the hosts that accepts writes.
 
         Each is asked. libpq's `target_session_attrs` goes by the greeting, which PgBouncer repeats after a promotion.
         """
@@ -79,7 +79,7 @@ class Connection(psycopg.Connection[Any]):
 
     @property
     def is_reusable(self) -> bool:
-        """This takes no round trip: all that an idle connection is ever sent is the news of its end."""
+        """Tell whether it is alive, with no round trip: an idle connection is sent data only when it is closed."""
         if self.closed or self._opened_at < server.lost_at:
             return False
         poll = select.poll()
@@ -95,7 +95,7 @@ class Connection(psycopg.Connection[Any]):
             raise self._abandon("is read-only")
 
     def wait(self, gen: Generator[Any, Any, Any], *args: Any, **kwargs: Any) -> Any:
-        """psycopg passes every exchange with the server through here."""
+        """Put a deadline on an exchange with the server. psycopg passes every one through here."""
         try:
             return super().wait(self._watched(gen) if settings.DATABASE_DEADLINES else gen, *args, **kwargs)
         except errors.ReadOnlySqlTransaction as error:
@@ -120,7 +120,7 @@ class Connection(psycopg.Connection[Any]):
         self._opened_at = server.answered_at = time.monotonic()
 
     def _watched(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes an exchange when its socket is ready, and ten times a second while it is not."""
+        """Raise `_Overdue` if the server is silent. Meanwhile psycopg resumes this ten times a second."""
         began = self._heard_at = time.monotonic()
         try:
             wanted = next(exchange)
@@ -155,14 +155,14 @@ class _Overdue(Exception):
 
 
 class _Probe:
-    """Tells a slow statement from a dead connection, by asking over a new connection which sessions are at work."""
+    """This tells a slow statement from a dead connection, by asking over a new one which sessions are at work."""
 
     def __init__(self) -> None:
         self._running = threading.Lock()
         self._seen: tuple[float, set[int]] = (-float("inf"), set())
 
     def last_saw_working(self, connection: Connection) -> float:
-        """It never blocks: it gives the latest finding, and has the next one made."""
+        """Return when the connection's session was last seen at work, and start another look. It never blocks."""
         if self._running.acquire(blocking=False):
             params = {**connection.info.get_parameters(), "password": connection.info.password}
             threading.Thread(target=self._look, args=(params,), name="database probe", daemon=True).start()
@@ -185,7 +185,7 @@ _probe = _Probe()
 
 
 def _set(scope: str) -> str:
-    """The statements that give a session or a transaction our settings."""
+    """Return the statements that give a session or a transaction our settings."""
     deadlines = {
         "lock_timeout": LOCK_SECONDS,
         "statement_timeout": STATEMENT_SECONDS,
