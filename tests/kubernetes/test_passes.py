@@ -114,7 +114,7 @@ def test_an_unchanged_world_causes_no_write_on_either_side(apply, sync, kube, na
     with django_assert_max_num_queries(100) as queries:
         assert sync().changes == []
     assert kube.writes() == before
-    assert {each["sql"].split()[0].lstrip("(") for each in queries} == {"SELECT", "SET"}
+    assert {each["sql"].split()[0].lstrip("(") for each in queries} == {"SELECT"}
 
 
 def test_losing_the_receipts_changes_no_object(apply, sync, kube, namespace):

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 from django.contrib.auth.models import User
@@ -40,13 +41,15 @@ def test_a_catalog_answers_for_its_namespace(apply, namespace):
     assert (catalog.party("loner").registry, catalog.party("foreign")) == (None, None)
 
 
-def test_a_known_revision_costs_no_query_and_an_unknown_one_costs_one(apply, namespace, django_assert_num_queries):
+def test_a_known_revision_costs_no_query_and_an_unknown_one_costs_one(
+    apply, namespace, django_assert_num_queries, monkeypatch
+):
     apply(agent("a"))
     catalog = catalogs.current(namespace)
-    with django_assert_num_queries(0):
-        assert catalogs.current(namespace, catalog.revision) is catalog
-    with django_assert_num_queries(1):
-        assert catalogs.current(namespace) is catalog
+    monkeypatch.setattr(catalogs, "execute", prepared := Mock(wraps=catalogs.execute))
+    with django_assert_num_queries(0):  # this counts only the ORM's
+        assert (catalogs.current(namespace, catalog.revision), prepared.call_count) == (catalog, 0)
+        assert (catalogs.current(namespace), prepared.call_count) == (catalog, 1)
 
 
 def test_what_was_rolled_back_does_not_stay_in_the_cache(apply, namespace):
