@@ -12,7 +12,7 @@ from uuid import UUID
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
-from apps.core import connections, redis
+from apps.core import connections
 from apps.core.prepared import execute
 from apps.runs import queries
 from apps.runs.dispatch import publisher, timers
@@ -95,6 +95,5 @@ def _wake(run_ids: list[UUID]) -> None:
             effects.executes.append(ExecuteMessage.from_row(namespace, run_id, parent_id, due_at))
     publisher.publish(effects)
     if locked := commit_in_passing(overdue):
-        with redis.client().pipeline(transaction=False) as pipe:
-            timers.update(pipe, [Timer(timezone.now() + RETRY_LOCKED, job.run_id) for job in locked])
-            pipe.execute()
+        retry_at = timezone.now() + RETRY_LOCKED
+        publisher.publish(Effects(timers_set=[Timer(retry_at, job.run_id) for job in locked]))
