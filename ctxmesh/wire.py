@@ -80,9 +80,15 @@ class RunError(Wire):
 
 class RequiredAction(Wire):
     kind: str
-    """`plan_approval`, `step_approval` or `tool_approval`."""
+    """`plan_approval`, `step_approval`, `tool_approval`, or `input` for a question that takes an answer."""
     id: str | None = None
     plan: Json = None
+    prompt: str | None = None
+    """The question."""
+    input: Json = None
+    """What an approved step will get, or what an answer starts from."""
+    answer_schema: Json = Field(None, alias="schema")
+    """The JSON Schema that an answer must fit."""
 
 
 class WaitingFor(Wire):

@@ -52,9 +52,11 @@ def cancel(caller: Caller, run_id: UUID) -> Run:
     return visibility.run(caller, run_id)
 
 
-def decide(caller: Caller, run_id: UUID, approve: bool, action_id: str | None = None, reason: str = "") -> Run:
+def decide(
+    caller: Caller, run_id: UUID, approve: bool, action_id: str | None = None, reason: str = "", output: Json = None
+) -> Run:
     def action(uow: UnitOfWork, run: runs.Run) -> None:
-        question = control.decide(uow, run, caller, approve, action_id, reason)
+        question = control.decide(uow, run, caller, approve, action_id, reason, output)
         detail = {"kind": question["kind"], **({"reason": reason} if reason else {})}
         entry = audit.entry(caller, "approve" if approve else "deny", run.namespace, f"Run/{run.id}", detail)
         uow.writes.append(entry.save)

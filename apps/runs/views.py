@@ -78,6 +78,8 @@ class Decision(Shape):
     """The `requiresAction.id` that was decided on. If the run has since asked something else, the answer is 409."""
     reason: str = Field("", max_length=2000)
     """Why. It is recorded, and a denial passes it on to the workflow or the agent that asked."""
+    output: Json = None
+    """The answer, when approving a question of the kind `input`. It must fit `requiresAction.schema`."""
 
 
 class Filters(RunFilters):
@@ -144,9 +146,10 @@ class Cancel(ApiView):
 class Resume(ApiView):
     @documented("resumeRun", body=Decision, returns=wire.Run)
     def post(self, request: Request, id: UUID) -> Json:
-        """Approve or deny what the run has paused for."""
+        """Approve, answer or deny what the run has paused for."""
         body = Decision.parse(request.data)
-        return services.decide(self.caller, id, body.decision == "approve", body.action_id, body.reason).shown()
+        approve = body.decision == "approve"
+        return services.decide(self.caller, id, approve, body.action_id, body.reason, body.output).shown()
 
 
 class Approvals(ApiView):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ctxmesh.engine import budgets, preconditions, transitions
+from ctxmesh.engine import budgets, checks, preconditions, transitions
 from ctxmesh.engine.agent_requests import for_agent
 from ctxmesh.engine.outcomes import Decision, Origin, RunRequest, cancelled
 from ctxmesh.engine.runs import ANY_EDITOR, Run, RunContext
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.workflows import planning
-from ctxmesh.errors import Refusal
+from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Catalog
@@ -65,7 +65,13 @@ def cancel(uow: UnitOfWork, run: Run, caller: Caller) -> bool:
 
 
 def decide(
-    uow: UnitOfWork, run: Run, caller: Caller, approve: bool, action_id: str | None = None, reason: str = ""
+    uow: UnitOfWork,
+    run: Run,
+    caller: Caller,
+    approve: bool,
+    action_id: str | None = None,
+    reason: str = "",
+    output: Json = None,
 ) -> Json:
     """Decide what the run asks, and return the question. With `action_id`, it must be the one that the person saw."""
     if (action := run.action) is None:
@@ -78,5 +84,11 @@ def decide(
         raise Refusal(403, "forbidden", "This takes an editor who is not the run's owner.")
     if run.approver == ANY_EDITOR and not caller.can_edit(run.namespace):
         raise Refusal(403, "forbidden", "This takes an editor. With `by: owner` the run's owner could decide it.")
-    transitions.decide(uow, run, Decision(approve, caller.username, reason))
+    if approve and action["kind"] == "input":
+        if faults := checks.mismatches(uow, action["schema"], output, ("output",)):
+            raise invalid("The answer does not fit the question's schema", faults)
+    elif output is not None:
+        why = "this is an approval, which cannot change what will run" if approve else "a denial gives no answer"
+        raise invalid("The decision is not valid", [Fault(("output",), f"should be left out: {why}")])
+    transitions.decide(uow, run, Decision(approve, caller.username, reason, output))
     return action

@@ -125,6 +125,8 @@ class Decision:
     approved: bool
     username: str
     reason: str = ""
+    output: Json = None
+    """What they gave, if they were asked for input."""
 
     def denial(self, what: str) -> str:
         return f"{self.username} denied {what}: {self.reason}" if self.reason else f"{self.username} denied {what}."
