@@ -195,7 +195,9 @@ class Interpreter:
 
     def _input(self, step: Step, bound: tuple[str, Json] | None, meter: Meter) -> tuple[Json, int]:
         """Compute a step's input, and return it with its size. In a map, `bound` is the item with its name."""
-        scope = replace(self._scope(meter), item=bound, map_step=self._step.name) if bound else self._scope(meter)
+        scope = self._scope(meter)
+        if bound:
+            scope = replace(scope, items={bound[0]: lambda: bound[1]}, map_step=self._step.name)
         input = {
             key: self._evaluate(step, f"input.{key}", value, scope) if isinstance(value, str) else value
             for key, value in (step.input or {}).items()

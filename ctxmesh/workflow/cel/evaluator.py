@@ -31,7 +31,7 @@ class Evaluator:
 
         Raise `ExpressionError`, or what the scope raises.
         """
-        item = scope.item[0] if scope.item else None
+        item = next(iter(scope.items), None)
         key = (source, item, scope.map_step)
         if key not in self._programs:
             if scope.meter.only_cheap:
@@ -39,11 +39,11 @@ class Evaluator:
             began = time.thread_time()
             tree = parse(source)
             variables = self._variables if item is None else self._in_body(item, scope.map_step)
-            self._programs[key] = compile_tree(tree, typecheck(tree, variables).types, item)
+            self._programs[key] = compile_tree(tree, typecheck(tree, variables).types, scope.items)
             scope.meter.overlook(time.thread_time() - began)
         return self._programs[key](scope)
 
     def _in_body(self, item: str, map_step: str | None) -> Variables:
         maps = [step.map for step in self._spec.steps if step.map and map_step in (None, step.name)]
-        items = [with_item(self._variables, each).item for each in maps if each.as_ == item]
-        return replace(self._variables, item=(item, join(each[1] for each in items if each)))
+        items = [with_item(self._variables, each).items[item] for each in maps if each.as_ == item]
+        return replace(self._variables, items={item: join(items)})

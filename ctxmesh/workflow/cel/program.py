@@ -51,11 +51,11 @@ class Scope:
     input: Callable[[], Json]
     steps: Mapping[str, Callable[[], Json]]
     """The outputs of the steps that have run."""
-    item: tuple[str, Json] | None = None
-    """In a map's body: the map's `as` name, and the item."""
+    items: Mapping[str, Callable[[], Json]] = field(default_factory=dict)
+    """The item of each enclosing map, under the map's `as` name."""
     error: Json | None = None
     map_step: str | None = None
-    """The map that `item` is from. It gives the item its type where several maps use one `as` name."""
+    """The innermost map. It gives the item its type where several maps use one `as` name."""
     meter: Meter = field(default_factory=Meter)
 
 
@@ -74,15 +74,14 @@ class _Frame:
         return self._loaded[None]
 
     def has_run(self, name: Value) -> bool:
-        item = self.scope.item
-        return type(name) is str and (name in self.scope.steps or (item is not None and item[0] == name))
+        return type(name) is str and (name in self.scope.steps or name in self.scope.items)
 
     def step(self, name: Value) -> Json:
         if not self.has_run(name):
             raise ExpressionError(f"step {shown(name)} has not run, or has failed; test for it with has()")
         if name not in self._loaded:
-            item = self.scope.item
-            self._loaded[name] = {"output": item[1] if item and item[0] == name else self.scope.steps[name]()}
+            load = self.scope.items.get(name) or self.scope.steps[name]
+            self._loaded[name] = {"output": load()}
         return self._loaded[name]
 
     def all_steps(self) -> Json:
@@ -93,10 +92,9 @@ class _Frame:
 Code = Callable[[_Frame], Value]
 
 
-def compile_tree(tree: Node, types: Mapping[Node, Type], item: str | None) -> Callable[[Scope], Json]:
+def compile_tree(tree: Node, types: Mapping[Node, Type], items: Iterable[str]) -> Callable[[Scope], Json]:
     names: dict[str, Code] = {"input": _Frame.input, "steps": _Frame.all_steps, "error": lambda f: f.scope.error}
-    if item is not None:
-        names[item] = lambda frame: frame.step(item)["output"]
+    names |= {name: _item(name) for name in items}
     path = field_path(tree)
     if path and path[0] in names:
         # A bare path gives a part of the data, which is JSON within the limits already: it is passed on untouched.
@@ -198,6 +196,10 @@ def _as_declared(code: Code, kind: str) -> Code:
     if kind == "int":
         return lambda frame: int(value) if type(value := code(frame)) is float and value.is_integer() else value
     return code
+
+
+def _item(name: str) -> Code:
+    return lambda frame: frame.step(name)["output"]
 
 
 def _type_name(name: str) -> Code:

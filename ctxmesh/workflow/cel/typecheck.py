@@ -52,7 +52,8 @@ class Variables:
     input: Type
     outputs: Mapping[str, Type]
     """The output type of every step in the workflow, whether or not it can have run."""
-    item: tuple[str, Type] | None = None
+    items: Mapping[str, Type] = field(default_factory=dict)
+    """The type of each enclosing map's item, under the map's `as` name."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +91,7 @@ class _Checker:
     def __init__(self, variables: Variables) -> None:
         self.findings = Findings()
         self._variables = variables
-        self._item = dict([variables.item] if variables.item else [])
-        self._names = {"input": variables.input, "steps": STEPS, "error": ERROR, **self._item}
+        self._names = {"input": variables.input, "steps": STEPS, "error": ERROR, **variables.items}
         self._unless: frozenset[str] = frozenset()
         self._said: set[str] = set()
 
@@ -145,9 +145,9 @@ class _Checker:
         return self._fault(f"unknown variable {shown(name)}", name, self._names, " (text needs quotes inside CEL)")
 
     def _step(self, name: str) -> Type:
-        outputs = self._variables.outputs
-        if name in self._item:
-            return MapType({"output": self._item[name]}, None, STRING)
+        outputs, items = self._variables.outputs, self._variables.items
+        if name in items:
+            return MapType({"output": items[name]}, None, STRING)
         if name in outputs:
             self.findings.reads.append(Read(name, self._unless))
             return MapType({"output": outputs[name]}, None, STRING)

@@ -28,7 +28,7 @@ def with_item(variables: Variables, fan_out: Map) -> Variables:
         over = typecheck(parse(fan_out.over), variables).type
     except ExpressionError:
         over = DYN
-    return replace(variables, item=(fan_out.as_, over.element() if over.kind == "list" else DYN))
+    return replace(variables, items={**variables.items, fan_out.as_: over.element() if over.kind == "list" else DYN})
 
 
 class _Outputs:

@@ -211,7 +211,7 @@ def test_an_item_takes_its_type_from_its_own_map():
     evaluator = Evaluator(spec(*maps, step("body"), inputSchema=lists), {})
 
     def halves(name):
-        return evaluator.evaluate("[x / 2, steps.x.output / 2]", Scope(dict, {}, item=("x", 7), map_step=name))
+        return evaluator.evaluate("[x / 2, steps.x.output / 2]", Scope(dict, {}, items={"x": lambda: 7}, map_step=name))
 
     assert (halves("ints"), halves("doubles")) == ([3, 3], [3.5, 3.5])
 
