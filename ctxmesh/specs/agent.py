@@ -111,6 +111,8 @@ class Runtime(Shape):
     """The JSON Schema of its output, used when the caller pins none."""
     tool_policy: ToolPolicy = ToolPolicy()
     """Limits on its tools."""
+    ask: Approval | None = None
+    """Offers it the tool `ask_person`, and says who answers."""
 
 
 class AgentSpec(Shape):
@@ -159,7 +161,7 @@ class AgentSpec(Shape):
     guardrail_policy_ref: Name | None = None
     """The GuardrailPolicy that screens what goes in and comes out."""
     runtime: Runtime = Runtime()
-    """Its output schema and tool policy."""
+    """Its output schema, its tool policy, and whether it may ask a person."""
 
     @model_validator(mode="after")
     def _one_way_to_run(self) -> Self:

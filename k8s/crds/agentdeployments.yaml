@@ -215,7 +215,7 @@ spec:
                   pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                   maxLength: 63
                 runtime:
-                  description: Its output schema and tool policy.
+                  description: Its output schema, its tool policy, and whether it may ask a person.
                   type: object
                   properties:
                     outputSchema:
@@ -237,6 +237,14 @@ spec:
                           maxItems: 256
                           items:
                             x-kubernetes-preserve-unknown-fields: true
+                    ask:
+                      description: Offers it the tool `ask_person`, and says who answers.
+                      type: object
+                      properties:
+                        by:
+                          description: "Left out: any editor. `owner`: the run's owner, or an editor. `editor`: an editor who is not the owner."
+                          type: string
+                          enum: [owner, editor]
             status:
               description: What the platform has found. It ignores what others write here.
               type: object

@@ -12,7 +12,7 @@ from typing import Any
 from ctxmesh import access, outages
 from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import context_of
-from ctxmesh.engine.agents import delegation, turns
+from ctxmesh.engine.agents import asking, delegation, turns
 from ctxmesh.engine.agents.invocation import Invocation, ReplyCheck, Screened, Turn
 from ctxmesh.engine.agents.replies import (
     Done,
@@ -60,7 +60,7 @@ class AgentExecutor(Executor):
         return []
 
     def tools(self, uow: UnitOfWork, run: Run) -> list[Json]:
-        return delegation.offer(uow.catalog, run)
+        return [*delegation.offer(uow.catalog, run), *asking.offer(uow.catalog.get(AgentSpec, run.agent or ""))]
 
     def extras(self, uow: UnitOfWork, run: Run) -> dict[str, Json]:
         return {}

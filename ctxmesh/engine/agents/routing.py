@@ -12,7 +12,7 @@ from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import WorkflowSpec
 
-DELEGATE, HAND_OFF = "delegate_to", "handoff_to"
+DELEGATE, HAND_OFF, ASK = "delegate_to", "handoff_to", "ask_person"
 
 
 class RouteError(Exception):

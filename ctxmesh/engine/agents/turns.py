@@ -1,4 +1,4 @@
-"""An agent's turns, and carrying out the tool calls of the latest: approvals, a handoff, MCP calls, then delegations.
+"""An agent's turns, and carrying out the latest one's calls: approvals, questions, a handoff, MCP, then delegations.
 
 Turns are kept as a log that only grows. An entry is a whole `Turn` as the agent gave it, or `{"call": INDEX, …}` with
 what has since become of one call of that turn. Any worker can therefore carry on from any point.
@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ctxmesh import jsontext, limits
 from ctxmesh.engine import budgets, checks
-from ctxmesh.engine.agents import delegation, routing
+from ctxmesh.engine.agents import asking, delegation, routing
 from ctxmesh.engine.agents.invocation import Turn
 from ctxmesh.engine.agents.replies import Result, ToolCall, error_result
-from ctxmesh.engine.agents.routing import DELEGATE, HAND_OFF, RouteError
+from ctxmesh.engine.agents.routing import ASK, DELEGATE, HAND_OFF, RouteError
 from ctxmesh.engine.outcomes import Ask, Decision, HandOff, Invoke, Outcome, Spawn, fail
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
@@ -64,6 +64,7 @@ class ToolTurn:
         self._logged = [set(call) for call in self._calls]
         spec = uow.catalog.get(AgentSpec, run.agent or "")
         self._policy = spec.runtime.tool_policy if spec else ToolPolicy()
+        self._who_answers = spec and spec.runtime.ask
 
     @classmethod
     def of(cls, uow: UnitOfWork, run: Run) -> "ToolTurn":
@@ -80,7 +81,8 @@ class ToolTurn:
 
     def carry_on(self, plan_hand_off: HandOffPlanner) -> Outcome | None:
         """Return the next thing to wait for, or None once every call has its result."""
-        outcome = self._vet() or self._ask() or self._hand_off(plan_hand_off) or self._use_tool() or self._delegate()
+        outcome = self._vet() or self._seek_approval() or self._ask()
+        outcome = outcome or self._hand_off(plan_hand_off) or self._use_tool() or self._delegate()
         if outcome is None:
             delegated = [call for call in self._calls if "result" not in call]
             self._take_results(delegated, [delegation.result(self._uow, self._run, call) for call in delegated])
@@ -92,11 +94,15 @@ class ToolTurn:
         self._log()
 
     def decided(self, decision: Decision) -> None:
-        self.current["approved"] = decision.approved
+        is_question = self._run.action["kind"] == "input"
+        if not is_question:
+            self.current["approved"] = decision.approved
         if not decision.approved:
             reason = f" Their reason: {decision.reason}" if decision.reason else ""
-            message = f"A person denied this call. Do not repeat it.{reason}"
-            self._take_results([self.current], [error_result("cancelled", message)])
+            message = f"A person {'declined to answer' if is_question else 'denied'} this call. Do not repeat it."
+            self._take_results([self.current], [error_result("cancelled", message + reason)])
+        elif is_question:
+            self._take_results([self.current], [Result(content=decision.output, isError=False)])
         self._log()
 
     def _log(self) -> None:
@@ -136,8 +142,9 @@ class ToolTurn:
             self._run.state["overspent"] = True
             for call in self._unstarted():
                 self._refuse(call, spent.code, f"{spent.message} Answer now, with what you have.")
+        built_in = (DELEGATE, HAND_OFF, ASK) if self._who_answers else (DELEGATE, HAND_OFF)
         for call in self._unstarted():
-            if call["name"] in self._policy.deny or not ("server" in call or call["name"] in (DELEGATE, HAND_OFF)):
+            if call["name"] in self._policy.deny or not ("server" in call or call["name"] in built_in):
                 self._refuse(call, "unknown_tool", f"You have no tool {call['name']!r}. Use one on offer.")
             elif not isinstance(call["arguments"], dict):
                 self._refuse(call, "invalid_arguments", "The arguments must be a JSON object. Call again.")
@@ -146,12 +153,24 @@ class ToolTurn:
                 self._refuse(call, "caller_not_allowed", message)
         return None
 
-    def _ask(self) -> Outcome | None:
+    def _seek_approval(self) -> Outcome | None:
         for call in self._unstarted():
             if "approved" not in call and (approval := self._policy.approval_for(call["name"])):
                 self._point_at(call)
                 about = {"agent": self._run.agent, "tool": call["name"], "arguments": call["arguments"]}
                 return Ask({"kind": "tool_approval", "callId": call["id"], "by": approval.by, **about})
+        return None
+
+    def _ask(self) -> Outcome | None:
+        for call in self._unstarted(ASK):
+            if self._who_answers and "server" not in call:
+                try:
+                    question = asking.question(self._uow, self._run, call, self._who_answers)
+                except RouteError as error:
+                    routing.refuse(self._uow, self._run, call, error)
+                else:
+                    self._point_at(call)
+                    return question
         return None
 
     def _hand_off(self, plan: HandOffPlanner) -> Outcome | None:
