@@ -9,12 +9,12 @@ import math
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, WithJsonSchema
 
 from ctxmesh import patterns
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
-from ctxmesh.specs.approval import Approval
+from ctxmesh.specs.approval import Approval, Approver
 from ctxmesh.specs.budget import SpawnBudget
 
 MAX_STEPS = 128
@@ -45,6 +45,7 @@ def _few_keys(value: Any) -> Any:
 
 
 StepName = Annotated[str, Field(pattern=patterns.STEP_NAME, max_length=63)]
+Completion = Literal["all", "any", "settled"]
 Target = Annotated[str, Field(max_length=63)]
 Expression = Annotated[str, Field(max_length=MAX_EXPRESSION_LENGTH)]
 Seconds = Annotated[float, Field(gt=0, le=YEAR_SECONDS)]
@@ -53,6 +54,22 @@ Binding = Annotated[
     AfterValidator(_expression_or_literal),
     WithJsonSchema({"anyOf": [{"type": each} for each in ("string", "number", "boolean", "null")]}),
 ]
+Bindings = Annotated[dict[str, Binding], BeforeValidator(_few_keys)]
+_BINDINGS: TypeAdapter[dict[str, Any]] = TypeAdapter(Bindings, config=ConfigDict(strict=True))
+_PAUSE: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, le=YEAR_SECONDS, strict=True)])
+
+
+def _one_or_keys(value: Any) -> Any:
+    return _BINDINGS.validate_python(value) if isinstance(value, dict) else _expression_or_literal(value)
+
+
+def _seconds_or_expression(value: Any) -> Any:
+    return _expression_or_literal(value) if isinstance(value, str) else _PAUSE.validate_python(value)
+
+
+# Each picks its union's member first, so that a fault is reported once and under its real path.
+Computed = Annotated[str | bool | int | float | dict[str, Binding], BeforeValidator(_one_or_keys)]
+SecondsOrExpression = Annotated[float | str, BeforeValidator(_seconds_or_expression)]
 
 
 class Branch(Shape):
@@ -65,33 +82,73 @@ class Branch(Shape):
 
 
 class Map(Shape):
-    """Runs one step for each item of a list. The output is the list of that step's outputs, in item order."""
+    """Runs a body for each item of a list. The output is the list of the body's outputs, in item order."""
 
     over: Expression
     """A CEL expression that gives the list."""
     as_: StepName = Field("item", alias="as")
-    """The name under which the body's `input` reads its item."""
+    """The name under which the body's steps read their item."""
     do: Target
-    """The body: a step with no edges or catchers of its own."""
+    """The first step of the body, which follows its own edges and catchers until its path ends."""
     parallelism: int = Field(1, ge=1, le=100_000)
     """How many items run at once, up to `budget.maxFanOut`."""
     join: Target = ""
     """The step that runs once, afterwards. Without it the workflow ends."""
-    completion: Literal["all", "any"] = "all"
-    """`all` fails at the first failure. `any` keeps the first success and cancels the rest."""
+    completion: Completion = "all"
+    """`all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
+    item, and gives `{output}` or `{error}` for each."""
+
+
+class Parallel(Shape):
+    """Runs several bodies at once. The output has each one's output under the name of its first step."""
+
+    do: list[Target] = Field(min_length=1, max_length=MAX_BRANCHES)
+    """The first step of each branch. As many run at once as `budget.maxFanOut` allows."""
+    join: Target = ""
+    """The step that runs once, afterwards. Without it the workflow ends."""
+    completion: Completion = "all"
+    """`all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
+    branch, and gives `{output}` or `{error}` for each."""
 
 
 class Loop(Shape):
-    """Repeats one step until a condition holds. The output is that of the last iteration."""
+    """Repeats a body until a condition holds. The output is that of the last iteration."""
 
     until: Expression
     """A CEL condition, tested after each iteration."""
     max_iterations: int = Field(ge=1, le=100_000)
     """After this many iterations the loop ends normally."""
     do: Target
-    """The body: a step with no edges or catchers of its own."""
+    """The first step of the body, which follows its own edges and catchers until its path ends."""
     then: Target = ""
     """The step that runs afterwards. Without it the workflow ends."""
+
+
+class Wait(Shape):
+    """Waits for a time or for a signal, and holds no worker meanwhile. It sets one of its fields."""
+
+    seconds: SecondsOrExpression | None = None
+    """How long to wait, up to a year: a number, or a CEL expression that gives one."""
+    until: Expression | None = None
+    """A CEL expression that gives a timestamp, or RFC 3339 text, up to a year ahead."""
+    signal: StepName | None = None
+    """The name of a signal that is sent to the run. Its payload is the step's output."""
+
+
+class Question(Shape):
+    """Asks a person for the step's output, in a form that starts with the step's input."""
+
+    prompt: str = Field(min_length=1, max_length=4096)
+    """What the person is asked, as plain text."""
+    by: Approver = None
+    """Left out: any editor. `owner`: the run's owner, or an editor. `editor`: an editor who is not the owner."""
+
+
+class StepApproval(Approval):
+    """Who decides, and how long they have."""
+
+    timeout_seconds: Seconds | None = None
+    """If nobody has decided by then, the step fails as `timeout`."""
 
 
 class Catcher(Shape):
@@ -105,11 +162,11 @@ class Catcher(Shape):
 
 def _boolean_or_approval(value: Any) -> Any:
     """Pick the union's member first, so that a fault is reported once and under its real path."""
-    return value if isinstance(value, bool) else Approval.model_validate(value)
+    return value if isinstance(value, bool) else StepApproval.model_validate(value)
 
 
 class Step(Shape):
-    """One node of the graph. It sets at most one of `next`, `branches`, `map` and `loop`."""
+    """One node of the graph. It does one thing, or is a decision: a step with only `branches`."""
 
     name: StepName
     """Unique in the workflow. Expressions read the step's output as `steps.<name>.output`."""
@@ -117,10 +174,16 @@ class Step(Shape):
     """The agent to call: a member of the workflow's registry. Not used on a map or a loop."""
     workflow_ref: Name | None = None
     """In place of `agentRef`: another workflow of the same registry."""
+    value: Computed | None = None
+    """Compute the output and call nobody: one CEL expression, or one for each key."""
+    wait: Wait | None = None
+    """Wait for a time or for a signal."""
+    ask: Question | None = None
+    """Ask a person for the output."""
     input: Annotated[dict[str, Binding] | None, BeforeValidator(_few_keys)] = Field(None, max_length=MAX_INPUT_KEYS)
-    """The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."""
+    """The step's input, with a CEL expression for each key. Default: the workflow's input, or a map's item."""
     output_schema: dict[str, Json] | None = None
-    """A JSON Schema that the output must fit. Required if an expression reads the output."""
+    """A JSON Schema that the output must fit. Required if an expression reads the output, except of a `value`."""
     next: Target = ""
     """The step that follows. Without it the workflow ends."""
     branches: list[Branch] = Field([], max_length=MAX_BRANCHES)
@@ -130,15 +193,17 @@ class Step(Shape):
     map: Map | None = None
     """Fan out over a list."""
     loop: Loop | None = None
-    """Repeat a step."""
+    """Repeat a body."""
+    parallel: Parallel | None = None
+    """Run several bodies at once."""
     retries: int = Field(0, ge=0, le=1000)
     """How many more attempts follow a failure."""
     retry_delay_seconds: float = Field(1.0, ge=0, le=YEAR_SECONDS)
     """The wait before the first retry. It doubles with each one."""
     timeout_seconds: Seconds | None = None
     """The longest that one attempt may take, its descendants included."""
-    approval: Annotated[bool | Approval, BeforeValidator(_boolean_or_approval)] = False
-    """Pause before this step until a person approves: `true`, which takes an editor, or `{by}`."""
+    approval: Annotated[bool | StepApproval, BeforeValidator(_boolean_or_approval)] = False
+    """Pause before this step until a person approves: `true`, which takes an editor, or `{by, timeoutSeconds}`."""
     catch: list[Catcher] = Field([], max_length=MAX_BRANCHES)
     """Where failures go once the retries are spent. The first match wins."""
     on_error: Target = ""
@@ -149,16 +214,23 @@ class Step(Shape):
         return [*self.catch, Catcher(errors=[ANY_FAILURE], next=self.on_error)] if self.on_error else self.catch
 
     @property
-    def gate(self) -> Approval | None:
-        if isinstance(self.approval, Approval):
+    def gate(self) -> StepApproval | None:
+        if isinstance(self.approval, StepApproval):
             return self.approval
-        return Approval() if self.approval else None
+        return StepApproval() if self.approval else None
 
     @property
     def body(self) -> str | None:
         """Return the name of the step that this map or loop runs."""
         construct = self.map or self.loop
         return construct.do if construct else None
+
+    @property
+    def bodies(self) -> list[str]:
+        """Return the first step of each body that this map, loop or parallel runs. Any other step has none."""
+        if self.parallel:
+            return self.parallel.do
+        return [] if self.body is None else [self.body]
 
 
 class WorkflowSpec(Shape):
@@ -174,6 +246,8 @@ class WorkflowSpec(Shape):
     """The nodes of the graph."""
     start: Target = ""
     """The step that runs first. Default: the first in the list."""
+    output: Computed | None = None
+    """The run's output: one CEL expression, or one for each key. Default: the output of the last step."""
     budget: SpawnBudget = SpawnBudget()
     """Bounds on the sub-runs of one run. A nested run with none is bound only by the budgets around it."""
     timeout_seconds: Seconds | None = None
@@ -189,8 +263,8 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def bodies(self) -> frozenset[str]:
-        """Return the names of the steps that maps and loops run."""
-        return frozenset(step.body for step in self.steps if step.body)
+        """Return the names of the first steps of all bodies."""
+        return frozenset(name for step in self.steps for name in step.bodies if name)
 
     @cached_property
     def workflow_refs(self) -> tuple[str, ...]:

@@ -41,6 +41,10 @@ def _outgoing(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
     if step.loop:
         yield step.loop.do, "body", f"until {step.loop.until}", ("loop", "do")
         yield step.loop.then, "then", "then", ("loop", "then")
+    if step.parallel:
+        for index, first in enumerate(step.parallel.do):
+            yield first, "body", "at once", ("parallel", "do", index)
+        yield step.parallel.join, "join", "join", ("parallel", "join")
     for index, catcher in enumerate(step.catch):
         yield catcher.next, "catch", f"catch {', '.join(catcher.errors)}", ("catch", index, "next")
     yield step.on_error, "catch", "on error", ("onError",)
@@ -55,6 +59,8 @@ def final_steps(spec: WorkflowSpec) -> list[Step]:
 def _can_end(step: Step) -> bool:
     if step.map:
         return not step.map.join
+    if step.parallel:
+        return not step.parallel.join
     if step.loop:
         return not step.loop.then
     return not (step.next or step.default) or any(not branch.to for branch in step.branches)

@@ -74,7 +74,7 @@ spec:
                   minItems: 1
                   maxItems: 128
                   items:
-                    description: One node of the graph. It sets at most one of `next`, `branches`, `map` and `loop`.
+                    description: 'One node of the graph. It does one thing, or is a decision: a step with only `branches`.'
                     type: object
                     required: [name]
                     properties:
@@ -93,15 +93,50 @@ spec:
                         type: string
                         pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
                         maxLength: 63
+                      value:
+                        description: 'Compute the output and call nobody: one CEL expression, or one for each key.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        nullable: true
+                      wait:
+                        description: Wait for a time or for a signal.
+                        type: object
+                        properties:
+                          seconds:
+                            description: 'How long to wait, up to a year: a number, or a CEL expression that gives one.'
+                            x-kubernetes-preserve-unknown-fields: true
+                            nullable: true
+                          until:
+                            description: A CEL expression that gives a timestamp, or RFC 3339 text, up to a year ahead.
+                            type: string
+                            maxLength: 4096
+                          signal:
+                            description: The name of a signal that is sent to the run. Its payload is the step's output.
+                            type: string
+                            pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
+                            maxLength: 63
+                      ask:
+                        description: Ask a person for the output.
+                        type: object
+                        required: [prompt]
+                        properties:
+                          prompt:
+                            description: What the person is asked, as plain text.
+                            type: string
+                            minLength: 1
+                            maxLength: 4096
+                          by:
+                            description: "Left out: any editor. `owner`: the run's owner, or an editor. `editor`: an editor who is not the owner."
+                            type: string
+                            enum: [owner, editor]
                       input:
-                        description: "The step's input, with a CEL expression for each key. Default: the workflow's input, or a map body's item."
+                        description: "The step's input, with a CEL expression for each key. Default: the workflow's input, or a map's item."
                         type: object
                         maxProperties: 256
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
                       outputSchema:
-                        description: A JSON Schema that the output must fit. Required if an expression reads the output.
+                        description: A JSON Schema that the output must fit. Required if an expression reads the output, except of a `value`.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       next:
@@ -139,12 +174,12 @@ spec:
                             type: string
                             maxLength: 4096
                           as:
-                            description: "The name under which the body's `input` reads its item. Default: \"item\"."
+                            description: "The name under which the body's steps read their item. Default: \"item\"."
                             type: string
                             pattern: "^[A-Za-z0-9_][-A-Za-z0-9_]*$"
                             maxLength: 63
                           do:
-                            description: 'The body: a step with no edges or catchers of its own.'
+                            description: The first step of the body, which follows its own edges and catchers until its path ends.
                             type: string
                             maxLength: 63
                           parallelism:
@@ -157,11 +192,13 @@ spec:
                             type: string
                             maxLength: 63
                           completion:
-                            description: "`all` fails at the first failure. `any` keeps the first success and cancels the rest. Default: \"all\"."
+                            description: |-
+                              `all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
+                              item, and gives `{output}` or `{error}` for each. Default: "all".
                             type: string
-                            enum: [all, any]
+                            enum: [all, any, settled]
                       loop:
-                        description: Repeat a step.
+                        description: Repeat a body.
                         type: object
                         required: [until, maxIterations, do]
                         properties:
@@ -175,13 +212,34 @@ spec:
                             minimum: 1
                             maximum: 100000
                           do:
-                            description: 'The body: a step with no edges or catchers of its own.'
+                            description: The first step of the body, which follows its own edges and catchers until its path ends.
                             type: string
                             maxLength: 63
                           then:
                             description: The step that runs afterwards. Without it the workflow ends.
                             type: string
                             maxLength: 63
+                      parallel:
+                        description: Run several bodies at once.
+                        type: object
+                        required: [do]
+                        properties:
+                          do:
+                            description: The first step of each branch. As many run at once as `budget.maxFanOut` allows.
+                            type: array
+                            minItems: 1
+                            maxItems: 64
+                            items: {type: string, maxLength: 63}
+                          join:
+                            description: The step that runs once, afterwards. Without it the workflow ends.
+                            type: string
+                            maxLength: 63
+                          completion:
+                            description: |-
+                              `all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
+                              branch, and gives `{output}` or `{error}` for each. Default: "all".
+                            type: string
+                            enum: [all, any, settled]
                       retries:
                         description: 'How many more attempts follow a failure. Default: 0.'
                         type: integer
@@ -199,7 +257,7 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       approval:
-                        description: 'Pause before this step until a person approves: `true`, which takes an editor, or `{by}`. Default: false.'
+                        description: 'Pause before this step until a person approves: `true`, which takes an editor, or `{by, timeoutSeconds}`. Default: false.'
                         x-kubernetes-preserve-unknown-fields: true
                       catch:
                         description: Where failures go once the retries are spent. The first match wins.
@@ -228,6 +286,10 @@ spec:
                   description: 'The step that runs first. Default: the first in the list.'
                   type: string
                   maxLength: 63
+                output:
+                  description: "The run's output: one CEL expression, or one for each key. Default: the output of the last step."
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
                 budget:
                   description: Bounds on the sub-runs of one run. A nested run with none is bound only by the budgets around it.
                   type: object
