@@ -311,7 +311,8 @@ def _ask(uow: UnitOfWork, run: Run, action: dict[str, Json]) -> None:
         _move(uow, run, Status.WAITING)
     _move(uow, run, Status.REQUIRES_ACTION, uow.now + timedelta(seconds=uow.env.approval_seconds))
     run.approver = action["by"] or ANY_EDITOR
-    run.action = {**action, "id": str(uow.stream.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
+    stamp = {"id": str(uow.stream.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
+    run.action = {"kind": action["kind"], **action, **stamp}  # the kind comes first, so SQL can find it in the text
 
 
 def _end(uow: UnitOfWork, run: Run, status: Status, failure: Failure | None = None) -> None:
