@@ -1,4 +1,4 @@
-"""This package is the public Python API: `Client` is here, and the agent kit is in `ctxmesh.kit`.
+"""This package is the public Python API: the clients are here, and the agent kit is in `ctxmesh.kit`.
 
 Names are imported when they are first used, since every part of ctxmesh passes through this file.
 """
@@ -7,13 +7,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ctxmesh.client import Client
+    from ctxmesh.client import AsyncClient, Client
     from ctxmesh.errors import Refusal
     from ctxmesh.wire import Event, Run, RunFailed
 
-__all__ = ["Client", "Event", "Refusal", "Run", "RunFailed"]
+__all__ = ["AsyncClient", "Client", "Event", "Refusal", "Run", "RunFailed"]
 
-_MODULES = {"Client": "client", "Event": "wire", "Refusal": "errors", "Run": "wire", "RunFailed": "wire"}
+_MODULES = {
+    "AsyncClient": "client",
+    "Client": "client",
+    "Event": "wire",
+    "Refusal": "errors",
+    "Run": "wire",
+    "RunFailed": "wire",
+}
 
 
 def __getattr__(name: str) -> object:

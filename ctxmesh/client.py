@@ -1,4 +1,7 @@
-"""This module is a typed client of the REST API."""
+"""This module holds the typed clients of the REST API.
+
+Each method is written once, in `AsyncClient`, and `Client` has one line for it. `ctxmesh.transport` says how.
+"""
 
 import copy
 import json
@@ -6,11 +9,21 @@ import math
 import os
 import random
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import islice
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -19,11 +32,15 @@ from ctxmesh import jsontext, outages
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
+from ctxmesh.transport import AsyncTransport, BlockingTransport, Transport, finish, iterate
 from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 MAX_POLL_SECONDS = 30
 RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 2
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Unreachable(Refusal):
@@ -33,13 +50,14 @@ class Unreachable(Refusal):
         super().__init__(503, "unreachable", message)
 
 
-class Client:
-    """A client of one ctxmesh server. Every call that the server refuses raises `Refusal`. One client can be shared by
-    threads.
+class AsyncClient:
+    """A client of one ctxmesh server, for asyncio. Every call that the server refuses raises `Refusal`.
 
     `url`, `token` and `namespace` default to CTXMESH_URL, CTXMESH_TOKEN and CTXMESH_NAMESPACE. `wait` and the streams
     ride out an outage of up to `patience` seconds.
     """
+
+    _transport_class: ClassVar[type[Transport]] = AsyncTransport
 
     def __init__(
         self, url: str | None = None, token: str | None = None, namespace: str | None = None, patience: float = 60
@@ -50,19 +68,21 @@ class Client:
         token = (token or os.environ.get("CTXMESH_TOKEN", "")).strip()
         if not (token.isascii() and token.isprintable()):
             raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
-        self._http = httpx.Client(
+        self._transport = self._transport_class(
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=httpx.Timeout(MAX_POLL_SECONDS + 60, connect=10),
+            # Every wait and stream holds a connection, so a cap would make other calls queue behind them.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
         )
 
-    def __enter__(self) -> Self:
+    async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def close(self) -> None:
-        self._http.close()
+    async def close(self) -> None:
+        await self._transport.close()
 
     def within(self, namespace: str) -> Self:
         """Return a client for another namespace, on the same connections."""
@@ -70,32 +90,33 @@ class Client:
         other.namespace = namespace
         return other
 
-    def whoami(self) -> Json:
-        return self.request("GET", "/api/whoami")
+    async def whoami(self) -> Json:
+        return await self.request("GET", "/api/whoami")
 
     # Resources. `plural` is as in the routes: "workflows", "agentdeployments", "tenants"…
 
-    def apply(self, manifests: Path | Iterable[Json], *, dry_run: bool = False) -> Applied:
+    async def apply(self, manifests: Path | Iterable[Json], *, dry_run: bool = False) -> Applied:
         """Store all of the manifests, or none. Those that name no namespace get this client's."""
         if isinstance(manifests, Path):
             manifests = [document.value for document in read(manifests.read_bytes(), str(manifests))]
         body = {"apiVersion": "v1", "kind": "List", "items": list(manifests)}
         return Applied.model_validate(
-            self.request("POST", "/api/apply", body, namespace=self.namespace, dryRun=dry_run)
+            await self.request("POST", "/api/apply", body, namespace=self.namespace, dryRun=dry_run)
         )
 
-    def resources(self, plural: str) -> Iterator[Resource]:
-        return map(Resource.model_validate, self._list(self._collection(plural)))
+    async def resources(self, plural: str) -> AsyncGenerator[Resource, None]:
+        async for each in self._list(self._collection(plural)):
+            yield Resource.model_validate(each)
 
-    def resource(self, plural: str, name: str) -> Resource:
-        return Resource.model_validate(self.request("GET", f"{self._collection(plural)}/{_segment(name)}"))
+    async def resource(self, plural: str, name: str) -> Resource:
+        return Resource.model_validate(await self.request("GET", f"{self._collection(plural)}/{_segment(name)}"))
 
-    def delete(self, plural: str, name: str) -> None:
-        self.request("DELETE", f"{self._collection(plural)}/{_segment(name)}")
+    async def delete(self, plural: str, name: str) -> None:
+        await self.request("DELETE", f"{self._collection(plural)}/{_segment(name)}")
 
     # Starting runs. With the same `idempotency_key`, a repeated call gives the same run.
 
-    def start_workflow(
+    async def start_workflow(
         self,
         workflow: str | Mapping[str, Json],
         input: Json,
@@ -109,10 +130,10 @@ class Client:
         options = _given(requireApproval=require_approval or None, conversationId=conversation_id, scopes=scopes)
         body = {"namespace": self.namespace, "input": input, **options}
         if isinstance(workflow, str):
-            return self._run(f"/api/workflows/{_segment(workflow)}/runs", body, idempotency_key)
-        return self._run("/api/workflows/runs", {**body, "spec": workflow}, idempotency_key)
+            return await self._run(f"/api/workflows/{_segment(workflow)}/runs", body, idempotency_key)
+        return await self._run("/api/workflows/runs", {**body, "spec": workflow}, idempotency_key)
 
-    def start_agent(
+    async def start_agent(
         self,
         agent: str,
         input: Json,
@@ -122,9 +143,9 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         options = _given(agent=agent, plan=plan or None, scopes=scopes)
-        return self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
+        return await self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
 
-    def start_team(
+    async def start_team(
         self,
         team: str,
         input: Json,
@@ -134,22 +155,24 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         options = _given(team=team, plan=plan or None, scopes=scopes)
-        return self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
+        return await self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
 
-    def fork(self, run_id: str, from_step: str, *, latest: bool = False, idempotency_key: str | None = None) -> Run:
+    async def fork(
+        self, run_id: str, from_step: str, *, latest: bool = False, idempotency_key: str | None = None
+    ) -> Run:
         body = {"fromStep": from_step, "latest": latest}
-        return self._run(f"{_run_path(run_id)}/fork", body, idempotency_key)
+        return await self._run(f"{_run_path(run_id)}/fork", body, idempotency_key)
 
     # Watching runs
 
-    def run(self, run_id: str, *, wait: float | None = None) -> Run:
+    async def run(self, run_id: str, *, wait: float | None = None) -> Run:
         """Fetch a run.
 
         With `wait`, the server holds its answer for up to that many seconds, until the run is at rest.
         """
-        return Run.model_validate(self.request("GET", _run_path(run_id), wait=wait))
+        return Run.model_validate(await self.request("GET", _run_path(run_id), wait=wait))
 
-    def runs(
+    async def runs(
         self,
         *,
         status: str | None = None,
@@ -157,82 +180,89 @@ class Client:
         agent: str | None = None,
         conversation_id: str | None = None,
         root: bool = False,
-    ) -> Iterator[Run]:
+    ) -> AsyncGenerator[Run, None]:
         filters = {"status": status, "workflow": workflow, "agent": agent, "conversationId": conversation_id}
-        return map(Run.model_validate, self._list("/api/runs", namespace=self.namespace, root=root or None, **filters))
+        async for each in self._list("/api/runs", namespace=self.namespace, root=root or None, **filters):
+            yield Run.model_validate(each)
 
-    def wait(self, run_id: str, timeout: float = math.inf) -> Run:
+    async def wait(self, run_id: str, timeout: float = math.inf) -> Run:
         """Return the run once it is final or needs a person. Raise `TimeoutError` after `timeout` seconds."""
-        deadline, retrier = time.monotonic() + timeout, _Retrier(self._patience)
+        deadline, retrier = time.monotonic() + timeout, _Retrier(self._patience, self._transport)
         while True:
-            with retrier.tolerated():
-                run = self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), MAX_POLL_SECONDS)), 3))
+            async with retrier.tolerated():
+                run = await self.run(run_id, wait=round(max(0, min(deadline - time.monotonic(), MAX_POLL_SECONDS)), 3))
                 if run.is_at_rest:
                     return run
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"Run {run_id} is still going after {timeout:g} s.")
 
-    def tree(self, run_id: str, *, most: int | None = None) -> list[Run]:
+    async def tree(self, run_id: str, *, most: int | None = None) -> list[Run]:
         """Return the run and its descendants, oldest first."""
-        return [Run.model_validate(each) for each in islice(self._list(f"{_run_path(run_id)}/tree"), most)]
+        return [Run.model_validate(each) async for each in self._list(f"{_run_path(run_id)}/tree", most)]
 
-    def events(self, run_id: str) -> Iterator[Event]:
+    async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
         """Return the events so far, those of descendants included."""
-        return map(Event.model_validate, self._list(f"{_run_path(run_id)}/events"))
+        async for each in self._list(f"{_run_path(run_id)}/events"):
+            yield Event.model_validate(each)
 
-    def stream(self, run_id: str, after: int | None = None) -> Iterator[Event]:
+    async def stream(self, run_id: str, after: int | None = None) -> AsyncGenerator[Event, None]:
         """Yield every event past `after`, live, until the run is final. A broken stream resumes where it stopped."""
-        retrier, was_final = _Retrier(self._patience), False
+        retrier, was_final = _Retrier(self._patience, self._transport), False
         while True:
-            with retrier.tolerated():
-                for event in self._server_sent(f"{_run_path(run_id)}/events", after, retrier):
-                    after = event.seq or after
-                    yield event
+            async with retrier.tolerated():
+                async with aclosing(self._server_sent(f"{_run_path(run_id)}/events", after, retrier)) as events:
+                    async for event in events:
+                        after = event.seq or after
+                        yield event
                 # A stream also ends when its server stops. Only one opened on a final run is known to be whole.
                 if was_final:
                     return
-                was_final = self.run(run_id, wait=1).is_final
+                was_final = (await self.run(run_id, wait=1)).is_final
 
     # Controlling runs
 
-    def cancel(self, run_id: str) -> Run:
-        return self._run(f"{_run_path(run_id)}/cancel", {})
+    async def cancel(self, run_id: str) -> Run:
+        return await self._run(f"{_run_path(run_id)}/cancel", {})
 
-    def approvals(self) -> Iterator[Run]:
+    async def approvals(self) -> AsyncGenerator[Run, None]:
         """Return the runs, in any namespace and at any depth, that wait for this user's decision."""
-        return map(Run.model_validate, self._list("/api/approvals"))
+        async for each in self._list("/api/approvals"):
+            yield Run.model_validate(each)
 
-    def resume(
+    async def resume(
         self,
         run_id: str,
         decision: Literal["approve", "deny"],
         *,
         action_id: str | None = None,
         reason: str | None = None,
+        output: Json = None,
     ) -> Run:
-        """Approve or deny what a run asks.
+        """Approve or deny what a run asks. `output` is the answer to a question of the kind `input`.
 
         With `action_id`, a `requires_action.id`, it is refused if the run has since asked something else.
         """
-        return self._run(f"{_run_path(run_id)}/resume", _given(decision=decision, actionId=action_id, reason=reason))
+        body = _given(decision=decision, actionId=action_id, reason=reason, output=output)
+        return await self._run(f"{_run_path(run_id)}/resume", body)
 
-    def complete(self, run_id: str, reply: AgentReply) -> None:
+    async def complete(self, run_id: str, reply: AgentReply) -> None:
         """Send an agent's late answer. The client's token is the run token of the call that it answers."""
-        self.request("POST", f"{_run_path(run_id)}/complete", reply.as_json())
+        await self.request("POST", f"{_run_path(run_id)}/complete", reply.as_json())
 
     # Conversations
 
-    def start_conversation(self, *, team: str | None = None, agent: str | None = None) -> Conversation:
+    async def start_conversation(self, *, team: str | None = None, agent: str | None = None) -> Conversation:
         body = _given(namespace=self.namespace, team=team, agent=agent)
-        return Conversation.model_validate(self.request("POST", "/api/conversations", body))
+        return Conversation.model_validate(await self.request("POST", "/api/conversations", body))
 
-    def conversation(self, conversation_id: str) -> Conversation:
-        return Conversation.model_validate(self.request("GET", _conversation_path(conversation_id)))
+    async def conversation(self, conversation_id: str) -> Conversation:
+        return Conversation.model_validate(await self.request("GET", _conversation_path(conversation_id)))
 
-    def messages(self, conversation_id: str) -> Iterator[Message]:
-        return map(Message.model_validate, self._list(f"{_conversation_path(conversation_id)}/messages"))
+    async def messages(self, conversation_id: str) -> AsyncGenerator[Message, None]:
+        async for each in self._list(f"{_conversation_path(conversation_id)}/messages"):
+            yield Message.model_validate(each)
 
-    def send(
+    async def send(
         self,
         conversation_id: str,
         input: Json,
@@ -241,42 +271,49 @@ class Client:
         idempotency_key: str | None = None,
     ) -> Run:
         body = {"input": input, "ifBusy": if_busy}
-        return self._run(f"{_conversation_path(conversation_id)}/messages", body, idempotency_key)
+        return await self._run(f"{_conversation_path(conversation_id)}/messages", body, idempotency_key)
 
-    def answer(self, run_id: str, timeout: float = math.inf) -> Run:
+    async def answer(self, run_id: str, timeout: float = math.inf) -> Run:
         """Wait like `wait`, but follow any handoffs, and return the run that answers the user."""
         deadline = time.monotonic() + timeout
-        run = self.wait(run_id, timeout)
+        run = await self.wait(run_id, timeout)
         while run.handoff_to_run_id:
-            run = self.wait(run.handoff_to_run_id, max(0, deadline - time.monotonic()))
+            run = await self.wait(run.handoff_to_run_id, max(0, deadline - time.monotonic()))
         return run
 
-    def conversation_events(self, conversation_id: str) -> Iterator[Event]:
-        return map(Event.model_validate, self._list(f"{_conversation_path(conversation_id)}/events"))
+    async def conversation_events(self, conversation_id: str) -> AsyncGenerator[Event, None]:
+        async for each in self._list(f"{_conversation_path(conversation_id)}/events"):
+            yield Event.model_validate(each)
 
-    def conversation_stream(self, conversation_id: str, after: int | None = None) -> Iterator[Event]:
+    async def conversation_stream(self, conversation_id: str, after: int | None = None) -> AsyncGenerator[Event, None]:
         """Yield a conversation's events like `stream`, for as long as the caller reads."""
-        retrier = _Retrier(self._patience)
+        retrier = _Retrier(self._patience, self._transport)
         while True:
-            with retrier.tolerated():
-                for event in self._server_sent(f"{_conversation_path(conversation_id)}/events", after, retrier):
-                    after = event.seq or after
-                    yield event
-                time.sleep(RETRY_SECONDS)
+            async with retrier.tolerated():
+                async with aclosing(
+                    self._server_sent(f"{_conversation_path(conversation_id)}/events", after, retrier)
+                ) as events:
+                    async for event in events:
+                        after = event.seq or after
+                        yield event
+                await self._transport.sleep(RETRY_SECONDS)
 
     # Dead letters
 
-    def dead_letters(self, registry: str) -> Iterator[DeadLetter]:
-        return map(DeadLetter.model_validate, self._list(self._dead_letters(registry)))
+    async def dead_letters(self, registry: str) -> AsyncGenerator[DeadLetter, None]:
+        async for each in self._list(self._dead_letters(registry)):
+            yield DeadLetter.model_validate(each)
 
-    def redrive(self, registry: str, letter_id: str) -> Run:
+    async def redrive(self, registry: str, letter_id: str) -> Run:
         """Deliver a dead letter again, and return the run that does so."""
-        return self._run(f"{self._dead_letters(registry)}/{_segment(letter_id)}/redrive", {})
+        return await self._run(f"{self._dead_letters(registry)}/{_segment(letter_id)}/redrive", {})
 
-    def discard(self, registry: str, letter_id: str) -> None:
-        self.request("DELETE", f"{self._dead_letters(registry)}/{_segment(letter_id)}")
+    async def discard(self, registry: str, letter_id: str) -> None:
+        await self.request("DELETE", f"{self._dead_letters(registry)}/{_segment(letter_id)}")
 
-    def request(self, method: str, path: str, body: Json = None, key: str | None = None, /, **query: Json) -> Json:
+    async def request(
+        self, method: str, path: str, body: Json = None, key: str | None = None, /, **query: Json
+    ) -> Json:
         """Call any route of the API, and return its JSON.
 
         `body` may hold pydantic models; `key` is an idempotency key.
@@ -284,34 +321,41 @@ class Client:
         content = None if body is None else jsontext.dumps(plain(body))
         headers = _given(**{"Content-Type": content and "application/json", "Idempotency-Key": key})
         with self._reaching():
-            response = self._http.request(
+            response = await self._transport.request(
                 method, self.url + path, content=content, headers=headers, params=_given(**query) or None
             )
         return read_answer(response)
 
-    def _run(self, path: str, body: Json, idempotency_key: str | None = None) -> Run:
-        return Run.model_validate(self.request("POST", path, body, idempotency_key))
+    async def _run(self, path: str, body: Json, idempotency_key: str | None = None) -> Run:
+        return Run.model_validate(await self.request("POST", path, body, idempotency_key))
 
-    def _list(self, path: str, **query: Json) -> Iterator[Json]:
-        page = self.request("GET", path, limit=200, **query)
-        yield from page["results"]
-        while page["next"]:
+    async def _list(self, path: str, count: int | None = None, /, **query: Json) -> AsyncGenerator[Json, None]:
+        """Yield a list's items, page after page, and at most `count` of them."""
+        page = await self.request("GET", path, limit=200, **query)
+        while True:
+            items = page["results"][:count]
+            for item in items:
+                yield item
+            count = count and count - len(items)
+            if count == 0 or not page["next"]:
+                return
             # Only the query is taken: behind a proxy the server may not know its own address.
-            page = self.request("GET", f"{path}?{httpx.URL(page['next']).query.decode()}")
-            yield from page["results"]
+            page = await self.request("GET", f"{path}?{httpx.URL(page['next']).query.decode()}")
 
-    def _server_sent(self, path: str, after: int | None, retrier: "_Retrier") -> Iterator[Event]:
+    async def _server_sent(self, path: str, after: int | None, retrier: "_Retrier") -> AsyncGenerator[Event, None]:
         headers = {"Accept": "text/event-stream", **({"Last-Event-ID": str(after)} if after else {})}
-        with self._reaching(), self._http.stream("GET", self.url + path, headers=headers) as response:
-            if not response.is_success:
-                response.read()
-                read_answer(response)
-            retrier.end()
-            # Split as bytes: `iter_lines` would also break at U+2028 and its kin, which JSON leaves as they are.
-            unfinished = b""
-            for chunk in response.iter_bytes():
-                *lines, unfinished = (unfinished + chunk).split(b"\n")
-                yield from (Event.model_validate(json.loads(line[5:])) for line in lines if line.startswith(b"data:"))
+        with self._reaching():
+            async with self._transport.stream(self.url + path, headers) as (response, chunks):
+                if not response.is_success:
+                    read_answer(response)
+                retrier.end()
+                # Split as bytes: `iter_lines` would also break at U+2028 and its kin, which JSON leaves as they are.
+                unfinished = b""
+                async for chunk in chunks:
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for line in lines:
+                        if line.startswith(b"data:"):
+                            yield Event.model_validate(json.loads(line[5:]))
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -330,15 +374,106 @@ class Client:
         return f"{self._collection('agentregistries')}/{_segment(registry)}/dead-letters"
 
 
+class _InlineClient(AsyncClient):
+    """The client inside a `Client`, whose coroutines block where they would suspend."""
+
+    _transport_class = BlockingTransport
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return finish(method(self._inline, *args, **kwargs))
+
+    return call
+
+
+def _blocking_iterator(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
+    @wraps(method)
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        return iterate(method(self._inline, *args, **kwargs))
+
+    return call
+
+
+class Client:
+    """A client with the arguments and methods of `AsyncClient`, whose calls block. It can be shared by threads."""
+
+    def __init__(
+        self, url: str | None = None, token: str | None = None, namespace: str | None = None, patience: float = 60
+    ) -> None:
+        self._inline = _InlineClient(url, token, namespace, patience)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def url(self) -> str:
+        return self._inline.url
+
+    @property
+    def namespace(self) -> str:
+        return self._inline.namespace
+
+    @namespace.setter
+    def namespace(self, namespace: str) -> None:
+        self._inline.namespace = namespace
+
+    def within(self, namespace: str) -> Self:
+        """Return a client for another namespace, on the same connections."""
+        other = copy.copy(self)
+        other._inline = self._inline.within(namespace)
+        return other
+
+    close = _blocking(AsyncClient.close)
+    whoami = _blocking(AsyncClient.whoami)
+    apply = _blocking(AsyncClient.apply)
+    resources = _blocking_iterator(AsyncClient.resources)
+    resource = _blocking(AsyncClient.resource)
+    delete = _blocking(AsyncClient.delete)
+    start_workflow = _blocking(AsyncClient.start_workflow)
+    start_agent = _blocking(AsyncClient.start_agent)
+    start_team = _blocking(AsyncClient.start_team)
+    fork = _blocking(AsyncClient.fork)
+    run = _blocking(AsyncClient.run)
+    runs = _blocking_iterator(AsyncClient.runs)
+    wait = _blocking(AsyncClient.wait)
+    tree = _blocking(AsyncClient.tree)
+    events = _blocking_iterator(AsyncClient.events)
+    stream = _blocking_iterator(AsyncClient.stream)
+    cancel = _blocking(AsyncClient.cancel)
+    approvals = _blocking_iterator(AsyncClient.approvals)
+    resume = _blocking(AsyncClient.resume)
+    complete = _blocking(AsyncClient.complete)
+    start_conversation = _blocking(AsyncClient.start_conversation)
+    conversation = _blocking(AsyncClient.conversation)
+    messages = _blocking_iterator(AsyncClient.messages)
+    send = _blocking(AsyncClient.send)
+    answer = _blocking(AsyncClient.answer)
+    conversation_events = _blocking_iterator(AsyncClient.conversation_events)
+    conversation_stream = _blocking_iterator(AsyncClient.conversation_stream)
+    dead_letters = _blocking_iterator(AsyncClient.dead_letters)
+    redrive = _blocking(AsyncClient.redrive)
+    discard = _blocking(AsyncClient.discard)
+    request = _blocking(AsyncClient.request)
+
+
 class _Retrier:
     """A retry policy that lets a loop try again, with back-off, while the server is away, but not for ever."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, patience: float, transport: Transport) -> None:
+        self._patience, self._transport = patience, transport
         self._deadline, self._failures = math.inf, 0
 
-    @contextmanager
-    def tolerated(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def tolerated(self) -> AsyncIterator[None]:
         try:
             yield
         except Refusal as refusal:
@@ -347,7 +482,7 @@ class _Retrier:
                 raise
             self._failures += 1
             pause = outages.backoff(self._failures, RETRY_SECONDS, MAX_RETRY_SECONDS, random.random())
-            time.sleep(min(refusal.retry_after or pause, self._patience))
+            await self._transport.sleep(min(refusal.retry_after or pause, self._patience))
         else:
             self.end()
 
