@@ -70,6 +70,10 @@ class Applied(Wire):
 class Usage(Wire):
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_input_tokens: int = 0
+    """Those of the input tokens that came from the provider's cache."""
+    cost_usd: float | None = None
+    """In US dollars. It is the sum of the costs that are known, and null if none is."""
 
 
 class RunError(Wire):

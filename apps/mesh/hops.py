@@ -25,6 +25,7 @@ from ctxmesh.engine.agent_requests import narrowed
 from ctxmesh.engine.agents.invocation import lineage
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.engine.usage import Usage
 from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Guardrails
@@ -96,13 +97,13 @@ def renew(hop: Hop, failure: TransientFailure) -> Hop:
 
 
 def record(hop: Hop, result: HopResult) -> None:
-    """Record a hop's result on its run. The callee's tokens are counted even if the caller's call is over by now."""
+    """Record a hop's result on its run. The callee's usage is counted even if the caller's call is over by now."""
     if not (result.failure or result.hits or result.usage):
         return
 
     def action(uow: UnitOfWork, run: Run) -> None:
         sender = Sender(uow, run, hop.claims, hop.request)
-        budgets.add_usage(uow, sender.run, result.usage.get("inputTokens", 0), result.usage.get("outputTokens", 0))
+        budgets.add_usage(uow, sender.run, Usage.from_json(result.usage))
         if sender.run.is_final:
             return
         sender.note_hits(hop.receiver, "output", result.hits)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ctxmesh import jsontext, outages
 from ctxmesh.dialing import HttpReply
-from ctxmesh.engine import checks
-from ctxmesh.engine.agents import replies
+from ctxmesh.engine import checks, usage
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.guardrails import Guardrails, Hit
@@ -35,7 +34,7 @@ class HopResult:
     failure: str | None = None
     """A refusal's code, or a failure's type."""
     hits: Sequence[Hit] = ()
-    usage: Mapping[str, int] = field(default_factory=dict)
+    usage: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,12 +87,12 @@ def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> HopResult | T
             return refusing(Refusal(status, code, _describe(agent, status, body, guardrails)))
         case _:
             return upstream_failure(_describe(agent, reply.status, body, guardrails))
-    usage = _usage(body.get("usage"))
+    used = _usage(body.get("usage"))
     if screened.blocked:
         answer = refusing(Refusal(403, "guardrail_denied", checks.why_blocked(screened, "output")))
     else:
-        answer = HopResult(reply.status, {**result, "usage": usage} if usage else result, failure=failure)
-    return replace(answer, hits=screened.hits, usage=usage)
+        answer = HopResult(reply.status, {**result, "usage": used} if used else result, failure=failure)
+    return replace(answer, hits=screened.hits, usage=used)
 
 
 def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> str:
@@ -106,7 +105,7 @@ def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> st
     return f"{agent} {what}."
 
 
-def _usage(usage: Json) -> dict[str, int]:
-    counts = {key: usage.get(key) for key in ("inputTokens", "outputTokens")} if isinstance(usage, dict) else {}
-    numbers = {key: count for key, count in counts.items() if isinstance(count, int | float)}
-    return {key: int(count) for key, count in numbers.items() if 0 <= count <= replies.MAX_REPORTED_TOKENS}
+def _usage(reported: Json) -> dict[str, float]:
+    given = {key: reported.get(key) for key in usage.FIELDS} if isinstance(reported, dict) else {}
+    valid = {key: value for key, value in given.items() if usage.is_valid(key, value)}
+    return {key: value if key == "costUsd" else int(value) for key, value in valid.items()}

@@ -16,7 +16,7 @@ CHANGEABLE_COLUMNS = (
     *DOCUMENT_COLUMNS,
     *("agent", "pin_id", "handoff_to_id", "status", "approver", "attempt", "worker_id", "lost_leases", "due_at"),
     *("expires_at", "deadline", "children", "open_children", "spawns", "delegations", "input_tokens", "output_tokens"),
-    *("span_pending", "started_at", "finished_at"),
+    *("cached_input_tokens", "cost_usd", "span_pending", "started_at", "finished_at"),
 )
 
 _RUN = ", ".join(RUN_COLUMNS)

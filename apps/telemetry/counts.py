@@ -33,6 +33,8 @@ FINISHED = _counter("ctxmesh_runs_finished", "Runs that have ended.", "kind", "n
 RUN_SECONDS = _histogram("ctxmesh_run_seconds", "From a run's start to its end.", "kind", "name")
 CALL_SECONDS = _histogram("ctxmesh_agent_call_seconds", "How long one call to an agent took.", "agent")
 TOKENS = _counter("ctxmesh_tokens", "Tokens that agents have reported.", "agent", "direction")
+CACHED_TOKENS = _counter("ctxmesh_cached_tokens", "Input tokens that came from a provider's cache.", "agent")
+COST = _counter("ctxmesh_cost_usd", "What agents' calls have cost, where that is known.", "agent")
 ROUTED = _counter("ctxmesh_routed", "Delegations, transfers and hops that were allowed.", "route")
 REFUSALS = _counter("ctxmesh_refusals", "Tool calls and hops that were refused.", "route", "code")
 GUARDRAIL_HITS = _counter("ctxmesh_guardrail_hits", "Matches of guardrail rules.", "agent", "stage", "action")
@@ -48,6 +50,9 @@ def count(observations: Sequence[Observation]) -> None:
             case "usage":
                 TOKENS(run.namespace, run.label, "input").inc(data["inputTokens"])
                 TOKENS(run.namespace, run.label, "output").inc(data["outputTokens"])
+                CACHED_TOKENS(run.namespace, run.label).inc(data["cachedInputTokens"])
+                if data["costUsd"] is not None:
+                    COST(run.namespace, run.label).inc(data["costUsd"])
             case "route_error":
                 REFUSALS(run.namespace, "tool", data["code"]).inc()
             case "hop" if data.get("code"):

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ctxmesh.engine.effects import Observation
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.engine.usage import Usage
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FINAL, Status
 from ctxmesh.specs.agent import AgentSpec
@@ -45,6 +46,11 @@ def tokens_spent(uow: UnitOfWork, run: Run) -> Limit | None:
     return None
 
 
+def limits_cost(uow: UnitOfWork, run: Run) -> bool:
+    """Tell whether any budget that the run spends has a `maxCostUsd`."""
+    return any("cost" in each.context["budget"] for each in uow.enclosing(run) if "budget" in each.context)
+
+
 def max_fan_out(uow: UnitOfWork, run: Run) -> int:
     """Return that of the run's own budget or, if it has none, of the nearest around it."""
     return next(each.context["budget"]["fan_out"] for each in uow.enclosing(run) if "budget" in each.context)
@@ -55,12 +61,12 @@ def spend(uow: UnitOfWork, run: Run, spawns: int) -> None:
         each.spawns += spawns
 
 
-def add_usage(uow: UnitOfWork, run: Run, input_tokens: int, output_tokens: int) -> None:
-    usage = {"inputTokens": input_tokens, "outputTokens": output_tokens}
-    uow.effects.observations.append(Observation(run, "usage", usage))
+def add_usage(uow: UnitOfWork, run: Run, used: Usage) -> None:
+    if not used:
+        return
+    uow.effects.observations.append(Observation(run, "usage", used.as_json()))
     for each in uow.enclosing(run):
-        each.input_tokens += input_tokens
-        each.output_tokens += output_tokens
+        each.input_tokens, each.output_tokens, each.cached_input_tokens, each.cost_usd = astuple(each.usage + used)
 
 
 # Limits that span streams. Each is read from the store under a lock, and corrected by what this transaction has done.

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 from uuid import UUID
 
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FINAL, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.budget import SpawnBudget
@@ -23,6 +24,7 @@ class Budget(TypedDict):
     depth: int
     total: int
     tokens: int | None
+    cost: NotRequired[float]
 
 
 class RunContext(TypedDict, total=False):
@@ -81,6 +83,11 @@ class RunProperties:
         return Failure(FailureType(self.error["type"]), self.error["message"], self.error["node"])
 
     @property
+    def usage(self) -> Usage:
+        """What it and all the runs below it have used."""
+        return Usage(self.input_tokens, self.output_tokens, self.cached_input_tokens, self.cost_usd)
+
+    @property
     def hold_up(self) -> Json:
         """What the run waits for, as users are told."""
         if self.waiting_for is None and self.status == Status.QUEUED:
@@ -122,7 +129,7 @@ class RunProperties:
             "forkedFromRunId": self.context.get("forked_from"),
             "senderRunId": _text(self.sender_id),
             "messageId": self.context.get("message_id"),
-            "usage": {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens},
+            "usage": self.usage.as_json(),
             "createdAt": timestamp(self.created_at),
             "startedAt": timestamp(self.started_at),
             "finishedAt": timestamp(self.finished_at),
@@ -196,6 +203,8 @@ class Run(RunProperties):
     delegations: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cost_usd: float | None = None
     span_pending: bool = False
     """It has ended, and its span is yet to be exported."""
     started_at: datetime | None = None

@@ -171,7 +171,12 @@ def test_a_callees_tokens_count_toward_the_run(mesh):
     run, call = mesh.open(start=lambda: mesh.sdk.start_workflow(spec, {}))
 
     assert mesh.hop(call, "b").status_code == 200
-    assert mesh.sdk.run(run.id).usage.as_json() == {"inputTokens": 7, "outputTokens": 5}
+    assert mesh.sdk.run(run.id).usage.as_json() == {
+        "inputTokens": 7,
+        "outputTokens": 5,
+        "cachedInputTokens": 0,
+        "costUsd": None,
+    }
     assert refusal(mesh.hop(call, "b")) == (429, "budget_exceeded")
 
 

@@ -98,7 +98,11 @@ def test_a_map_that_is_decided_aborts_its_other_calls(stage, completion, last, o
 def test_usage_rolls_up_and_spent_tokens_stop_new_work(stage):
     stage.agent("model", lambda call: {"output": 1, "usage": {"inputTokens": 30, "outputTokens": 4}})
     run = stage.run([step("a", "model", next="a")], budget={"maxTokens": 100})
-    assert (run["error"]["type"], run["usage"]) == ("budget_exceeded", {"inputTokens": 90, "outputTokens": 12})
+    assert (run["error"]["type"], run["usage"]["inputTokens"], run["usage"]["outputTokens"]) == (
+        "budget_exceeded",
+        90,
+        12,
+    )
 
 
 def test_a_steps_timeout_covers_its_descendants_and_can_be_caught(stage):

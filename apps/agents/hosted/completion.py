@@ -9,7 +9,8 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from ctxmesh import jsontext, limits
 from ctxmesh.engine.agents import replies
-from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_REPORTED_TOKENS, MAX_TOOL_CALLS, Malformed, ToolCall
+from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_TOOL_CALLS, Malformed, ToolCall
+from ctxmesh.engine.usage import MAX_REPORTED_TOKENS
 from ctxmesh.jsontext import Json
 
 

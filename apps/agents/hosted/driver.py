@@ -12,6 +12,7 @@ from apps.agents.hosted.toolbox import Toolbox
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done, Failed, Reply, ToolCalls, ToolOutput, error_result
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
 from ctxmesh.specs.modelroute import ModelRouteSpec
 
@@ -37,7 +38,7 @@ async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
     if isinstance(completion, Reply):
         return completion
     reply = await asyncio.to_thread(_read, call, toolbox, completion)  # it may check a costly schema
-    return replace(reply, input_tokens=completion.usage.prompt_tokens, output_tokens=completion.usage.completion_tokens)
+    return replace(reply, usage=Usage(completion.usage.prompt_tokens, completion.usage.completion_tokens))
 
 
 def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:

@@ -127,6 +127,7 @@ class AgentExecutor(Executor):
             tools=[tool for tool in self.tools(uow, run) if tool["name"] not in spec.runtime.tool_policy.deny],
             turns=turns.load(uow, run, only_latest=not spec.model),
             extras=self.extras(uow, run),
+            needs_price=bool(spec.model) and budgets.limits_cost(uow, run),
             is_last_try=state.get("gives_up", now + spec.unavailable_seconds) <= now,
         )
 
@@ -134,8 +135,9 @@ class AgentExecutor(Executor):
         assert isinstance(answer, Screened)
         reply, state = answer.reply, run.state
         checks.report(uow, run, "output", answer.hits)
-        if reply.input_tokens or reply.output_tokens:
-            budgets.add_usage(uow, run, reply.input_tokens, reply.output_tokens)
+        budgets.add_usage(uow, run, reply.usage)
+        for event, data in reply.events:
+            uow.emit(run, event, data)
         if isinstance(reply, Outage):
             return _deliver_again(uow, run, reply)
         cause = state.get("cause")

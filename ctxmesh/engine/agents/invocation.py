@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from ctxmesh import jsontext, schemas
 from ctxmesh.engine import checks
-from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply, ToolCall, ToolCalls
+from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Outage, Pending, Reply, ToolCall, ToolCalls
 from ctxmesh.engine.checks import MAX_MESSAGE
 from ctxmesh.engine.effects import Work
 from ctxmesh.engine.runs import Run
@@ -22,6 +22,7 @@ class Turn(TypedDict):
 
     state: Json
     calls: list[ToolCall]
+    model_call: NotRequired[ModelCall]
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Invocation(Work):
     """Further fields of the body, such as a planner's `agents`."""
     tool: ToolCall | None = None
     """The call to an MCP server that is to be made, in place of one to the agent."""
+    needs_price: bool = False
+    """Whether a `maxCostUsd` binds the run, so that a model with no known price may not be called."""
     is_last_try: bool = False
     """Whether the run fails if the agent is unavailable now."""
 
@@ -98,23 +101,28 @@ class ReplyCheck:
         if self.output_schema is None and not self.guardrails.applies_to("output"):
             return True
         text = jsontext.dumps(_written(reply))
+        size = len(text) + len(reply.model_call["text"] if reply.model_call else "")
         fits_cheaply = self.output_schema is None or schemas.is_cheap(jsontext.dumps(self.output_schema), text)
-        return fits_cheaply and self.guardrails.is_cheap(len(text))
+        return fits_cheaply and self.guardrails.is_cheap(size)
 
     def apply(self, reply: Reply) -> Screened:
         if not isinstance(reply, Done | Failed | Outage | Pending | ToolCalls):
             return Screened(reply)
         screening = self.guardrails.screen(_written(reply), "output")
-        usage = {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens}
+        if (model_call := reply.model_call) and self.guardrails.applies_to("output"):
+            # The same text is in the reply, whose hits are the ones that count.
+            text = self.guardrails.screen(model_call["text"], "output")
+            is_withheld = text.blocked or screening.blocked
+            reply = replace(reply, model_call={**model_call, "text": "" if is_withheld else text.value})
         match reply:
             case Outage() | Pending() if screening.blocked:  # the call goes on, whatever becomes of its explanation
                 reply = replace(reply, message=checks.why_blocked(screening, "agent's explanation"))
             case _ if screening.blocked:
-                reply = Failed(checks.why_blocked(screening, "output"), FailureType.GUARDRAIL_DENIED, **usage)
+                reply = _failed(reply, checks.why_blocked(screening, "output"), FailureType.GUARDRAIL_DENIED)
             case Failed() | Outage() | Pending():
                 reply = replace(reply, message=screening.value[:MAX_MESSAGE])
             case Done() if error := schema_error(self.output_schema, screening.value):
-                reply = Failed(error, FailureType.AGENT_ERROR, **usage)
+                reply = _failed(reply, error, FailureType.AGENT_ERROR)
             case Done():
                 reply = replace(reply, output=screening.value)
             case ToolCalls(calls):
@@ -123,6 +131,11 @@ class ReplyCheck:
                 calls = [{**call, "id": id, "name": name, "arguments": given} for call, (id, name, given) in pairs]
                 reply = replace(reply, calls=calls, state=state)
         return Screened(reply, screening.hits)
+
+
+def _failed(reply: Reply, message: str, type: FailureType) -> Failed:
+    """Return a failure in place of the reply. What the call has used and done still counts."""
+    return Failed(message, type, usage=reply.usage, model_call=reply.model_call, events=reply.events)
 
 
 def _written(reply: Reply) -> Json:

@@ -1,14 +1,16 @@
 """This module lists the replies that one call to an agent or a tool can have, and parses a reply's body."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
 from ctxmesh import jsontext, outages
+from ctxmesh.engine import usage
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 
 MAX_TOOL_CALLS = 1024
-MAX_REPORTED_TOKENS = 10**12
 MAX_NAME_LENGTH = 200
 
 
@@ -35,12 +37,31 @@ class ToolCall(TypedDict):
     result: NotRequired[Result]
 
 
+class ModelCall(TypedDict):
+    """The record of a request that a model answered."""
+
+    provider: str
+    """`openai`, `azure`, `anthropic`, `google`, `mock`, or `compatible` for any other server."""
+    model: str
+    text: str
+    finishReason: str
+    """`stop`, `tool_calls`, `length`, `content_filter` or `error`."""
+    usage: Json
+    startedAt: str
+    finishedAt: str
+    echo: NotRequired[Json]
+    """What the provider wants back with this turn: reasoning and signatures. It is opaque, and is never shown."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reply:
-    """The base of every reply. It holds the tokens that the call used."""
+    """The base of every reply."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
+    usage: Usage = field(default_factory=Usage)
+    model_call: ModelCall | None = None
+    """For a hosted agent, the request to its model that this reply comes from."""
+    events: Sequence[tuple[str, Json]] = ()
+    """The type and data of each event that the call adds to its run. They hold no text that a model wrote."""
 
 
 @dataclass(frozen=True)
@@ -122,16 +143,16 @@ def parse(body: Json) -> Done | ToolCalls | Failed:
     """Return the reply that a JSON body stands for, or raise `Malformed`."""
     if not isinstance(body, dict):
         raise Malformed("is not a JSON object")
-    usage = _usage(body.get("usage") or {})
+    used = _usage(body.get("usage") or {})
     if isinstance(error := body.get("error"), dict):
         type = FailureType(error["type"]) if error.get("type") in list(FailureType) else FailureType.AGENT_ERROR
-        return Failed(str(error.get("message") or "The agent gave no reason."), type, **usage)
+        return Failed(str(error.get("message") or "The agent gave no reason."), type, usage=used)
     if calls := body.get("toolCalls"):
         if not isinstance(calls, list) or len(calls) > MAX_TOOL_CALLS:
             raise Malformed(f"should have a list of at most {MAX_TOOL_CALLS:,} as its toolCalls")
-        return ToolCalls([tool_call(index, each) for index, each in enumerate(calls)], body.get("state"), **usage)
+        return ToolCalls([tool_call(index, each) for index, each in enumerate(calls)], body.get("state"), usage=used)
     if "output" in body:
-        return Done(body["output"], **usage)
+        return Done(body["output"], usage=used)
     raise Malformed("has none of output, toolCalls and error")
 
 
@@ -152,10 +173,11 @@ def read_arguments(arguments: Json) -> Json:
         return arguments
 
 
-def _usage(usage: Json) -> dict[str, int]:
-    counts = [usage.get(key) or 0 for key in ("inputTokens", "outputTokens")] if isinstance(usage, dict) else [-1]
-    if not all(
-        type(count) in (int, float) and 0 <= count <= MAX_REPORTED_TOKENS and count % 1 == 0 for count in counts
-    ):
-        raise Malformed("should give usage.inputTokens and usage.outputTokens as whole numbers from 0")
-    return dict(zip(("input_tokens", "output_tokens"), map(int, counts), strict=True))
+def _usage(reported: Json) -> Usage:
+    if not isinstance(reported, dict):
+        raise Malformed("should give its usage as an object")
+    for key in usage.FIELDS:
+        if reported.get(key) is not None and not usage.is_valid(key, reported[key]):
+            rule = "a number of US dollars" if key == "costUsd" else "a whole number"
+            raise Malformed(f"should give usage.{key} as {rule} from 0")
+    return Usage.from_json(reported)

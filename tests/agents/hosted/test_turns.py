@@ -19,7 +19,7 @@ TYPED = {"outputSchema": TOPIC}
 
 def test_a_model_gets_its_instructions_and_the_input_and_its_text_is_the_output(ask, models):
     run = ask(says("<think>Hm.</think>\nHello, Zoë."), input={"from": "Zoë\0"})
-    assert (run["output"], run["usage"]) == ("Hello, Zoë.", {"inputTokens": 10, "outputTokens": 5})
+    assert (run["output"], run["usage"]["inputTokens"], run["usage"]["outputTokens"]) == ("Hello, Zoë.", 10, 5)
     [asked] = models.asked("bot")
     assert asked.messages == [
         {"role": "system", "content": "You are bot."},

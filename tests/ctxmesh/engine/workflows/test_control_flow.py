@@ -189,7 +189,11 @@ def test_a_nested_workflow_spends_the_budget_of_those_around_it(local):
 def test_usage_rolls_up_and_spent_tokens_stop_new_work(local):
     local.agent("model", lambda call: {"output": 1, "usage": {"inputTokens": 30, "outputTokens": 4}})
     run = local.run([step("a", "model", next="a")], budget={"maxTokens": 100})
-    assert (run["error"]["type"], run["usage"]) == ("budget_exceeded", {"inputTokens": 90, "outputTokens": 12})
+    assert (run["error"]["type"], run["usage"]["inputTokens"], run["usage"]["outputTokens"]) == (
+        "budget_exceeded",
+        90,
+        12,
+    )
 
 
 def test_a_steps_timeout_covers_its_descendants_and_can_be_caught(local):

@@ -1,0 +1,62 @@
+"""What calls to models have used, in tokens and in dollars."""
+
+from dataclasses import dataclass
+
+from ctxmesh.jsontext import Json
+
+MAX_REPORTED_TOKENS = 10**12
+MAX_REPORTED_COST = 10**9
+_COST_DIGITS = 12
+"""This is far finer than any token's price, and hides the noise of adding floats."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """The usage of one call, or the sum of several."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    """The tokens that a model spent on thinking are among them."""
+    cached_input_tokens: int = 0
+    """Those of the input tokens that came from the provider's cache."""
+    cost_usd: float | None = None
+    """The sum of the costs that are known, or None if none is."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [each for each in (self.cost_usd, other.cost_usd) if each is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_input_tokens + other.cached_input_tokens,
+            round(float(sum(costs)), _COST_DIGITS) if costs else None,
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.input_tokens or self.output_tokens or self.cached_input_tokens) or self.cost_usd is not None
+
+    def as_json(self) -> Json:
+        return {
+            "inputTokens": self.input_tokens,
+            "outputTokens": self.output_tokens,
+            "cachedInputTokens": self.cached_input_tokens,
+            "costUsd": self.cost_usd,
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Usage":
+        """Return the usage that an object stands for. All of its fields must be valid."""
+        input_tokens, output_tokens, cached = (int(data.get(key) or 0) for key in _COUNTS)
+        return cls(input_tokens, output_tokens, cached, data.get("costUsd"))
+
+
+_COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens")
+FIELDS = (*_COUNTS, "costUsd")
+
+
+def is_valid(field: str, value: Json) -> bool:
+    """Tell whether an agent may report this value for one of `FIELDS`."""
+    if type(value) not in (int, float):
+        return False
+    if field == "costUsd":
+        return bool(0 <= value <= MAX_REPORTED_COST)
+    return bool(0 <= value <= MAX_REPORTED_TOKENS and value % 1 == 0)
