@@ -6,6 +6,7 @@ from contextlib import suppress
 from a2a.helpers import new_data_part
 from a2a.types import Part
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.struct_pb2 import Struct
 
 from ctxmesh import jsontext, schemas
 from ctxmesh.jsontext import Json
@@ -34,6 +35,10 @@ def value_of(parts: Sequence[Part], schema: Json = None) -> Json:
     if schema is None:
         return plain
     return next((each for each in _readings(plain, values) if not schemas.mismatches(schema, each)), plain)
+
+
+def members_of(metadata: Struct) -> dict[str, Json]:
+    return {key: _with_integers(value) for key, value in MessageToDict(metadata).items()}
 
 
 def joined(parts: Sequence[Part]) -> list[Part]:

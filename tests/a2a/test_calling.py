@@ -234,8 +234,21 @@ def test_in_a_conversation_a_question_goes_to_the_user_and_the_answer_to_its_tas
 
 def test_elsewhere_a_question_fails_the_run_and_its_task_is_cancelled(sdk, member, a2a_server):
     server = member(a2a_server(ask_then_answer))
-    assert outcome(sdk).error.message.endswith("only a conversation can give: Which currency?")
+    assert outcome(sdk).error.message.endswith("takes a conversation or its runtime.ask: Which currency?")
     eventually(lambda: server.cancelled)
+
+
+def test_with_runtime_ask_a_question_waits_for_a_person_and_the_answer_goes_to_its_task(sdk, member, a2a_server):
+    server = member(a2a_server(ask_then_answer), runtime={"ask": {}})
+    answered, denied = outcome(sdk), outcome(sdk)
+    assert (answered.requires_action.kind, answered.requires_action.prompt) == ("input", "Which currency?")
+    sdk.resume(answered.id, "approve", output="EUR")
+    sdk.resume(denied.id, "deny")
+    assert sdk.wait(answered.id).result() == "100 EUR"
+    assert sdk.wait(denied.id).error.type == "cancelled"
+    first, second, third = server.received
+    assert first.task_id == third.task_id
+    assert eventually(lambda: server.cancelled) == [second.task_id]
 
 
 def test_a_secret_goes_where_the_card_says_and_into_no_error(platform, sdk, namespace, member, a2a_server):

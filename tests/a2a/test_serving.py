@@ -30,9 +30,11 @@ from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNot
 from tests.support.agents import echo, hang
 from tests.support.manifests import agent, registry, team, workflow
 from tests.support.platform import ROOT
+from tests.support.teams import asks
 from tests.support.waiting import eventually
 
 WORKING, COMPLETED = TaskState.TASK_STATE_WORKING, TaskState.TASK_STATE_COMPLETED
+INPUT_REQUIRED = TaskState.TASK_STATE_INPUT_REQUIRED
 
 
 class Peer:
@@ -199,6 +201,34 @@ def test_an_approval_is_a_persons_and_a_subscriber_sees_what_follows(flow, sdk):
         return event
 
     assert client.using(watch).status_update.status.state == COMPLETED
+
+
+def test_a_question_at_any_depth_is_input_required_and_a_message_answers_it_once(flow, platform, namespace, agents):
+    client = flow()
+    number = {"type": "integer", "minimum": 1}
+    questions = [{"name": "ask_person", "arguments": {"question": text, "schema": number}} for text in ("N?", "M?")]
+    asking = agent("work", agents.add("asking", asks(questions)), runtime={"ask": {"by": "owner"}})
+    platform.apply(asking, namespace=namespace)
+    task = client.send({"n": 1})
+    assert (task.status.state, task.status.message.parts[0].text) == (INPUT_REQUIRED, "N?")
+    assert task.status.message.metadata["ctxmesh"]["schema"]["type"] == "integer"
+    assert [client.list(status=state).total_size for state in (INPUT_REQUIRED, WORKING)] == [1, 0]
+    with pytest.raises(InvalidParamsError, match="does not fit"):
+        client.send("none", task_id=task.id)
+    for _ in range(2):
+        assert client.send("3", task_id=task.id, message_id="m").status.message.parts[0].text == "M?"
+    assert [each["content"] for each in output(client.send(4, task_id=task.id))] == [3, 4]
+
+
+def test_a_question_for_an_editor_is_not_put_to_a_runner(flow, platform, namespace, agents):
+    client = flow()
+    question = {"name": "ask_person", "arguments": {"question": "Is it fraud?"}}
+    platform.apply(agent("work", agents.add("asking", asks(question)), runtime={"ask": {}}), namespace=namespace)
+    task = client.send({"n": 1}, wait=False)
+    eventually(lambda: platform.sql("SELECT 1 FROM runs_run WHERE root_id = %s AND action IS NOT NULL", [task.id]))
+    assert client.get(task.id).status.state == WORKING
+    with pytest.raises(UnsupportedOperationError):
+        client.send("no", task_id=task.id)
 
 
 def test_a_message_that_comes_again_starts_nothing(flow, agents):

@@ -23,7 +23,8 @@ from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
 from apps.core import connections
 from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply
+from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply, Result, ToolCall, ToolCalls
+from ctxmesh.engine.agents.routing import ASK
 from ctxmesh.failures import FailureType
 
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.1, 30
@@ -39,8 +40,23 @@ def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
         return asyncio.sleep(0, Failed(f"{call.agent} {error}.", FailureType.PLATFORM_ERROR))
     if record := RemoteTask.objects.filter(call_key=call.key).first():
         return _poll(call, remote, record)
-    asking = RemoteTask.objects.filter(context_id=_context_id(call), state=RemoteTask.State.ASKING)
-    return _send_shielded(call, remote, asking.first() if _context_id(call) else None)
+    if (answer := _answer_of_person(call)) and answer["isError"]:
+        type = FailureType(answer["code"]) if answer["code"] in list(FailureType) else FailureType.AGENT_ERROR
+        return asyncio.sleep(0, Failed(f"The question of {call.agent} got no answer. {answer['content']}", type))
+    return _send_shielded(call, remote, _asking_task(call))
+
+
+def _answer_of_person(call: Invocation) -> Result | None:
+    """Return what became of the question that the run's last call ended in, if this is not its first."""
+    return call.turns[-1]["calls"][0]["result"] if call.turns else None
+
+
+def _asking_task(call: Invocation) -> RemoteTask | None:
+    """Return the task whose question this call answers: the run's own, or the one that its conversation left open."""
+    asking = RemoteTask.objects.filter(state=RemoteTask.State.ASKING)
+    if call.turns:
+        return asking.filter(call_key__startswith=f"{call.run.id}:").first()
+    return asking.filter(context_id=context_id).first() if (context_id := _context_id(call)) else None
 
 
 async def _send_shielded(call: Invocation, remote: Remote, asking: RemoteTask | None) -> Reply:
@@ -68,6 +84,8 @@ async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> 
                 with suppress(TaskNotFoundError, UnsupportedOperationError, InvalidParamsError):
                     answers = [each async for each in client.send_message(_request(call, card, asking.task_id))]
                     record.question = asking.question
+            if call.turns and not answers:  # a new task would do again what the old one has done
+                raise RemoteError("no longer takes an answer to its question")
             [answer] = answers or [each async for each in client.send_message(_request(call, card))]
             if answer.HasField("message"):
                 record.state, reply = RemoteTask.State.ENDED, await _done(call, list(answer.message.parts))
@@ -109,13 +127,17 @@ async def _reply_for(call: Invocation, remote: Remote, task: Task, record: Remot
         case TaskState.TASK_STATE_FAILED | TaskState.TASK_STATE_REJECTED | TaskState.TASK_STATE_CANCELED:
             outcome = TaskState.Name(state).removeprefix("TASK_STATE_").lower()
             return Failed(f"The task of {call.agent} ended as {outcome}: {words}")
-        case TaskState.TASK_STATE_INPUT_REQUIRED if not record.context_id:
-            return Failed(f"{call.agent} needs more input, which only a conversation can give: {words}")
+        case TaskState.TASK_STATE_INPUT_REQUIRED if not (record.context_id or call.spec.runtime.ask):
+            return Failed(f"{call.agent} needs more input, which takes a conversation or its runtime.ask: {words}")
         case TaskState.TASK_STATE_INPUT_REQUIRED:
             question = hashlib.sha256(task.status.SerializeToString(deterministic=True)).hexdigest()
             # Just after it has been answered, a task may still show its last question.
             if question != record.question or record.state == RemoteTask.State.ASKING:
                 record.state, record.question = RemoteTask.State.ASKING, question
+                if call.spec.runtime.ask:
+                    form = parts.members_of(task.status.message.metadata).get("ctxmesh")
+                    arguments = {"question": words, "schema": form.get("schema") if isinstance(form, dict) else None}
+                    return ToolCalls([ToolCall(id=call.key, name=ASK, arguments=arguments)])
                 record.release_at = timezone.now() + timedelta(seconds=settings.APPROVAL_SECONDS)
                 return await _done(call, said)
         case TaskState.TASK_STATE_AUTH_REQUIRED:  # it is given to the server directly, and the task then goes on
@@ -136,14 +158,15 @@ def _pending(record: RemoteTask, message: str) -> Pending:
 def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> SendMessageRequest:
     takes_data = any(mode in (parts.JSON, "application/*", "*/*") for mode in card.default_input_modes)
     context_id = None if task_id else _context_id(call)
+    answer = _answer_of_person(call)
     message = Message(
         message_id=call.key,
         task_id=task_id,
         context_id=str(context_id) if context_id else None,
         role=Role.ROLE_USER,
-        parts=[parts.part_of(call.input, as_text=not takes_data)],
+        parts=[parts.part_of(answer["content"] if answer else call.input, as_text=not takes_data)],
     )
-    rest = {key: value for key, value in call.body().items() if key not in ("input", "tools")}
+    rest = {key: value for key, value in call.body().items() if key not in ("input", "tools", "toolResults")}
     metadata = {key: value for key, value in rest.items() if parts.is_carried_exactly(value)}
     return SendMessageRequest(message=message, metadata={"ctxmesh": metadata})
 

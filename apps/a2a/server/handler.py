@@ -1,7 +1,7 @@
 """A2A's operations, for the SDK's dispatcher. While one waits it holds no thread and no connection."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
@@ -58,7 +58,7 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        async for event in self._follow(await self._start(params)):
+        async for event in self._follow(await self._start(params), {TaskState.TASK_STATE_INPUT_REQUIRED}):
             yield event
 
     @validate_request_params
@@ -107,21 +107,23 @@ class Handler(RequestHandler):
 
     async def _next(self, task: Task) -> Task:
         """Return the task once it may have changed."""
-        if task.status.state == TaskState.TASK_STATE_AUTH_REQUIRED:
+        if task.status.state != TaskState.TASK_STATE_WORKING:
             await asyncio.sleep(PAUSED_SECONDS)
         else:
             with watcher().until_at_rest(UUID(str(task.metadata["runId"]))) as watch:
                 await watch.wait(RECHECK_SECONDS)
         return await self._get(task.id)
 
-    async def _follow(self, task: Task) -> AsyncGenerator[Event]:
+    async def _follow(self, task: Task, until: Collection[int] = ()) -> AsyncGenerator[Event]:
+        """Yield the task and its changes, until it has ended or is in one of these states."""
         yield task
         ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
-        while (state := task.status.state) not in TERMINAL_TASK_STATES:
+        while task.status.state not in (*TERMINAL_TASK_STATES, *until):
+            before = task.status
             task = await self._next(task)
             for artifact in task.artifacts:
                 yield TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
-            if task.status.state != state:
+            if (task.status.state, task.status.message.message_id) != (before.state, before.message.message_id):
                 yield TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)
 
     async def _as_caller(self, action: Callable[[Caller], T]) -> T:

@@ -1,5 +1,7 @@
 """A run as an A2A task."""
 
+from typing import Any
+
 from a2a.types import Artifact, Message, Part, Role, Task, TaskState, TaskStatus
 
 from apps.a2a import parts
@@ -30,7 +32,10 @@ def task_of(served: ServedTask, with_artifacts: bool = True) -> Task:
         status=TaskStatus(state=STATES[status], timestamp=run.finished_at or run.created_at),
         metadata={"runId": str(run.id), "traceId": run.trace_id},
     )
-    if words := _words(run):
+    if asker := asker_of(served):
+        task.status.state = TaskState.TASK_STATE_INPUT_REQUIRED
+        task.status.message.CopyFrom(_question(asker, ids))
+    elif words := _words(run):
         said = [Part(text=words.encode(errors="replace").decode())]
         task.status.message.CopyFrom(Message(message_id=f"{run.id}:{status}", role=Role.ROLE_AGENT, parts=said, **ids))
     if run.error:
@@ -40,7 +45,23 @@ def task_of(served: ServedTask, with_artifacts: bool = True) -> Task:
     return task
 
 
+def asker_of(served: ServedTask) -> Run | None:
+    """Return the run whose question the task's reader may answer, unless it has just been answered."""
+    if (asker_id := getattr(served, "asker_id", None)) is None:
+        return None
+    asker = Run.objects.only("action").get(id=asker_id)
+    return asker if asker.action and asker.action["kind"] == "input" else None
+
+
+def _question(asker: Run, ids: dict[str, Any]) -> Message:
+    action = asker.action
+    form = {key: action[key] for key in ("schema", "input") if parts.is_carried_exactly(action[key])}
+    said, metadata = [parts.part_of(action["prompt"])], {"ctxmesh": form}
+    return Message(message_id=f"{asker.id}:{action['id']}", role=Role.ROLE_AGENT, parts=said, metadata=metadata, **ids)
+
+
 def _words(run: Run) -> str | None:
     if run.action:
-        return f"It waits for a person's approval. They give it in the admin, or with `ctxmesh approve {run.id}`."
+        what = "answer" if run.action["kind"] == "input" else "approval"
+        return f"It waits for a person's {what}. They give it in the admin, or with `ctxmesh approve {run.id}`."
     return f"{run.error['type']}: {run.error['message']}" if run.error else None

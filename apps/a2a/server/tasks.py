@@ -3,25 +3,26 @@
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 from uuid import UUID, uuid4
 
-from a2a.types import ListTasksRequest, Message
+from a2a.types import ListTasksRequest, Message, TaskState
 from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
 from a2a.utils.errors import InvalidParamsError, TaskNotCancelableError, TaskNotFoundError, UnsupportedOperationError
 from a2a.utils.task import validate_page_size
 from django.core import signing
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField
 from django.db.models.expressions import Combinable
-from django.db.models.functions import Coalesce
+from django.db.models.functions import Cast, Coalesce
 
 from apps.a2a import parts
 from apps.a2a.models import ServedTask
-from apps.a2a.server.rendering import STATES
+from apps.a2a.server.rendering import STATES, asker_of
 from apps.a2a.server.targets import Target
 from apps.conversations import services as conversations
 from apps.core.pagination import first_rows, stored_bytes
 from apps.core.prepared import execute
-from apps.runs import idempotency
+from apps.runs import idempotency, visibility
 from apps.runs import services as runs
 from apps.runs.models import Run
 from apps.workflows import services as workflows
@@ -35,11 +36,10 @@ _PAGES = "page of A2A tasks"
 
 
 def start(caller: Caller, target: Target, message: Message, traceparent: str) -> ServedTask:
-    """Start a task. A message that comes again, with the same `messageId`, gets the task that it began."""
+    """Start a task, or answer its question. A message that comes again, with the same `messageId`, does nothing new."""
     caller.require(target.namespace, "run")
     if message.task_id:
-        get(caller, target, message.task_id)
-        raise UnsupportedOperationError("A task takes no further message. Send it with the contextId alone.")
+        return _answer(caller, target, message)
     context_id = _checked(message.context_id or str(uuid4()))
     input = parts.value_of(message.parts, target.input_schema())
 
@@ -61,7 +61,7 @@ def start(caller: Caller, target: Target, message: Message, traceparent: str) ->
 
 def get(caller: Caller, target: Target, task_id: str) -> ServedTask:
     with suppress(ValueError, ServedTask.DoesNotExist):
-        return _with_latest_runs(_visible(caller, target).filter(id=UUID(task_id))).get()
+        return _with_questions(caller, _with_latest_runs(_visible(caller, target).filter(id=UUID(task_id)))).get()
     raise TaskNotFoundError
 
 
@@ -80,9 +80,14 @@ def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[lis
     tasks = _visible(caller, target)
     if request.context_id:
         tasks = tasks.filter(context_id=_checked(request.context_id))
-    found = _with_latest_runs(tasks).annotate(at=Coalesce("run__finished_at", "run__created_at"))
-    if request.status:
-        found = found.filter(run__status__in=[status for status, state in STATES.items() if state == request.status])
+    found = _with_questions(caller, _with_latest_runs(tasks)).annotate(
+        at=Coalesce("run__finished_at", "run__created_at")
+    )
+    if request.status == TaskState.TASK_STATE_INPUT_REQUIRED:
+        found = found.filter(asker_id__isnull=False)
+    elif request.status:
+        statuses = [status for status, state in STATES.items() if state == request.status]
+        found = found.filter(run__status__in=statuses, asker_id=None)
     if request.HasField("status_timestamp_after"):
         found = found.filter(at__gte=request.status_timestamp_after.ToDatetime(UTC))
     total = found.count()
@@ -96,6 +101,20 @@ def page(caller: Caller, target: Target, request: ListTasksRequest) -> tuple[lis
     rows, has_more = first_rows(found, ["-at", "-id"], size, task_bytes)
     token = signing.dumps([rows[-1].at.isoformat(), str(rows[-1].id)], salt=_PAGES) if has_more else ""
     return rows, size, total, token
+
+
+def _answer(caller: Caller, target: Target, message: Message) -> ServedTask:
+    task = get(caller, target, message.task_id)
+
+    def answer() -> Run:
+        if (asker := asker_of(task)) is None:
+            raise UnsupportedOperationError("The task asks you nothing. For a new task, send the contextId alone.")
+        output = parts.value_of(message.parts, asker.action["schema"])
+        return runs.decide(caller, asker.id, True, asker.action["id"], output=output)
+
+    sent = [message.task_id, parts.value_of(message.parts)]
+    idempotency.once([caller.user_id, str(target)], message.message_id, sent, answer)
+    return get(caller, target, message.task_id)
 
 
 def _converse(caller: Caller, target: Target, context_id: str, input: Json, traceparent: str) -> Run:
@@ -119,6 +138,13 @@ def _with_latest_runs(tasks: QuerySet[ServedTask]) -> QuerySet[ServedTask]:
     while tasks.filter(run__handoff_to_id__isnull=False).update(run_id=Coalesce(Subquery(successor), "run_id")):
         pass
     return tasks.select_related("run").defer("run__input", "run__output_schema", "run__reused")
+
+
+def _with_questions(caller: Caller, tasks: QuerySet[ServedTask]) -> QuerySet[Any]:
+    """Give each task an `asker_id`: the oldest run, at any depth, with a question that the caller may answer."""
+    asking = visibility.approvals(caller).filter(root_id=OuterRef("run_id")).alias(text=Cast("action", TextField()))
+    asking = asking.filter(text__startswith='{"kind":"input"').order_by("ordinal")
+    return tasks.annotate(asker_id=Subquery(asking.values("id")[:1]))
 
 
 def _checked(context_id: str) -> str:

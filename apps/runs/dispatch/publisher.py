@@ -17,6 +17,7 @@ from apps.runs import pubsub
 from apps.runs.dispatch import admission, canvas, timers
 from apps.runs.dispatch.fairness import SlotUsage
 from ctxmesh.engine.effects import Effects, ExecuteMessage
+from ctxmesh.engine.runs import Run
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +89,11 @@ def _put(item: Item, urgent: bool) -> None:
         _urgent.set()
 
 
+def _to_wake(run: Run) -> set[UUID]:
+    """Return whose waiters are to hear that the run is at rest. A question at any depth concerns the root's too."""
+    return {run.id, run.root_id} if run.action else {run.id}
+
+
 def _send_forever() -> None:
     while True:
         batch = [_outbox.get()]
@@ -121,7 +127,7 @@ def _send(batch: list[Item]) -> None:
         pubsub.announce(
             pipe,
             streams={stream for each in effects for stream in each.streams},
-            resting=[run.id for each in effects for run in each.resting],
+            resting=[run_id for each in effects for run in each.resting for run_id in _to_wake(run)],
             aborts=[run_id for each in effects for run_id in each.aborts],
         )
         timers.update(
