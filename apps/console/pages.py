@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, Concatenate
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, QueryDict
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -35,6 +35,7 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
         try:
             if any("\0" in text for text in chain([request.path], request.GET.values(), request.POST.values())):
                 raise Refusal(422, "invalid", "The request holds a NUL character.")
+            request.POST = _as_typed(request.POST)  # type: ignore[assignment]
             return view(request, caller_of(request), **arguments)
         except Refusal as refusal:
             if request.method == "POST" and refusal.code not in _DEAD_ENDS:
@@ -46,6 +47,14 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
     return site.admin_view(require_http_methods(methods)(respond))  # type: ignore[no-any-return]
 
 
+def _as_typed(posted: QueryDict) -> QueryDict:
+    """Return the form's fields with the line ends that they had on the page. A browser sends each as CRLF."""
+    typed = posted.copy()
+    for name, values in posted.lists():
+        typed.setlist(name, [value.replace("\r\n", "\n") for value in values])
+    return typed
+
+
 def render(request: HttpRequest, template: str, title: str, /, status: int = 200, **context: Any) -> HttpResponse:
     frame = {**site.each_context(request), "title": title, "caller": caller_of(request)}
     return fragment(request, template, status=status, **frame, **context)
@@ -53,7 +62,7 @@ def render(request: HttpRequest, template: str, title: str, /, status: int = 200
 
 def fragment(request: HttpRequest, template: str, /, status: int = 200, **context: Any) -> HttpResponse:
     # JSON can hold what a page cannot (a lone surrogate), and what would mislead an approver (reordering marks).
-    html = printable(render_to_string(f"console/{template}.html", context, request))
+    html = printable(render_to_string(f"console/{template}.html", context, request).replace("\r\n", "\n"))
     return HttpResponse(html, status=status, headers={"Content-Security-Policy": _POLICY})
 
 

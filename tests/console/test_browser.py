@@ -104,6 +104,25 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
     expect(mine.filter(has_not_text="Token/").locator("code")).to_have_text(["approve", "fork", "approve", "apply"])
 
 
+def test_a_question_is_answered_in_a_form_that_keeps_what_was_typed(page, stage):
+    fields = {"text": {"type": "string"}, "copies": {"type": "integer", "maximum": 9}, "sign": {"type": "boolean"}}
+    schema = {"type": "object", "properties": fields, "required": list(fields)}
+    question = {"name": "ask_person", "arguments": {"question": MARKUP, "schema": schema}}
+    stage.agent("asker", asks(question), runtime={"ask": {}})
+    run = stage.rest(stage.start_agent("asker"))
+    page.goto(f"runs/{run['id']}/")
+    expect(page.locator(".prompt")).to_have_text(MARKUP)
+    page.get_by_label("text").fill("Dear\ncustomer")
+    page.get_by_label("copies").fill("10")
+    page.get_by_label("sign").select_option("Yes")
+    press(page, "Answer")
+    expect(page.locator(".field", has_text="copies")).to_contain_text("maximum of 9")
+    page.get_by_label("copies").fill("2")
+    press(page, "Answer")
+    expect(page.locator("#status")).to_have_text("succeeded")
+    assert stage.rest(run)["output"][0]["content"] == {"text": "Dear\ncustomer", "copies": 2, "sign": True}
+
+
 def test_a_run_is_followed_live_and_its_nodes_can_be_picked(page, stage):
     gate, last = Gate(lambda call: {"output": "first", "usage": {"inputTokens": 1200, "outputTokens": 34}}), Gate()
     stage.agent("slow", gate)

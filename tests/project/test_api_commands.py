@@ -13,6 +13,7 @@ from apps.devtools.stack.services import CTXMESH
 from ctxmesh.cli.main import main
 from tests.support.agents import hang
 from tests.support.manifests import agent, registry, team, workflow
+from tests.support.teams import asks
 from tests.support.waiting import eventually
 
 HOSTILE = "[bold]x[/bold] \x1b]0;title\x07 \ud800"
@@ -109,6 +110,16 @@ def test_a_decision_deep_in_a_tree_ends_the_wait_and_can_be_denied_from_the_inbo
     assert ctxmesh("approve", run_id, "--deny").exit_code == 0
     assert sdk.wait(run_id).error.type == "cancelled"
     assert (ctxmesh("approve", run_id).exit_code, agents.calls("a")) == (1, [])
+
+
+def test_a_question_is_listed_by_its_prompt_and_answered(ctxmesh, sdk, agents):
+    asking = asks({"name": "ask_person", "arguments": {"question": "Which order?"}})
+    sdk.apply([registry(), agent("a", agents.add("a", asking), runtime={"ask": {}})])
+    run = sdk.wait(sdk.start_agent("a", "hi").id)
+    assert "Which order?" in ctxmesh("approve").stdout
+    assert "does not fit the question's schema" in ctxmesh("approve", run.id).stderr
+    assert ctxmesh("approve", run.id, "--answer", '"A-17"').stdout == f"Run {run.id}: answered\n"
+    assert sdk.wait(run.id).result()[0]["content"] == "A-17"
 
 
 def test_chat_follows_a_handoff_and_stays_with_the_new_agent(ctxmesh, sdk, agents):

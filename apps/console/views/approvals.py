@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import redirect
 
+from apps.console.answers import AnswerForm
 from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.listing import page_of
@@ -13,6 +15,7 @@ from apps.console.pages import back, render
 from apps.runs import services, visibility
 from apps.runs.models import Run
 from apps.runs.views import Decision
+from ctxmesh.errors import Fault, Refusal
 from ctxmesh.resources.kinds import WORKFLOW
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -28,6 +31,8 @@ class Question:
     is_mine: bool
     """Whether this user may decide it."""
     plan: Picture | None
+    form: AnswerForm | None
+    """For a question that takes an answer."""
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
@@ -37,7 +42,7 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 def questions(caller: Caller, runs: list[Run]) -> list[Question]:
     mine = set(visibility.approvals(caller).filter(id__in=[run.id for run in runs]).values_list("id", flat=True))
-    return [Question(run, run.id in mine, _plan(run)) for run in runs]
+    return [Question(run, run.id in mine, _plan(run), _form(run)) for run in runs]
 
 
 def _plan(run: Run) -> Picture | None:
@@ -45,11 +50,37 @@ def _plan(run: Run) -> Picture | None:
     return graphs.workflow(plan) if isinstance(plan, WorkflowSpec) else None
 
 
+def _form(run: Run, data: QueryDict | None = None) -> AnswerForm | None:
+    return AnswerForm(run.id, run.action, data) if run.action and run.action["kind"] == "input" else None
+
+
 def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     form = request.POST
     body = Decision.parse(
         {"decision": form.get("decision"), "actionId": form.get("question", ""), "reason": form.get("reason")}
     )
+    run = visibility.run(caller, id)
+    if body.decision == "approve" and (answer := _form(run, form)) and run.action["id"] == body.action_id:
+        return _answer(request, caller, run, body, answer)
     run = services.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
     messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
-    return back(request)
+    return _onwards(request, run)
+
+
+def _answer(request: HttpRequest, caller: Caller, run: Run, body: Decision, form: AnswerForm) -> HttpResponse:
+    """Give the answer, or show the form again with what was typed and why it was refused."""
+    if form.is_valid():
+        try:
+            services.decide(caller, run.id, True, body.action_id, body.reason, form.output)
+        except Refusal as refusal:
+            form.add_faults(refusal.faults or [Fault((), refusal.message)])
+        else:
+            messages.success(request, f"You answered {run.label}'s question.")
+            return _onwards(request, run)
+    return render(request, "approvals", "Approvals", status=422, questions=[Question(run, True, None, form)])
+
+
+def _onwards(request: HttpRequest, run: Run) -> HttpResponse:
+    """Go back to the page that asked. One that showed a refused answer has no address to go back to."""
+    was_refused = request.headers.get("Referer", "").endswith(request.path)
+    return redirect("admin:run", run.root_id) if was_refused else back(request)

@@ -16,11 +16,17 @@ function decorate(root) {
   }
 }
 
+function hasDraft(part) {
+  const isTyped = (field) => field.value !== field.defaultValue;
+  const isPicked = (option) => option.selected !== option.defaultSelected && option.index > 0;
+  return [...part.querySelectorAll("textarea, input:not([type])")].some(isTyped) || [...part.querySelectorAll("option")].some(isPicked);
+}
+
 function isInUse(part) {
   const selection = getSelection();
   const hasSelection = !selection.isCollapsed && part.contains(selection.anchorNode);
   // A new question must not slide under a pointer that is about to approve the old one.
-  return hasSelection || part.querySelector(":active, select:focus, .question form:hover");
+  return hasSelection || hasDraft(part) || part.querySelector(":active, :is(select, input, textarea):focus, .question form:hover");
 }
 
 function swap(part, fresh) {
