@@ -33,7 +33,7 @@ from ctxmesh.errors import Fault, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
 from ctxmesh.transport import AsyncTransport, BlockingTransport, Transport, finish, iterate
-from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Run, plain
+from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Revision, Run, plain
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 MAX_POLL_SECONDS = 30
@@ -113,6 +113,16 @@ class AsyncClient:
 
     async def delete(self, plural: str, name: str) -> None:
         await self.request("DELETE", f"{self._collection(plural)}/{_segment(name)}")
+
+    async def revisions(self, plural: str, name: str) -> AsyncGenerator[Revision, None]:
+        """Yield each change to a resource, newest first."""
+        async for each in self._list(f"{self._collection(plural)}/{_segment(name)}/revisions"):
+            yield Revision.model_validate(each)
+
+    async def rollback(self, plural: str, name: str, to: int | None = None, *, dry_run: bool = False) -> Applied:
+        """Apply an earlier revision: by default, the one before the latest."""
+        path = f"{self._collection(plural)}/{_segment(name)}/rollback"
+        return Applied.model_validate(await self.request("POST", path, _given(to=to), dryRun=dry_run))
 
     # Starting runs. With the same `idempotency_key`, a repeated call gives the same run.
 
@@ -438,6 +448,8 @@ class Client:
     resources = _blocking_iterator(AsyncClient.resources)
     resource = _blocking(AsyncClient.resource)
     delete = _blocking(AsyncClient.delete)
+    revisions = _blocking_iterator(AsyncClient.revisions)
+    rollback = _blocking(AsyncClient.rollback)
     start_workflow = _blocking(AsyncClient.start_workflow)
     start_agent = _blocking(AsyncClient.start_agent)
     start_team = _blocking(AsyncClient.start_team)

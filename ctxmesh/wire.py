@@ -67,6 +67,25 @@ class Applied(Wire):
     """For each item: `created`, `configured` or `unchanged`."""
 
 
+class Revision(Wire):
+    """A resource as one change left it."""
+
+    revision: int
+    at: datetime
+    user: str | None = None
+    """None for a change that came from Kubernetes."""
+    origin: str = "api"
+    """`api` or `kubernetes`."""
+    change: str
+    """`created`, `configured` or `deleted`."""
+    changed_fields: list[str] = Field(default_factory=list)
+    """The first ten places where it differs from the revision before, such as `spec.model.instructions`."""
+    restores: int | None = None
+    """For a rollback: the revision that it went back to."""
+    manifest: Json = None
+    """None for a deletion."""
+
+
 class Usage(Wire):
     input_tokens: int = 0
     output_tokens: int = 0
@@ -125,6 +144,8 @@ class Run(Wire):
     requires_action: RequiredAction | None = None
     waiting_for: WaitingFor | None = None
     spec_hash: str | None = None
+    agent_revision: int | None = None
+    """The revision of the agent that it uses, once it has started."""
     parent_run_id: str | None = None
     root_run_id: str | None = None
     spawn_depth: int = 0
