@@ -29,6 +29,7 @@ INSTALLED_APPS = [
     "apps.conversations",
     "apps.a2a",
     "apps.mesh",
+    "apps.webhooks",
     "apps.kubernetes",
     "apps.telemetry",
     "apps.devtools",

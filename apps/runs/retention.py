@@ -53,9 +53,9 @@ def _prune(streams: list[UUID], cutoff: datetime) -> None:
     """Delete the bulk first, in short transactions. The roots go last, so that a pass cut short can be finished."""
     roots = Run.objects.filter(stream_id__in=streams, parent_id=None, finished_at__lt=cutoff)
     trees = Run.objects.filter(root_id__in=roots.values("id"))
-    _delete_in_batches(TurnEntry.objects.filter(run_id__in=trees.values("id")))
-    _delete_in_batches(trees.exclude(parent_id=None))
-    _delete_in_batches(Event.objects.filter(stream_id__in=streams, at__lt=cutoff))
+    delete_in_batches(TurnEntry.objects.filter(run_id__in=trees.values("id")))
+    delete_in_batches(trees.exclude(parent_id=None))
+    delete_in_batches(Event.objects.filter(stream_id__in=streams, at__lt=cutoff))
     with transaction.atomic():
         locked = Stream.objects.filter(id__in=streams).select_for_update(skip_locked=True).values_list("id", flat=True)
         streams = list(_idle_since(cutoff).filter(id__in=list(locked)))  # a conversation may have been taken up again
@@ -69,6 +69,6 @@ def _prune(streams: list[UUID], cutoff: datetime) -> None:
             model._default_manager.filter(**{f"{field}__in": streams}).delete()
 
 
-def _delete_in_batches(rows: QuerySet[Any]) -> None:
+def delete_in_batches(rows: QuerySet[Any]) -> None:
     while rows.model.objects.filter(pk__in=rows.values("pk")[:ROWS_AT_ONCE]).delete()[0]:
         pass

@@ -102,6 +102,8 @@ class Environment:
     exports_spans: bool = False
     sample_trace: Callable[[Run], None] = lambda root: None
     """It may set the `trace_flags` in the context of a new root."""
+    on_rest: Callable[["UnitOfWork"], None] = lambda uow: None
+    """It may add to a transaction in which runs have ended or paused, once they are saved."""
     executors: dict[str, Executor] = field(default_factory=dict)
     cache: LRUCache[Hashable, _Cached] = field(
         default_factory=lambda: LRUCache(16 * limits.PAYLOAD_BYTES, lambda each: max(each.size, _MIN_CACHED_BYTES))
@@ -169,6 +171,8 @@ class Transaction:
         for uow in self.units.values():
             for write in uow.writes:
                 write()
+            if uow.effects.resting:
+                self.env.on_rest(uow)
             self.env.store.after_commit(uow.committed)
 
     def close(self) -> None:

@@ -118,6 +118,10 @@ class Catalog:
         return self._entries[AgentSpec, agent].url if spec.image else spec.endpoint
 
     @cached_property
+    def has_webhooks(self) -> bool:
+        return any(spec.webhooks for spec in self.all(RegistrySpec).values())
+
+    @cached_property
     def _registries_by_id(self) -> dict[str, str]:
         return _first_wins((spec.registry_id or name, name) for name, spec in self.all(RegistrySpec).items())
 

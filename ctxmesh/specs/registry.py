@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from ctxmesh.shapes import Name, Shape
-from ctxmesh.specs.text import LabelKey, LabelValue
+from ctxmesh.specs.text import HttpUrl, LabelKey, LabelValue, SecretName
+
+WebhookEvent = Literal["run.finished", "run.requires_action"]
 
 
 class Requirement(Shape):
@@ -64,6 +66,17 @@ class Guards(Shape):
     """How many times an async message fails before it becomes a dead letter."""
 
 
+class Webhook(Shape):
+    """An address that is told about the registry's runs."""
+
+    url: HttpUrl
+    """Where each event is posted."""
+    secret_ref: SecretName
+    """Names the file that holds the signing secret: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`."""
+    events: list[WebhookEvent] = Field(["run.finished", "run.requires_action"], min_length=1, max_length=8)
+    """`run.finished` is sent for a root run, and `run.requires_action` for a run at any depth."""
+
+
 class RegistrySpec(Shape):
     """A closed group of agents, which may call each other and no one else."""
 
@@ -77,6 +90,15 @@ class RegistrySpec(Shape):
     """Who may call whom. Without it, any valid role may call any."""
     guards: Guards = Guards()
     """Bounds on mesh calls."""
+    webhooks: list[Webhook] = Field([], max_length=16)
+    """The addresses to tell when a run ends or needs a person."""
+
+    @field_validator("webhooks")
+    @classmethod
+    def _urls_differ(cls, webhooks: list[Webhook]) -> list[Webhook]:
+        if len({each.url for each in webhooks}) < len(webhooks):
+            raise ValueError("should name each url once, with all of its events")
+        return webhooks
 
     def callable_roles(self) -> dict[str, list[str]] | None:
         """Return the roles that each role may call, or None if there is no policy. Rules for the same role add up."""

@@ -144,6 +144,30 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 100
+                webhooks:
+                  description: The addresses to tell when a run ends or needs a person.
+                  type: array
+                  maxItems: 16
+                  items:
+                    description: An address that is told about the registry's runs.
+                    type: object
+                    required: [url, secretRef]
+                    properties:
+                      url:
+                        description: Where each event is posted.
+                        type: string
+                        maxLength: 2048
+                      secretRef:
+                        description: 'Names the file that holds the signing secret: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`.'
+                        type: string
+                        pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                        maxLength: 253
+                      events:
+                        description: "`run.finished` is sent for a root run, and `run.requires_action` for a run at any depth."
+                        type: array
+                        minItems: 1
+                        maxItems: 8
+                        items: {type: string, enum: [run.finished, run.requires_action]}
             status:
               description: What the platform has found. It ignores what others write here.
               type: object

@@ -7,7 +7,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console import sections, yaml_editor
+from apps.console import sections, webhooks, yaml_editor
 from apps.console.drawing import graphs
 from apps.console.listing import count, filled, page_of, without_payloads
 from apps.console.pages import render
@@ -20,6 +20,7 @@ from apps.runs import visibility
 from ctxmesh.access import check_call
 from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
+from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 
@@ -103,7 +104,15 @@ def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
     matrix = [(source, [(target, check_call(source, target)) for target in parties]) for source in parties]
     letters = deadletters.visible(caller).filter(namespace=row.namespace, registry=row.name)
     latest = letters.defer("payload", "envelope").order_by("-created_at", "-id")[:RECENT_ROWS]
-    return {"members": list(members.items()), "matrix": matrix, "letters": latest, "letter_count": count(letters)}
+    # Deliveries name everyone's runs.
+    hooks = RegistrySpec.model_validate(row.spec).webhooks if caller.can_see_all(row.namespace) else []
+    return {
+        "members": list(members.items()),
+        "matrix": matrix,
+        "webhook_reports": [webhooks.report(row.namespace, row.name, each) for each in hooks],
+        "letters": latest,
+        "letter_count": count(letters),
+    }
 
 
 def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:

@@ -1,0 +1,80 @@
+"""The outbox of webhooks. A delivery is written by the transaction that ends or pauses its run, so none is lost."""
+
+import hashlib
+import threading
+from datetime import timedelta
+from uuid import UUID
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.conversations.models import Conversation
+from apps.runs import retention
+from apps.webhooks.models import WebhookDelivery
+from ctxmesh.engine import ids
+from ctxmesh.engine.runs import Run
+from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.failures import Status
+from ctxmesh.specs.registry import RegistrySpec, WebhookEvent
+
+KEPT_FOR = timedelta(days=7)
+
+changed = threading.Event()
+"""It wakes this process's sender, if it has one. Other workers find a delivery when they next poll."""
+
+
+def enqueue(uow: UnitOfWork) -> None:
+    """Write a delivery for each run that has come to rest, and each webhook that asks for that."""
+    if not uow.catalog.has_webhooks:
+        return
+    deliveries = [each for run in dict.fromkeys(uow.effects.resting) for each in _deliveries_of(uow, run)]
+    if deliveries:
+        WebhookDelivery.objects.bulk_create(deliveries)
+        transaction.on_commit(changed.set)
+
+
+def receiver_id(namespace: str, registry: str, url: str) -> UUID:
+    return UUID(bytes=hashlib.sha256(f"{namespace} {registry} {url}".encode()).digest()[:16])
+
+
+def prune_deliveries() -> None:
+    old = WebhookDelivery.objects.filter(id__lt=ids.first_at(timezone.now() - KEPT_FOR))
+    retention.delete_in_batches(old.exclude(status=WebhookDelivery.Status.PENDING))
+
+
+def _deliveries_of(uow: UnitOfWork, run: Run) -> list[WebhookDelivery]:
+    if (event := _event_of(run)) is None:
+        return []
+    registry = _registry_of(uow, uow.get(run.root_id))
+    if (spec := uow.catalog.get(RegistrySpec, registry)) is None:
+        return []
+    return [
+        WebhookDelivery(
+            id=ids.new_id(uow.now, uow.env.random),
+            namespace=run.namespace,
+            registry=registry,
+            receiver=receiver_id(run.namespace, registry, webhook.url),
+            type=event,
+            stream_id=run.stream_id,
+            run_id=run.id,
+            run=run.as_json(input=None, output=None),
+            created_at=uow.now,
+            due_at=uow.now,
+        )
+        for webhook in spec.webhooks
+        if event in webhook.events
+    ]
+
+
+def _event_of(run: Run) -> WebhookEvent | None:
+    if run.status == Status.REQUIRES_ACTION:
+        return "run.requires_action"
+    return "run.finished" if run.is_final and run.parent_id is None else None
+
+
+def _registry_of(uow: UnitOfWork, root: Run) -> str:
+    if registry := root.context.get("registry"):
+        return registry
+    # A message that ended before its turn came has no agent of its own.
+    agent = root.agent or Conversation.objects.filter(id=root.stream_id).values_list("active_agent", flat=True).first()
+    return uow.catalog.registry_of(agent or "") or ""
