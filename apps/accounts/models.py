@@ -1,4 +1,4 @@
-"""Roles, tokens, signing keys and the audit log. Write through `users`, `tokens` and `keys`, which log it."""
+"""Roles, identities, tokens, signing keys and the audit log. Write through the services, which log it."""
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
@@ -27,6 +27,23 @@ class RoleBinding(models.Model):
         return f"{self.user} is {self.role} in {self.namespace}"
 
 
+class ExternalIdentity(models.Model):
+    """Who a user is at an OpenID Connect issuer."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, primary_key=True, related_name="identity")
+    issuer = models.TextField()
+    subject = models.TextField()
+    roles = models.JSONField(help_text="By namespace, from their newest token. Their runs go on under these.")
+    issued_at = models.DateTimeField(help_text="When the token that gave those roles was issued.")
+
+    class Meta:
+        verbose_name_plural = "external identities"
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="accounts_one_user_per_subject")]
+
+    def __str__(self) -> str:
+        return f"{self.subject} at {self.issuer}"
+
+
 class Token(models.Model):
     """An API token. Only its digest is kept, with enough of its start to tell it from the others."""
 
@@ -35,6 +52,7 @@ class Token(models.Model):
     digest = models.CharField(max_length=64, unique=True)
     scopes = ArrayField(models.TextField(), default=list, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
+    expires_at = models.DateTimeField(null=True, blank=True)
     revoked_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
@@ -42,6 +60,10 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return self.prefix
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
 
 
 class SigningKey(models.Model):

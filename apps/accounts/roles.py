@@ -14,7 +14,7 @@ def caller_for(user: User) -> Caller:
     if not user.is_active:
         return Caller(user.pk, user.username)
     roles = dict(RoleBinding.objects.filter(user=user).values_list("namespace", "role"))
-    return Caller(user.pk, user.username, user.is_superuser, roles)
+    return Caller(user.pk, user.username, user.is_superuser).granted(roles)
 
 
 def may_run(user_id: int, namespace: str) -> bool:

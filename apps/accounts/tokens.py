@@ -1,8 +1,11 @@
 """API tokens. A token is random enough that a plain digest protects it, and that keeps authentication cheap."""
 
 import hashlib
+import re
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -12,15 +15,17 @@ from apps.accounts import audit, users
 from apps.accounts.models import Token
 from apps.core import prepared
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.resources.conditions import timestamp
 from ctxmesh.roles import Caller
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.text import Scope
 
 PREFIX_LENGTH = len("ctxm_") + 11
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 # Every request runs this, and the ORM would spend several times longer building it than PostgreSQL does answering.
 _CALLER = """
-    SELECT u.id, u.username, u.is_superuser, t.scopes,
+    SELECT u.id, u.username, u.is_superuser, t.scopes, t.expires_at,
            (SELECT json_object_agg(namespace, role) FROM registry_rolebinding WHERE user_id = u.id)
     FROM registry_token t JOIN auth_user u ON u.id = t.user_id
     WHERE t.digest = %s AND t.revoked_at IS NULL AND u.is_active
@@ -39,12 +44,14 @@ def issue(
     scopes: Sequence[str] = (),
     superuser: bool = False,
     caller: Caller | None = None,
+    expires: str | None = None,
 ) -> str:
     """Return a new token, which cannot be shown again. The role goes to the user, and so to all of their tokens."""
     users.require_superuser(caller)
     if (namespace is None) != (role is None):
         raise invalid("The token is malformed", [Fault(("role",), "a role and a namespace go together")])
     grant = _Grant.parse({"scopes": list(dict.fromkeys(scopes))}, "The token")
+    expires_at = None if expires is None else _expiry(expires)
     user = users.ensure(username)
     if not user.is_active:
         raise Refusal(409, "user_inactive", f"The user {username!r} is deactivated, so a token would open nothing.")
@@ -53,8 +60,11 @@ def issue(
     if namespace is not None:
         users.set_role(caller, user, namespace, role)
     token = f"ctxm_{secrets.token_hex(28)}"
-    row = Token.objects.create(user=user, prefix=token[:PREFIX_LENGTH], digest=digest(token), scopes=grant.scopes)
-    audit.record(caller, "create_token", namespace or "", f"Token/{row}", {"user": username, "scopes": grant.scopes})
+    row = Token.objects.create(
+        user=user, prefix=token[:PREFIX_LENGTH], digest=digest(token), scopes=grant.scopes, expires_at=expires_at
+    )
+    detail = {"user": username, "scopes": grant.scopes, **({"expiresAt": timestamp(expires_at)} if expires_at else {})}
+    audit.record(caller, "create_token", namespace or "", f"Token/{row}", detail)
     return token
 
 
@@ -70,13 +80,33 @@ def revoke(token: str, caller: Caller | None = None) -> None:
 
 
 def caller_for(token: str) -> Caller | None:
-    """Return the token's user with their roles, or None if the token is unknown or revoked."""
+    """Return the token's user with their roles, or None if it is unknown or revoked. Refuse an expired one."""
     row = prepared.execute(_CALLER, [digest(token)]).fetchone()
     if row is None:
         return None
-    user_id, username, is_superuser, scopes, roles = row
-    return Caller(user_id, username, is_superuser, roles or {}, tuple(scopes))
+    user_id, username, is_superuser, scopes, expires_at, roles = row
+    if expires_at and expires_at <= timezone.now():
+        raise expired(expires_at)
+    return Caller(user_id, username, is_superuser, scopes=tuple(scopes), expires_at=expires_at).granted(roles or {})
+
+
+def expired(at: datetime) -> Refusal:
+    return Refusal(401, "unauthenticated", f"The token expired at {timestamp(at)}. Get a new one.")
 
 
 def digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+def _expiry(text: str) -> datetime:
+    """Return the moment that a duration such as `30d`, or a date or time in ISO 8601, stands for."""
+    now, problem = timezone.now(), "should be a duration such as 90m, 12h or 30d, or a date such as 2030-01-31"
+    with suppress(ValueError, OverflowError):
+        if duration := re.fullmatch("([0-9]+)([smhdw])", text):
+            moment = now + timedelta(**{_UNITS[duration[2]]: int(duration[1])})
+        else:
+            moment = datetime.fromisoformat(text)
+        if (moment := moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)) > now:
+            return moment
+        problem = "should be in the future"
+    raise invalid("The token is malformed", [Fault(("expires",), problem)])

@@ -1,5 +1,6 @@
 """What a client can ask about itself and about the platform."""
 
+from datetime import datetime
 from typing import Literal
 
 from rest_framework.request import Request
@@ -9,6 +10,7 @@ from apps.accounts import keys
 from apps.core.api import ApiView, PublicView
 from apps.core.openapi import documented
 from ctxmesh.jsontext import Json
+from ctxmesh.resources.conditions import timestamp
 from ctxmesh.shapes import Shape
 
 
@@ -16,10 +18,12 @@ class Identity(Shape):
     user: str
     superuser: bool
     """A superuser is an editor of every namespace."""
-    roles: dict[str, Literal["runner", "viewer", "editor"]]
+    roles: dict[str, Literal["runner", "viewer", "editor", "guest"]]
     """By namespace."""
     scopes: list[str]
     """The most that runs started with this token may exercise."""
+    expires_at: datetime | None = None
+    """When the token stops working, if it does."""
 
 
 class JsonWebKeySet(Shape):
@@ -36,6 +40,7 @@ class WhoAmI(ApiView):
             "superuser": caller.is_superuser,
             "roles": caller.roles,
             "scopes": caller.scopes,
+            **({"expiresAt": timestamp(caller.expires_at)} if caller.expires_at else {}),
         }
 
 

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import connection
@@ -21,6 +22,13 @@ _threads = ContextVar("threads", default=_shared)
 
 credential: ContextVar[bytes | None] = ContextVar("credential", default=None)
 """What the request that this task serves came with: a token, a cookie or neither. It is not yet verified."""
+
+_has_paused: ContextVar[bool | None] = ContextVar("has_paused", default=None)
+"""Whether this thread's `off_loop` function is on its second try. It is None outside of one."""
+
+
+class _Paused(BaseException):
+    """Unwinds a function until a future is done. It is no `Exception`, so that no handler makes a response of it."""
 
 
 @contextmanager
@@ -47,9 +55,30 @@ async def off_loop(function: Callable[[], T]) -> T:
 
     The wait for a thread counts as waiting for the database, so a queue behind a silent one fails all at once.
     """
+    try:
+        return await _on_thread(function, has_paused=False)
+    except _Paused as paused:
+        await asyncio.wrap_future(paused.args[0])
+    return await _on_thread(function, has_paused=True)
+
+
+def pause_for(start: Callable[[], Future[Any]]) -> None:
+    """Wait for something slow that `start` sets going, without holding one of the shared threads.
+
+    Inside `off_loop`, the function is unwound and later starts again, and this call then returns at once. So it must
+    come before the function has committed anything.
+    """
+    if (has_paused := _has_paused.get()) is None:
+        start().result()
+    elif not has_paused and not (future := start()).done():
+        raise _Paused(future)
+
+
+async def _on_thread(function: Callable[[], T], has_paused: bool) -> T:
     queued_at = time.monotonic()
 
     def call() -> T:
+        _has_paused.set(has_paused)
         postgres.current().waiting_since = queued_at
         with borrowed():
             return function()

@@ -19,7 +19,8 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     if request.method == "POST":
         users.require_superuser(caller)
         owner = users.find(request.POST.get("user", "").strip())
-        issued = tokens.issue(owner.username, scopes=request.POST.get("scopes", "").split(), caller=caller)
+        scopes, expires = request.POST.get("scopes", "").split(), request.POST.get("expires", "").strip() or None
+        issued = tokens.issue(owner.username, scopes=scopes, caller=caller, expires=expires)
     rows = Token.objects.select_related("user")
     if not caller.is_superuser:
         rows = rows.filter(user_id=caller.user_id)

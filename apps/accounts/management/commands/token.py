@@ -29,6 +29,9 @@ class Command(PlatformCommand):
         create.add_argument(
             "--superuser", action="store_true", help="Make the user an editor of every namespace, and of tenants."
         )
+        create.add_argument(
+            "--expires", metavar="WHEN", help="A duration (45s, 90m, 12h, 30d, 2w), or a date or time. Default: never."
+        )
         listing = add("list", "List everyone's tokens, or USER's.")
         listing.add_argument("user", metavar="USER", nargs="?")
         listing.add_argument("-o", "--output", choices=["table", "json"], default="table")
@@ -37,7 +40,7 @@ class Command(PlatformCommand):
     def handle(self, *, action: str, **options: Any) -> None:
         match action:
             case "create":
-                rights = {name: options[name] for name in ("namespace", "role", "scopes", "superuser")}
+                rights = {name: options[name] for name in ("namespace", "role", "scopes", "superuser", "expires")}
                 self.say(tokens.issue(options["user"], **rights))
             case "list":
                 self._list(options["user"], options["output"])
@@ -51,17 +54,18 @@ class Command(PlatformCommand):
         if output == "json":
             self.say(jsontext.dumps(listed).decode())
             return
-        rows = [("ID", "USER", "ROLES", "SCOPES", "CREATED", "STATE")]
+        rows = [("ID", "USER", "ROLES", "SCOPES", "CREATED", "EXPIRES", "STATE")]
         for each in listed:
             rights = "superuser" if each["superuser"] else " ".join(map(":".join, each["roles"].items()))
-            rows.append((each["id"], each["user"], rights, " ".join(each["scopes"]), each["createdAt"], each["state"]))
+            times = each["createdAt"], each["expiresAt"] or "never"
+            rows.append((each["id"], each["user"], rights, " ".join(each["scopes"]), *times, each["state"]))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
             self.say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _describe(token: Token) -> jsontext.Json:
-    caller = roles.caller_for(token.user)
+    caller = roles.caller_for(token.user).admitted()
     return {
         "id": token.prefix,
         "user": caller.username,
@@ -69,5 +73,14 @@ def _describe(token: Token) -> jsontext.Json:
         "roles": caller.roles,
         "scopes": token.scopes,
         "createdAt": conditions.timestamp(token.created_at),
-        "state": "revoked" if token.revoked_at else "valid" if token.user.is_active else "user inactive",
+        "expiresAt": token.expires_at and conditions.timestamp(token.expires_at),
+        "state": _state(token),
     }
+
+
+def _state(token: Token) -> str:
+    if token.revoked_at:
+        return "revoked"
+    if token.has_expired:
+        return "expired"
+    return "valid" if token.user.is_active else "user inactive"
