@@ -43,6 +43,7 @@ class Environment(BaseSettings):
     CTXMESH_HISTORY_MESSAGES: NonNegativeInt = 100
     CTXMESH_REDELIVERY_SECONDS: Duration = 1
     CTXMESH_RETENTION_DAYS: Duration = 0
+    CTXMESH_REVISION_LIMIT: Annotated[int, Field(ge=2)] = 100
 
     CTXMESH_KUBE_NAMESPACES: str = ""
     CTXMESH_KUBE_POLICIES: Literal["calico", "plain"] = "calico"
