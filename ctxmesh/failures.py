@@ -32,6 +32,8 @@ class WaitReason(StrEnum):
     MAX_CONCURRENCY = "max_concurrency"
     TENANT_QUOTA = "tenant_quota"
     TURN = "turn"
+    TIMER = "timer"
+    SIGNAL = "signal"
 
     def because(self, message: str) -> Json:
         """Return a run's `waitingFor` for this reason."""

@@ -155,6 +155,8 @@ class Run(Wire):
     handoff_from_run_id: str | None = None
     handoff_to_run_id: str | None = None
     forked_from_run_id: str | None = None
+    fork_run_ids: list[str] = Field(default_factory=list)
+    """Its forks and retries, oldest first."""
     sender_run_id: str | None = None
     message_id: str | None = None
     """With `sender_run_id`, set on a run that delivers an asynchronous message."""

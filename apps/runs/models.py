@@ -32,14 +32,14 @@ class Stream(models.Model):
 
 
 class Run(runs.RunProperties, models.Model):
-    """One invocation of an agent or a workflow.
+    """One invocation of an agent, a workflow or a body of its steps.
 
     Other runs are named by plain ids: a foreign key would lock the parent and the root at every step.
     """
 
     id = models.UUIDField(primary_key=True)
     namespace = models.CharField(max_length=63)
-    kind = models.TextField(choices=[("agent", "agent"), ("workflow", "workflow")])
+    kind = models.TextField(choices=[(kind, kind) for kind in ("agent", "workflow", "body")])
     executor = models.TextField()
     workflow = models.TextField(null=True)
     agent = models.TextField(null=True)
@@ -67,6 +67,7 @@ class Run(runs.RunProperties, models.Model):
     action = JSONText(null=True, help_text="What a person is asked to decide.")
     approver = models.TextField(null=True, help_text="Who may decide that: `owner`, `any_editor` or `editor`.")
     waiting_for = JSONText(null=True, help_text="What holds it up, unless that is a worker, a person or its sub-runs.")
+    awaited_signal = models.TextField(null=True)
     state = JSONText(help_text="Its executor's progress: small, and loaded at every step.")
     context = JSONText(help_text="What it was told when it was made.")
     version = models.SmallIntegerField(db_default=1, help_text="Of the format of its state and its context.")
@@ -162,6 +163,11 @@ class Run(runs.RunProperties, models.Model):
                 fields=["namespace", "agent", "created_at"],
                 condition=Q(status="queued", due_at=None, agent__isnull=False),
             ),
+            models.Index(
+                name="run_awaiting_signal",
+                fields=["root_id", "awaited_signal", "ordinal"],
+                condition=Q(awaited_signal__isnull=False),
+            ),
             models.Index(name="run_of_pin", fields=["pin_id"], condition=Q(pin_id__isnull=False)),
             models.Index(name="run_span_pending", fields=["finished_at"], condition=Q(span_pending=True)),
         ]
@@ -189,7 +195,7 @@ class Run(runs.RunProperties, models.Model):
 
 
 class PayloadPart(models.Model):
-    """A large value that the payloads of one stream refer to."""
+    """A value that the runs of one stream refer to: a large part of a payload, a step's own output, or a signal."""
 
     id = models.UUIDField(primary_key=True, help_text="A digest of its stream and its text.")
     stream_id = models.UUIDField(db_index=True)

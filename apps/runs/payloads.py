@@ -39,6 +39,10 @@ class Writer:
             return text.decode(), 0
         return self._split(stream_id, value, MAX_SPLIT_DEPTH, text).decode(), len(text)
 
+    def keep(self, value_id: UUID, stream_id: UUID, value: Json) -> None:
+        """Make a part of a value that belongs in no column."""
+        self._parts[value_id] = stream_id, self._split(stream_id, value, MAX_SPLIT_DEPTH)
+
     def save(self) -> None:
         """Store the parts that are new. The caller holds the locks of their streams, so no one else is adding them."""
         if self._parts:
@@ -69,6 +73,10 @@ def load(texts: Sequence[str | None]) -> list[Json]:
         parts = {part_id.hex: text for part_id, text in execute(queries.PARTS, [queries.uuid_array(wanted)])}
         expanded = [_expand(text, parts) for text in expanded]
     return [json.loads(text) for text in expanded]
+
+
+def load_part(part_id: UUID) -> Json:
+    return load([f"\x01{part_id.hex}\x01"])[0]
 
 
 def _expand(text: str, parts: dict[str, str]) -> str:

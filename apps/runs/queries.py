@@ -16,7 +16,7 @@ CHANGEABLE_COLUMNS = (
     *DOCUMENT_COLUMNS,
     *("agent", "pin_id", "handoff_to_id", "status", "approver", "attempt", "worker_id", "lost_leases", "due_at"),
     *("expires_at", "deadline", "children", "open_children", "spawns", "delegations", "input_tokens", "output_tokens"),
-    *("cached_input_tokens", "cost_usd", "span_pending", "started_at", "finished_at"),
+    *("cached_input_tokens", "cost_usd", "awaited_signal", "span_pending", "started_at", "finished_at"),
 )
 
 _RUN = ", ".join(RUN_COLUMNS)
@@ -47,6 +47,13 @@ RUNS_WITH_ANCESTORS = f"""
     {_LOAD} WHERE id = ANY(ARRAY(SELECT unnest(lineage || id) FROM runs_run WHERE id = ANY(%s::uuid[])))
 """
 OPEN_CHILDREN = f"{_LOAD} WHERE parent_id = %s AND status IN ('queued', 'running', 'waiting', 'requires_action')"
+UNSUCCESSFUL_CHILDREN = f"""
+    {_LOAD} WHERE parent_id = %s AND position >= %s AND position < %s AND error IS NOT NULL ORDER BY position
+"""
+FIRST_AWAITING = """
+    SELECT id FROM runs_run WHERE root_id = %(root)s AND awaited_signal = %(signal)s
+    AND %(top)s = ANY(lineage || id) AND (due_at IS NULL OR due_at > %(now)s) ORDER BY ordinal LIMIT 1
+"""
 RUN_FOR_DISPLAY = f"SELECT {_RUN}, input, output FROM runs_run WHERE id = %s"
 PAYLOAD = {column: f"SELECT {column} FROM runs_run WHERE id = %s" for column in PAYLOAD_COLUMNS}
 OUTPUTS = """

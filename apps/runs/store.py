@@ -79,6 +79,18 @@ class PostgresStore:
             texts = dict(execute(queries.OUTPUTS, [parent_id, first, end]).fetchall())
             return dict(zip(texts, payloads.load(list(texts.values())), strict=True))
 
+    def load_unsuccessful(self, parent_id: UUID, first: int, end: int) -> list[Run]:
+        with _briefly():
+            return [_run(row) for row in execute(queries.UNSUCCESSFUL_CHILDREN, [parent_id, first, end]).fetchall()]
+
+    def load_value(self, value_id: UUID) -> Json:
+        with _briefly():
+            return payloads.load_part(value_id)
+
+    def first_awaiting(self, top: Run, signal: str, now: datetime) -> UUID | None:
+        which = {"root": top.root_id, "top": top.id, "signal": signal, "now": now}
+        return next((run_id for (run_id,) in execute(queries.FIRST_AWAITING, which).fetchall()), None)
+
     def load_turn_entries(self, run_id: UUID, first: int) -> list[Json]:
         return [json.loads(data) for (data,) in execute(queries.TURN_ENTRIES, [run_id, first]).fetchall()]
 
@@ -120,6 +132,8 @@ class PostgresStore:
                 unfinished[run.namespace] -= run.is_final and before["status"] not in FINAL
         if not (changes.streams or changed or changes.turn_entries):
             return
+        for value_id, value in changes.values.items():
+            writer.keep(value_id, *value)
         writer.save()
         self._save_pins(changes.pins)
         rows = {

@@ -126,7 +126,7 @@ def unpark(uow: UnitOfWork, agent: str) -> None:
 
 
 def _spawn_limits(uow: UnitOfWork, run: Run) -> Iterator[Limit]:
-    for levels, owner in enumerate(uow.enclosing(run), start=1):
+    for levels, owner in enumerate((each for each in uow.enclosing(run) if each.kind != "body"), start=1):
         if budget := owner.context.get("budget"):
             if levels > budget["depth"]:
                 message = f"{owner.label} allows sub-runs {budget['depth']} levels deep (maxSpawnDepth)."

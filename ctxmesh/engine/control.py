@@ -76,7 +76,7 @@ def decide(
     """Decide what the run asks, and return the question. With `action_id`, it must be the one that the person saw."""
     if (action := run.action) is None:
         raise Refusal(409, "not_awaiting_action", f"The run waits for no decision: it is {run.status}.")
-    if transitions.overdue(uow, run):
+    if transitions.overdue(uow, run) or (run.due_at and run.due_at <= uow.now):
         raise Refusal(409, "not_awaiting_action", "The run waits for no decision: its time has run out.")
     if action_id not in (None, action["id"]):
         raise Refusal(409, "not_awaiting_action", "That has been decided, and the run now asks something else.")

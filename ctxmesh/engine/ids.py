@@ -20,6 +20,16 @@ def child_id(parent: UUID, position: int) -> UUID:
     return _uuid8(parent.bytes[:6] + hashlib.blake2b(parent.bytes + position.to_bytes(8), digest_size=10).digest())
 
 
+def value_id(stream_id: UUID, text: bytes) -> UUID:
+    """Return the id of a kept value, from its JSON text."""
+    return UUID(bytes=hashlib.blake2b(text, digest_size=16, key=stream_id.bytes, person=b"value").digest())
+
+
+def operation_id(within: str, step: str, visit: int, item: int | None) -> str:
+    """Return the name of one piece of a workflow's work, which does not depend on how often it has been tried."""
+    return str(_uuid8(hashlib.blake2b(f"{within} {step} {visit} {item}".encode(), digest_size=16).digest()))
+
+
 def _uuid8(raw: bytes) -> UUID:
     version_and_variant = 0xF << 76 | 0x3 << 62
     return UUID(int=int.from_bytes(raw) & ~version_and_variant | 0x8 << 76 | 0x2 << 62)

@@ -34,6 +34,7 @@ class MemoryStore:
         self._payloads: dict[tuple[UUID, PayloadName], bytes] = {}
         self._turn_entries: dict[UUID, list[bytes]] = defaultdict(list)
         self._pins: dict[str, bytes] = {}
+        self._values: dict[UUID, bytes] = {}
         self._after_commit: list[Callable[[], None]] = []
 
     @contextmanager
@@ -73,6 +74,17 @@ class MemoryStore:
     def load_outputs(self, parent_id: UUID, first: int, end: int) -> dict[int, Json]:
         children = map(self.runs.__getitem__, self._children[parent_id][first:end])
         return {run.item or 0: self.load_payload(run.id, "output") for run in children if run.status == "succeeded"}
+
+    def load_unsuccessful(self, parent_id: UUID, first: int, end: int) -> list[Run]:
+        return [_copy(run) for run in map(self.runs.__getitem__, self._children[parent_id][first:end]) if run.error]
+
+    def load_value(self, value_id: UUID) -> Json:
+        return json.loads(self._values[value_id])
+
+    def first_awaiting(self, top: Run, signal: str, now: datetime) -> UUID | None:
+        waiting = (run for run in self.runs.values() if run.awaited_signal == signal)
+        in_time = (run for run in waiting if run.due_at is None or run.due_at > now)
+        return next((run.id for run in in_time if top.id in (*run.lineage, run.id)), None)
 
     def load_turn_entries(self, run_id: UUID, first: int) -> list[Json]:
         return [json.loads(each) for each in self._turn_entries[run_id][first:]]
@@ -115,6 +127,7 @@ class MemoryStore:
             self.events[event.stream_id].append(replace(event, data=_as_stored(event.data)))
         for entry in changes.turn_entries:
             self._turn_entries[entry.run_id].append(jsontext.dumps(entry.data))
+        self._values |= {value_id: jsontext.dumps(value.data) for value_id, value in changes.values.items()}
         self._pins |= {pin.id: jsontext.dumps(pin.written) for pin in changes.pins if pin.id not in self._pins}
 
     def _of_agent(self, namespace: str, agent: str) -> Iterator[Run]:

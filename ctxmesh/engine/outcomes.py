@@ -16,7 +16,7 @@ from ctxmesh.jsontext import Json
 class RunRequest:
     """A description of a run that is to be created."""
 
-    kind: Literal["agent", "workflow"]
+    kind: Literal["agent", "workflow", "body"]
     executor: str
     input: Json
     context: RunContext = field(default_factory=RunContext)
@@ -37,6 +37,8 @@ class RunRequest:
     """When it expires, even if it has not been let start by then."""
     gate: Json = None
     """An action that a person must approve before it starts."""
+    gate_timeout: float | None = None
+    """The seconds that they have for it, in place of the platform's default."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,12 @@ class Wait:
     """Wait for the children that are still open, or for an answer from outside."""
 
     until: datetime | None = None
+    """When the run expires."""
+    wake_at: datetime | None = None
+    """When it is advanced again, unless something else has moved it on."""
+    waiting_for: Json = None
+    signal: str | None = None
+    """The name of the signal that it is to be given."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +104,8 @@ class Ask:
     """Wait for a person."""
 
     action: dict[str, Json]
+    timeout: float | None = None
+    """If nobody has decided after these seconds, the run is advanced again. Without them it expires, in the end."""
 
 
 @dataclass(frozen=True)
@@ -140,5 +150,5 @@ def cancelled(message: str) -> Fail:
     return Fail(Failure(FailureType.CANCELLED, message), Status.CANCELLED)
 
 
-def expired(message: str) -> Fail:
-    return Fail(Failure(FailureType.TIMEOUT, message), Status.EXPIRED)
+def expired(message: str, node: str | None = None) -> Fail:
+    return Fail(Failure(FailureType.TIMEOUT, message, node), Status.EXPIRED)

@@ -41,7 +41,17 @@ class RunContext(TypedDict, total=False):
     timeout: float
     retry: int
     """How many attempts at the same step came before this one."""
+    retry_of: str
+    """The attempt that came before this one."""
     forked_from: str
+    forks: list[str]
+    """The latest of its forks and retries. Unlike the other keys, it is added to later."""
+    operation: str
+    """What it is an attempt at, which all retries of one step or item share. By default, its own id."""
+    body_of: str
+    """For a body: the name of its workflow."""
+    bodies: int
+    """How many of it and its ancestors are bodies, which are no level of sub-runs."""
     message_id: str
     """The asynchronous message that this root delivers."""
     parent_span: str
@@ -66,11 +76,21 @@ class RunProperties:
 
     @property
     def label(self) -> str:
-        return str(self.agent or self.workflow or self.kind)
+        return str(self.agent or self.workflow_name or self.kind)
+
+    @property
+    def workflow_name(self) -> str | None:
+        """The stored workflow that it is a run of, or a body of."""
+        name: str | None = self.context.get("body_of") if self.kind == "body" else self.workflow
+        return name or None
+
+    @property
+    def operation_id(self) -> str:
+        return str(self.context.get("operation") or self.id)
 
     @property
     def depth(self) -> int:
-        return len(self.lineage)
+        return len(self.lineage) - int(self.context.get("bodies", 0))
 
     @property
     def is_final(self) -> bool:
@@ -107,7 +127,7 @@ class RunProperties:
             "id": str(self.id),
             "namespace": self.namespace,
             "kind": self.kind,
-            "workflow": self.workflow,
+            "workflow": self.workflow_name,
             "agent": self.agent,
             "step": self.step,
             "item": self.item,
@@ -127,6 +147,7 @@ class RunProperties:
             "handoffFromRunId": _text(self.handoff_from_id),
             "handoffToRunId": _text(self.handoff_to_id),
             "forkedFromRunId": self.context.get("forked_from"),
+            "forkRunIds": self.context.get("forks", []),
             "senderRunId": _text(self.sender_id),
             "messageId": self.context.get("message_id"),
             "usage": self.usage.as_json(),
@@ -138,7 +159,7 @@ class RunProperties:
 
 @dataclass(slots=True, eq=False)
 class Run(RunProperties):
-    """One invocation of an agent or a workflow. Only `transitions` changes its status."""
+    """One invocation of an agent, a workflow or a body of its steps. Only `transitions` changes its status."""
 
     id: UUID
     namespace: str
@@ -159,7 +180,7 @@ class Run(RunProperties):
     agent: str | None = None
     step: str | None = None
     item: int | None = None
-    """Its index in a map, or its iteration of a loop."""
+    """Its index among a map's items or a parallel's branches, or its iteration of a loop."""
     spec_hash: str | None = None
     pin_id: str | None = None
 
@@ -184,6 +205,7 @@ class Run(RunProperties):
     approver: str | None = None
     """Who may decide that: `owner`, `editor` or `ANY_EDITOR`."""
     waiting_for: Json = None
+    awaited_signal: str | None = None
 
     attempt: int = 0
     """Each claim raises it, which fences off the last claim."""

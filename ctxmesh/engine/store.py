@@ -38,6 +38,13 @@ class TurnEntry(NamedTuple):
     data: Json
 
 
+class KeptValue(NamedTuple):
+    """A value that is no run's payload: a step's own output, or a signal's. It lasts as long as its stream."""
+
+    stream_id: UUID
+    data: Json
+
+
 @dataclass
 class Changes:
     streams: list[Stream] = field(default_factory=list)
@@ -48,6 +55,8 @@ class Changes:
     events: list[Event] = field(default_factory=list)
     turn_entries: list[TurnEntry] = field(default_factory=list)
     pins: list[Pin] = field(default_factory=list)
+    values: dict[UUID, KeptValue] = field(default_factory=dict)
+    """By id. One that is stored already stays as it is."""
 
 
 class StaleWrite(Exception):
@@ -83,6 +92,14 @@ class Store(Protocol):
 
     def load_outputs(self, parent_id: UUID, first: int, end: int) -> dict[int, Json]:
         """Load the output of each child that has succeeded at a position from `first` to before `end`, by its item."""
+
+    def load_unsuccessful(self, parent_id: UUID, first: int, end: int) -> list[Run]:
+        """Load the children at positions from `first` to before `end` that ended in any other way, in order."""
+
+    def load_value(self, value_id: UUID) -> Json: ...
+
+    def first_awaiting(self, top: Run, signal: str, now: datetime) -> UUID | None:
+        """Return the oldest of `top` and its descendants that waits for the signal, and still has time to."""
 
     def load_turn_entries(self, run_id: UUID, first: int) -> list[Json]: ...
 

@@ -18,11 +18,12 @@ from cachetools import LRUCache
 from pydantic import ValidationError
 
 from ctxmesh import jsontext, limits
+from ctxmesh.engine import ids
 from ctxmesh.engine.effects import Effects, InlineBudget, Observation, Timer, Work
 from ctxmesh.engine.outcomes import Decision, Outcome, Proceed
 from ctxmesh.engine.pins import Pin
 from ctxmesh.engine.runs import VERSION, Event, PayloadName, Run
-from ctxmesh.engine.store import Changes, Store, Stream, TurnEntry
+from ctxmesh.engine.store import Changes, KeptValue, Store, Stream, TurnEntry
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -270,13 +271,29 @@ class UnitOfWork:
             run.payloads[name] = self.env.store.load_payload(run_id, name)
         return run.payloads[name]
 
-    def outputs(self, parent: Run, first: int, end: int) -> list[Json]:
-        """Return the outputs of the children in a range of positions that have succeeded, in item order."""
-        outputs = self.env.store.load_outputs(parent.id, first, end)
+    def outputs(self, parent_id: UUID, first: int, end: int) -> dict[int, Json]:
+        """Return the outputs of the children in a range of positions that have succeeded, by item and in order."""
+        outputs = self.env.store.load_outputs(parent_id, first, end)
         for run in self._runs.values():
-            if run.parent_id == parent.id and first <= (run.position or 0) < end and run.status == "succeeded":
+            if run.parent_id == parent_id and first <= (run.position or 0) < end and run.status == "succeeded":
                 outputs[run.item or 0] = self.payload(run.id, "output")
-        return [outputs[item] for item in sorted(outputs)]
+        return {item: outputs[item] for item in sorted(outputs)}
+
+    def unsuccessful(self, parent_id: UUID, first: int, end: int) -> dict[int, Run]:
+        """Return the last attempt that did not succeed at each item, among the children in a range of positions."""
+        at_hand = [run for run in self._runs.values() if run.parent_id == parent_id and run.error]
+        runs = {run.position or 0: run for run in (*self.env.store.load_unsuccessful(parent_id, first, end), *at_hand)}
+        return {runs[position].item or 0: runs[position] for position in sorted(runs) if first <= position < end}
+
+    def keep_value(self, value: Json) -> UUID:
+        """Store a value with the stream, and return its id."""
+        value_id = ids.value_id(self.stream.id, text := jsontext.dumps(value))
+        self._new.values[value_id] = KeptValue(self.stream.id, value)
+        self._learned[value_id] = _Cached(value, len(text))
+        return value_id
+
+    def value(self, value_id: UUID) -> Json:
+        return self.cached(value_id, lambda: self.env.store.load_value(value_id))
 
     def pin(self, run: Run) -> Pin:
         return next((each for each in self._new.pins if each.id == run.pin_id), None) or self.env.pin(run.pin_id)
@@ -323,6 +340,7 @@ class UnitOfWork:
         changes.events += self._new.events
         changes.turn_entries += self._new.turn_entries
         changes.pins += self._new.pins
+        changes.values |= self._new.values
         for run in self._runs.values():
             as_loaded = self._as_loaded.get(run.id)
             (changes.loaded if as_loaded else changes.created).append(run)

@@ -48,14 +48,15 @@ def apply(uow: UnitOfWork, run: Run, outcome: Outcome) -> None:
             _end(uow, run, status, failure)
         case Spawn():
             _spawn(uow, run, outcome)
-        case Wait(until):
+        case Wait(until, wake_at, waiting_for, signal):
             _move(uow, run, Status.WAITING, until)
+            run.due_at, run.waiting_for, run.awaited_signal = wake_at, waiting_for, signal
         case Proceed():
             _cancel_children(uow, run)
             _move(uow, run, Status.WAITING)
             uow.ready.append(run)
-        case Ask(action):
-            _ask(uow, run, action)
+        case Ask(action, timeout):
+            _ask(uow, run, action, timeout)
         case Invoke(delay, until, waiting_for):
             if delay or not uow.budget.worker_id:
                 _enqueue(uow, run, delay, until, waiting_for)
@@ -143,7 +144,8 @@ def overdue(uow: UnitOfWork, run: Run) -> Run | None:
 
 def expire(uow: UnitOfWork, run: Run) -> None:
     if late := overdue(uow, run):
-        apply(uow, late, expired(_what_ran_out(late)))
+        step = late.state["step"] if late.kind == "body" else None
+        apply(uow, late, expired(_what_ran_out(late), step))
 
 
 # New runs
@@ -172,7 +174,7 @@ def create_root(uow: UnitOfWork, request: RunRequest, origin: Origin) -> Run:
 def launch(uow: UnitOfWork, run: Run, request: RunRequest) -> None:
     """Set a new run going, or have it wait for its approval."""
     if request.gate:
-        _ask(uow, run, request.gate)
+        _ask(uow, run, request.gate, request.gate_timeout)
     else:
         release(uow, run, request.delay, request.delayed_by)
 
@@ -222,6 +224,8 @@ def _create_child(uow: UnitOfWork, parent: Run, request: RunRequest) -> Run:
     parent.children += 1
     parent.open_children += 1
     inherited = {key: value for key, value in parent.context.items() if key in ("scopes", "path", "trace_flags")}
+    if bodies := parent.context.get("bodies", 0) + (request.kind == "body"):
+        inherited["bodies"] = bodies
     return _create(
         uow,
         request,
@@ -306,12 +310,18 @@ def _start(uow: UnitOfWork, run: Run) -> None:
     _move(uow, run, Status.RUNNING)
 
 
-def _ask(uow: UnitOfWork, run: Run, action: dict[str, Json]) -> None:
+def _ask(uow: UnitOfWork, run: Run, action: dict[str, Json], timeout: float | None) -> None:
+    """Wait for a person. A run that has started outlives `timeout`: its executor decides what follows."""
     if run.action:  # a second question is announced as the first was
         _move(uow, run, Status.WAITING)
-    _move(uow, run, Status.REQUIRES_ACTION, uow.now + timedelta(seconds=uow.env.approval_seconds))
+    until = uow.now + timedelta(seconds=timeout or uow.env.approval_seconds)
+    if timeout and run.started_at:
+        _move(uow, run, Status.REQUIRES_ACTION)
+        run.due_at = until
+    else:
+        _move(uow, run, Status.REQUIRES_ACTION, until)
     run.approver = action["by"] or ANY_EDITOR
-    stamp = {"id": str(uow.stream.last_seq), "expiresAt": run.deadline and run.deadline.isoformat()}
+    stamp = {"id": str(uow.stream.last_seq), "expiresAt": min(until, run.deadline or until).isoformat()}
     run.action = {"kind": action["kind"], **action, **stamp}  # the kind comes first, so SQL can find it in the text
 
 
@@ -346,7 +356,7 @@ def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = No
     gives_up_its_turn = run.status == Status.QUEUED and run.due_at and status in FINAL
     if run.agent and (run.worker_id or gives_up_its_turn):
         budgets.unpark(uow, run.agent)
-    run.worker_id = run.due_at = run.action = run.approver = run.waiting_for = None
+    run.worker_id = run.due_at = run.action = run.approver = run.waiting_for = run.awaited_signal = None
     run.deadline = min(filter(None, (until, run.expires_at)), default=None)
     if run.status != status:
         run.status = status

@@ -147,7 +147,7 @@ class RunHost:
         if isinstance(ref, int):
             child_id = ids.child_id(self._run.id, ref)
             return uow.cached((child_id, "output"), lambda: uow.payload(child_id, "output"))
-        return uow.cached((self._run.id, *ref), lambda: uow.outputs(self._run, *ref))
+        return uow.cached((self._run.id, *ref), lambda: list(uow.outputs(self._run.id, *ref).values()))
 
     def once(self, key: int, compute: Callable[[], Json]) -> Json:
         return self._uow.cached((self._run.id, key), compute)

@@ -98,6 +98,28 @@ def test_only_open_children_and_only_successes_in_the_range_are_loaded(engine, s
         do(engine, child, outcome)
     assert [each.id for each in store.load_open_children(top.id)] == [children[4].id]
     assert store.load_outputs(top.id, 1, 5) == {4: LARGE, 2: None}
+    assert [each.id for each in store.load_unsuccessful(top.id, 1, 5)] == [children[2].id]
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_a_kept_value_comes_back_exactly_however_often_it_is_kept(engine, store, name):
+    run = root(engine, VALUES[name])
+
+    def keep(uow, it):
+        uow.emit(it, "step", {})
+        return uow.keep_value(VALUES[name])
+
+    [value_id] = {engine.on_run(run.id, keep) for _ in range(2)}
+    assert repr(store.load_value(value_id)) == repr(VALUES[name])
+
+
+def test_the_first_to_await_a_signal_is_the_oldest_below_that_has_time_left(engine, store):
+    other, late, first, second = spawn(engine, top := root(engine), 4)
+    do(engine, other, Wait(signal="other"))
+    do(engine, late, Wait(wake_at=NOW, signal="go"))
+    do(engine, second, Wait(signal="go"))
+    do(engine, first, Wait(wake_at=NOW + timedelta(seconds=1), signal="go"))
+    assert [store.first_awaiting(each, "go", NOW) for each in (top, second, other)] == [first.id, second.id, None]
 
 
 def test_a_transaction_sees_the_outputs_that_it_has_not_saved_yet(engine):
@@ -106,7 +128,7 @@ def test_a_transaction_sees_the_outputs_that_it_has_not_saved_yet(engine):
 
     def finish_and_gather(uow, run):
         transitions.apply(uow, run, Finish("unsaved"))
-        return uow.outputs(uow.get(top.id), 0, 2)
+        return list(uow.outputs(top.id, 0, 2).values())
 
     assert engine.on_run(second.id, finish_and_gather) == ["unsaved", "saved"]
 
