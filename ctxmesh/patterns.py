@@ -13,6 +13,8 @@ RULE_NAME = r"^[A-Za-z0-9][-A-Za-z0-9_. ]*$"
 VARIABLE_NAME = r"^[-._a-zA-Z][-._a-zA-Z0-9]*$"
 QUANTITY = r"^[0-9]+(\.[0-9]+)?([KMGTPE]i|[mkMGTPE])?$"
 VISIBLE_ASCII = r"^[!-~]+$"
+HEADER_NAME = r"^[-A-Za-z0-9_.]+$"
+HEADER_VALUE = r"^([!-~]([ -~]*[!-~])?)?$"
 SCOPE = r"^[!#-\[\]-~]+$"
 ERROR_CODE = r"^[a-z_]{1,40}$"
 
@@ -28,6 +30,8 @@ IN_WORDS = {
     VARIABLE_NAME: "letters, digits, '_', '-' and '.', and not start with a digit",
     QUANTITY: "a Kubernetes quantity, such as 2, 0.5, 250m or 512Mi",
     VISIBLE_ASCII: "one or more printable ASCII characters, with no spaces",
+    HEADER_NAME: "the name of an HTTP header: letters, digits, '-', '_' and '.'",
+    HEADER_VALUE: "printable ASCII characters, with no space at either end",
     SCOPE: "one or more printable ASCII characters, with no spaces, double quotes or backslashes",
     ERROR_CODE: "1 to 40 lower-case letters and '_'",
 }

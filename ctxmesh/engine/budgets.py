@@ -39,10 +39,14 @@ def spawns_left(uow: UnitOfWork, run: Run) -> Limit:
 
 
 def tokens_spent(uow: UnitOfWork, run: Run) -> Limit | None:
+    """Return the `maxTokens` or the `maxCostUsd` above the run that has been spent, if one has."""
     for owner in uow.enclosing(run):
-        allowed = owner.context["budget"]["tokens"] if "budget" in owner.context else None
-        if allowed is not None and owner.input_tokens + owner.output_tokens >= allowed:
-            return Limit(0, "budget_exceeded", f"{owner.label} has spent its maxTokens of {allowed:,}.")
+        if not (budget := owner.context.get("budget")):
+            continue
+        if budget["tokens"] is not None and owner.input_tokens + owner.output_tokens >= budget["tokens"]:
+            return Limit(0, "budget_exceeded", f"{owner.label} has spent its maxTokens of {budget['tokens']:,}.")
+        if "cost" in budget and (owner.cost_usd or 0) >= budget["cost"]:
+            return Limit(0, "budget_exceeded", f"{owner.label} has spent its maxCostUsd of {budget['cost']:,.10g}.")
     return None
 
 

@@ -60,9 +60,10 @@ class RunContext(TypedDict, total=False):
 
 
 def budget_of(spec: SpawnBudget) -> Budget:
-    return Budget(
+    budget = Budget(
         fan_out=spec.max_fan_out, depth=spec.max_spawn_depth, total=spec.max_total_spawns, tokens=spec.max_tokens
     )
+    return {**budget, "cost": spec.max_cost_usd} if spec.max_cost_usd else budget
 
 
 class RunProperties:

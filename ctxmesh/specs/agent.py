@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 from ctxmesh import patterns
 from ctxmesh.shapes import Name, Shape
 from ctxmesh.specs.approval import Approval
+from ctxmesh.specs.modelroute import ModelSettings
 from ctxmesh.specs.text import Description, HttpUrl, Scope, SecretName
 
 LAUNCHER_PORT = 2998
@@ -39,6 +40,8 @@ class HostedModel(Shape):
     """The ModelRoute that serves it."""
     instructions: str = Field("", max_length=200_000)
     """The system prompt."""
+    settings: ModelSettings = ModelSettings()
+    """How the model is asked. Each key takes the place of the provider's."""
     mcp_servers: list[McpServer] = Field([], max_length=32)
     """Where its tools come from."""
 

@@ -16,3 +16,5 @@ class SpawnBudget(Shape):
     """The most sub-runs in all, retries included."""
     max_tokens: int | None = Field(None, ge=1, le=10**15)
     """No new work starts once this many input and output tokens have been reported."""
+    max_cost_usd: float | None = Field(None, gt=0, le=10**9)
+    """No new work starts once this many US dollars have been spent. Under it, no model without a price is called."""

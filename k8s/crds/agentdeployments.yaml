@@ -143,6 +143,33 @@ spec:
                       description: The system prompt.
                       type: string
                       maxLength: 200000
+                    settings:
+                      description: How the model is asked. Each key takes the place of the provider's.
+                      type: object
+                      properties:
+                        temperature:
+                          description: How freely it chooses its words.
+                          type: number
+                          minimum: 0
+                          maximum: 2
+                        topP:
+                          description: The share of the likeliest tokens that it chooses from.
+                          type: number
+                          minimum: 0
+                          maximum: 1
+                        maxTokens:
+                          description: The most tokens of one reply, thinking included. A reply that reaches it fails the run.
+                          type: integer
+                          minimum: 1
+                          maximum: 100000000
+                        reasoningEffort:
+                          description: How long it thinks before it answers.
+                          type: string
+                          enum: [none, minimal, low, medium, high, xhigh, max]
+                        extraBody:
+                          description: Further fields of the request's body, in the provider's own format.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                     mcpServers:
                       description: Where its tools come from.
                       type: array

@@ -162,6 +162,12 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000000000000000
+                    maxCostUsd:
+                      description: No new work starts once this many US dollars have been spent. Under it, no model without a price is called.
+                      type: number
+                      maximum: 1000000000
+                      minimum: 0
+                      exclusiveMinimum: true
                 routing:
                   description: Bounds for each user message.
                   type: object

@@ -53,29 +53,91 @@ spec:
               required: [providers]
               properties:
                 providers:
-                  description: 'Tried in order: the next one on a 429, a 5xx or no answer.'
+                  description: 'Tried in order: the next one if one is down, is busy, refuses its key or does not have the model.'
                   type: array
                   minItems: 1
                   maxItems: 16
                   items:
-                    description: One OpenAI-compatible chat API.
+                    description: One model, and where it is served.
                     type: object
-                    required: [apiBase, model]
                     properties:
-                      apiBase:
-                        description: Its base URL, which usually ends in `/v1`.
+                      provider:
+                        description: Whose API it is. Leave it out for any OpenAI-compatible chat API. `mock` needs no key and no network.
                         type: string
-                        maxLength: 2048
+                        enum: [openai, azure, anthropic, google, mock]
                       model:
-                        description: The model to ask for.
+                        description: The model to ask for, or Azure's deployment. Only `mock` needs none.
                         type: string
                         minLength: 1
                         maxLength: 256
+                      apiBase:
+                        description: The base URL, if it is not the provider's own. That of a compatible server usually ends in `/v1`.
+                        type: string
+                        maxLength: 2048
+                      api:
+                        description: Which of OpenAI's two APIs to use. By default `chat`, unless a model of OpenAI's needs `responses`.
+                        type: string
+                        enum: [chat, responses]
                       secretRef:
                         description: 'Names the file that holds the API key: `$CTXMESH_SECRETS_DIR/<namespace>/<secretRef>`.'
                         type: string
                         pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
                         maxLength: 253
+                      headers:
+                        description: Sent with each request. Everyone in the namespace can read them.
+                        type: object
+                        maxProperties: 32
+                        additionalProperties:
+                          type: string
+                          pattern: "^([!-~]([ -~]*[!-~])?)?$"
+                          maxLength: 4096
+                      settings:
+                        description: How the model is asked, unless an agent says otherwise.
+                        type: object
+                        properties:
+                          temperature:
+                            description: How freely it chooses its words.
+                            type: number
+                            minimum: 0
+                            maximum: 2
+                          topP:
+                            description: The share of the likeliest tokens that it chooses from.
+                            type: number
+                            minimum: 0
+                            maximum: 1
+                          maxTokens:
+                            description: The most tokens of one reply, thinking included. A reply that reaches it fails the run.
+                            type: integer
+                            minimum: 1
+                            maximum: 100000000
+                          reasoningEffort:
+                            description: How long it thinks before it answers.
+                            type: string
+                            enum: [none, minimal, low, medium, high, xhigh, max]
+                          extraBody:
+                            description: Further fields of the request's body, in the provider's own format.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                      price:
+                        description: What it costs. By default, what the public price list says.
+                        type: object
+                        required: [inputPerMillion, outputPerMillion]
+                        properties:
+                          inputPerMillion:
+                            description: For a million input tokens.
+                            type: number
+                            minimum: 0
+                            maximum: 1000000
+                          outputPerMillion:
+                            description: For a million output tokens, thinking included.
+                            type: number
+                            minimum: 0
+                            maximum: 1000000
+                          cachedInputPerMillion:
+                            description: For a million input tokens that come from the provider's cache. By default, the same as other input.
+                            type: number
+                            minimum: 0
+                            maximum: 1000000
             status:
               description: What the platform has found. It ignores what others write here.
               type: object

@@ -314,6 +314,12 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000000000000000
+                    maxCostUsd:
+                      description: No new work starts once this many US dollars have been spent. Under it, no model without a price is called.
+                      type: number
+                      maximum: 1000000000
+                      minimum: 0
+                      exclusiveMinimum: true
                 timeoutSeconds:
                   description: The longest that a run may take.
                   type: number

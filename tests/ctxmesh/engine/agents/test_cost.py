@@ -1,0 +1,48 @@
+"""Dollars that agents report, rolled up the tree and held to `maxCostUsd`."""
+
+import pytest
+
+from ctxmesh.engine.agents import replies
+from ctxmesh.specs.workflow import WorkflowSpec
+from tests.support.stage import step
+from tests.support.teams import form_team
+
+
+def costing(dollars, **tokens):
+    return lambda call: {"output": 1, "usage": {"costUsd": dollars, **tokens}}
+
+
+def test_known_costs_and_cached_tokens_add_up_the_tree_and_an_unknown_cost_is_null(local):
+    local.agent("cheap", costing(0.1, inputTokens=10, cachedInputTokens=4))
+    local.agent("dear", costing(0.2, inputTokens=10, cachedInputTokens=1))
+    local.agent("silent", costing(None, inputTokens=5))
+    run = local.run([step("a", "cheap", next="b"), step("b", "silent", next="c"), step("c", "dear")])
+    assert run["usage"] == {"inputTokens": 25, "outputTokens": 0, "cachedInputTokens": 5, "costUsd": 0.3}
+    assert [each["usage"]["costUsd"] for each in local.children(run)] == [0.1, None, 0.2]
+
+
+def test_no_step_starts_once_max_cost_is_spent(local):
+    local.agent("model", costing(0.1))
+    run = local.run([step("a", "model", next="a")], budget={"maxCostUsd": 0.8})
+    assert (run["error"]["type"], run["usage"]["costUsd"]) == ("budget_exceeded", 0.8)
+    assert "has spent its maxCostUsd of 0.8." in run["error"]["message"]
+
+
+def test_a_team_delegates_no_more_once_max_cost_is_spent(local):
+    wanted = {"id": "1", "name": "delegate_to", "arguments": {"sub_agent": "model", "task": "go"}}
+    local.agent("boss", lambda call: {"toolCalls": [wanted]})
+    local.agent("model", costing(0.6))
+    form_team(local, "boss", ["model"], spawnBudget={"maxCostUsd": 1})
+    run = local.rest(local.start_agent("boss", "go"))
+    assert (run["error"]["type"], run["usage"]["costUsd"]) == ("budget_exceeded", 1.2)
+
+
+@pytest.mark.parametrize("cost", [-0.01, "0.1", True, 1e300])
+def test_a_reported_cost_is_a_number_of_dollars(cost):
+    with pytest.raises(replies.Malformed, match="costUsd as a number of US dollars"):
+        replies.parse({"output": 1, "usage": {"costUsd": cost}})
+
+
+def test_a_budget_without_max_cost_keeps_the_hash_that_it_was_released_with():
+    spec = {"registryRef": "main", "steps": [{"name": "a", "agentRef": "a"}], "budget": {"maxTokens": 9}}
+    assert WorkflowSpec.parse(spec).hash == ""
