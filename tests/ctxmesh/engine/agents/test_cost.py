@@ -45,4 +45,4 @@ def test_a_reported_cost_is_a_number_of_dollars(cost):
 
 def test_a_budget_without_max_cost_keeps_the_hash_that_it_was_released_with():
     spec = {"registryRef": "main", "steps": [{"name": "a", "agentRef": "a"}], "budget": {"maxTokens": 9}}
-    assert WorkflowSpec.parse(spec).hash == ""
+    assert WorkflowSpec.parse(spec).hash == "c0cb51ee6e709e7ad8788486468f039d45276c8f1b635a1ddbfffbd0a2474df8"
