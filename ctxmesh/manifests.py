@@ -5,6 +5,7 @@ Values are built from the parser's events, so that nesting and aliases are bound
 
 import json
 import math
+import pathlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from ctxmesh.errors import Fault, Path, Refusal
 from ctxmesh.jsontext import Json
 from ctxmesh.yamlscanner import NestedTooDeeply, Scanner
 
+SUFFIXES = {".yaml", ".yml", ".json"}
 MAX_MANIFESTS = 5000
 MAX_YAML_VALUES = 100_000
 
@@ -81,6 +83,23 @@ class Document:
                 break
             line, node = node.children[part]
         return line
+
+    def locate(self, fault: Fault) -> str:
+        """Return the fault with its file and line."""
+        return f"{self.source}:{self.line(fault.path)}: {fault}"
+
+
+def files_at(path: pathlib.Path) -> list[pathlib.Path]:
+    """Return the file, or a folder's YAML and JSON files at any depth, but no hidden ones."""
+    if not path.is_dir():
+        return [path]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.suffix.lower() in SUFFIXES
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
 
 
 def read(data: bytes, source: str = "") -> list[Document]:

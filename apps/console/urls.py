@@ -14,6 +14,7 @@ from apps.console.views import (
     deadletters,
     editor,
     fleet,
+    history,
     home,
     resources,
     run,
@@ -65,6 +66,8 @@ def _of_resources(prefix: str) -> list[URLPattern]:
         page(prefix, resources.show, "resource"),
         form(f"{prefix}edit/", editor.edit, "edit"),
         action(f"{prefix}delete/", resources.delete, "delete"),
+        page(f"{prefix}history/", history.index, "history"),
+        action(f"{prefix}rollback/", history.roll_back, "rollback"),
     ]
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from apps.registry import resources
 from apps.registry.models import Resource, rows_of
 from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
@@ -96,8 +95,4 @@ def _finding(document: Document, severity: Severity, fault: Fault) -> Finding:
 
 def text_of(row: Resource) -> str:
     """Return the resource as YAML, with only what its author wrote."""
-    whole = resources.render(row)
-    written = ("name", "namespace", "labels", "annotations")
-    whole["metadata"] = {key: value for key in written if (value := whole["metadata"].get(key))}
-    del whole["status"]
-    return yamltext.dumps(whole)
+    return yamltext.dumps(row.manifest)

@@ -5,7 +5,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,14 +14,14 @@ from django.utils import timezone
 
 from apps.accounts import audit
 from apps.accounts.models import AuditEntry
-from apps.registry import namespaces
-from apps.registry.models import Origin, Resource, model_of, rows_of
+from apps.registry import namespaces, revisions
+from apps.registry.models import Origin, Resource, Revision, RevisionChange, model_of, rows_of
 from apps.registry.versions import known_part
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions, kinds, validation
 from ctxmesh.resources.kinds import Kind
-from ctxmesh.resources.manifests import API_VERSION, Manifest, contradictions
+from ctxmesh.resources.manifests import API_VERSION, Manifest, contradictions, parse
 from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Entry
 
@@ -35,9 +35,16 @@ class Applied:
 
 
 def apply(
-    caller: Caller | None, manifests: Sequence[Manifest], dry_run: bool = False, origin: str = Origin.API
+    caller: Caller | None,
+    manifests: Sequence[Manifest],
+    dry_run: bool = False,
+    origin: str = Origin.API,
+    restores: int | None = None,
 ) -> list[Applied]:
-    """Create or replace all of the resources, or none. The results are in the manifests' order."""
+    """Create or replace all of the resources, or none. The results are in the manifests' order.
+
+    `restores` is for a rollback: the number of the revision that its manifest is from.
+    """
     names = sorted({manifest.namespace for manifest in manifests})
     if caller:
         for name in names:
@@ -47,8 +54,9 @@ def apply(
 
     with transaction.atomic():
         namespaces.lock(names)
-        edits = {name: _NamespaceEdit(name) for name in names}
-        applied = [edits[manifest.namespace].put(manifest, origin) for manifest in manifests]
+        given = {manifest.name for manifest in manifests}
+        edits = {name: _NamespaceEdit(name, caller, given) for name in names}
+        applied = [edits[manifest.namespace].put(manifest, origin, restores) for manifest in manifests]
         namespaces.revise([name for name, edit in edits.items() if edit.save()])
         AuditEntry.objects.bulk_create(
             audit.entry(caller, "apply", each.row.namespace, str(manifest), _audit_detail(each.row, each.change))
@@ -58,6 +66,35 @@ def apply(
         if dry_run:
             transaction.set_rollback(True)
     return applied
+
+
+def roll_back(
+    caller: Caller, kind: Kind, namespace: str, name: str, to: int | None = None, dry_run: bool = False
+) -> Applied:
+    """Apply an earlier revision: by default the one before the latest, not counting deletions."""
+    caller.require(namespace, "edit")
+    history = revisions.of(kind, namespace, name)
+    with transaction.atomic():
+        namespaces.lock([namespace])
+        if row := rows_of(kind, namespace).filter(name=name).first():
+            _require_owner(row, Origin.API)
+        if to is None:
+            earlier = history.filter(number__lt=row.revision) if row else history
+            if (target := earlier.exclude(change=RevisionChange.DELETED).first()) is None:
+                raise Refusal(409, "no_earlier_revision", f"{kind.name}/{name} has no earlier revision to go back to.")
+        elif (target := revisions.find(history, to)).manifest is None:
+            raise Refusal(422, "invalid", f"Revision {to} is a deletion. Choose another, or delete the resource.")
+        [applied] = apply(caller, [parse(target.manifest)], dry_run, restores=target.number)
+    return applied
+
+
+def require_revision(kind: Kind, namespace: str, name: str, expected: Collection[str]) -> None:
+    """Lock the namespace for this transaction, and refuse unless the resource is at one of these revisions, or `*`."""
+    namespaces.lock([namespace])
+    actual = rows_of(kind, namespace).filter(name=name).values_list("revision", flat=True).first()
+    if actual is None or {"*", str(actual)}.isdisjoint(expected):
+        state = "does not exist" if actual is None else f"is now at revision {actual}"
+        raise Refusal(412, "precondition_failed", f"Nothing was changed, because {kind.name}/{name} {state}.")
 
 
 def delete(
@@ -80,7 +117,9 @@ def remove(caller: Caller | None, namespace: str, rows: Sequence[Resource], orig
         _require_owner(row, origin)
         audit.record(caller, "delete", namespace, f"{row.kind.name}/{row.name}", _audit_detail(row, "deleted"))
         row.delete()
-    _NamespaceEdit(namespace).save()
+        row.revision += 1
+    revisions.save(namespace, [revisions.after_deletion(row, caller) for row in rows])
+    _NamespaceEdit(namespace, caller).save()
     namespaces.revise([namespace])
 
 
@@ -127,20 +166,23 @@ def render(row: Resource) -> Json:
 class _NamespaceEdit:
     """The resources of one locked namespace, changed in memory and then saved together."""
 
-    def __init__(self, namespace: str) -> None:
-        self._namespace = namespace
+    def __init__(self, namespace: str, caller: Caller | None, names: Collection[str] = ()) -> None:
+        """`names` are those of the manifests that will be put."""
+        self._namespace, self._caller = namespace, caller
         self._now = timezone.now()
         self._rows = {
             (kind.name, row.name): row
             for kind in kinds.within(namespace)
             for row in rows_of(kind, namespace).order_by("id")
         }
-        self._edited: set[tuple[str, str]] = set()
+        self._latest = revisions.latest_numbers(namespace, names)
+        self._edited: dict[tuple[str, str], Revision] = {}
 
-    def put(self, manifest: Manifest, origin: str) -> Applied:
+    def put(self, manifest: Manifest, origin: str, restores: int | None) -> Applied:
         key = manifest.kind.name, manifest.name
         row = self._rows.get(key)
         change: Change = "configured" if row else "created"
+        before = row and row.manifest
         if row is None:
             row = self._rows[key] = model_of(manifest.kind)(
                 namespace=self._namespace, name=manifest.name, origin=origin
@@ -153,8 +195,9 @@ class _NamespaceEdit:
             if _canonical(row.spec) != _canonical(manifest.written):
                 row.generation += 1
         row.spec, row.labels, row.annotations = manifest.written, manifest.labels, manifest.annotations
-        row.updated_at = self._now
-        self._edited.add(key)
+        row.updated_at, row.revision = self._now, self._latest.get(key, 0) + 1
+        revision = self._edited[key] = revisions.after_change(row, before, self._caller)
+        revision.restores = restores
         return Applied(row, change)
 
     def save(self) -> bool:
@@ -181,8 +224,9 @@ class _NamespaceEdit:
                 batch_size=500,
                 update_conflicts=True,
                 unique_fields=["namespace", "name"],
-                update_fields=["spec", "labels", "annotations", "generation", "status", "updated_at"],
+                update_fields=["spec", "labels", "annotations", "generation", "revision", "status", "updated_at"],
             )
+        revisions.save(self._namespace, list(self._edited.values()))
         return bool(changed)
 
 

@@ -1,19 +1,22 @@
-"""Applying, reading and deleting resources."""
+"""Applying, reading, deleting and rolling back resources."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal
 
+from django.db import transaction
 from django.urls import URLPattern
 from drf_spectacular.utils import extend_schema_view
-from pydantic import create_model
+from pydantic import Field, create_model
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.core.api import ApiView, route
 from apps.core.openapi import GENERATED, documented
 from apps.core.pagination import paginate
-from apps.registry import resources
+from apps.registry import resources, revisions
 from apps.registry.models import rows_of
+from ctxmesh import wire
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import Document, read
@@ -53,6 +56,11 @@ class ApplyResult(Shape):
     """What happened to each."""
 
 
+class RollbackRequest(Shape):
+    to: int | None = Field(None, ge=1, lt=2**31)
+    """The revision to apply. By default, the one before the latest."""
+
+
 class Apply(ApiView):
     @documented("apply", body=Resource, returns=ApplyResult, query={"dryRun": bool, "namespace": str}, tag="resources")
     def post(self, request: Request) -> Json:
@@ -61,6 +69,8 @@ class Apply(ApiView):
         The body is YAML or JSON: one manifest, many documents, or a `List`. `namespace` is for those that name none.
         """
         query = ApplyQuery.parse(request.query_params.dict(), "The query")
+        if "If-Match" in request.headers:
+            raise Refusal(422, "invalid", "An apply takes no If-Match. PUT one resource to its own path with it.")
         submitted = _parse(read(request.body), query.namespace)
         self.claim(min(manifest.namespace for manifest in submitted))  # the first that it will lock
         applied = resources.apply(self.caller, submitted, dry_run=query.dry_run == "true")
@@ -76,18 +86,37 @@ class Collection(ApiView):
         return paginate(request, rows_of(self.kind, namespace), ["name"], resources.render)
 
 
-class Item(ApiView):
+class _OfOneResource(ApiView):
     kind: Kind
 
-    def get(self, request: Request, name: str, namespace: str = "") -> Json:
-        """The resource, with its status."""
+    @contextmanager
+    def if_match(self, namespace: str, name: str) -> Iterator[bool]:
+        """Make a change only if the resource is at the revision in `If-Match`. Yield whether it is a dry run."""
+        self.caller.require(namespace, "edit")
+        dry_run = WriteQuery.parse(self.request.query_params.dict(), "The query").dry_run == "true"
+        with transaction.atomic():
+            if (header := self.request.headers.get("If-Match")) is not None:
+                Metadata.parse({"name": name, "namespace": namespace or None}, "The path")
+                # A proxy that compresses the body makes its ETag weak. The revision is the same.
+                tags = [tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")]
+                resources.require_revision(self.kind, namespace, name, tags)
+            yield dry_run
+            transaction.set_rollback(dry_run)
+
+
+class Item(_OfOneResource):
+    def get(self, request: Request, name: str, namespace: str = "") -> Response:
+        """The resource, with its status. Its revision is the `ETag`."""
         self.caller.require(namespace, "read")
-        return resources.render(resources.find(self.kind, namespace, name))
+        row = resources.find(self.kind, namespace, name)
+        return Response(resources.render(row), headers=_etag(row.revision))
 
     def put(self, request: Request, name: str, namespace: str = "") -> Response:
-        """Create or replace the resource, from one manifest in YAML or JSON."""
+        """Create or replace the resource, from one manifest in YAML or JSON.
+
+        With `If-Match`, the answer is 412 unless the resource is still at that revision.
+        """
         self.caller.require(namespace, "edit")
-        query = WriteQuery.parse(request.query_params.dict(), "The query")
         place = {"name": name, "namespace": namespace or None}
         Metadata.parse(place, "The path")
         manifest, *others = _parse(read(request.body), namespace)
@@ -97,14 +126,32 @@ class Item(ApiView):
         pairs = zip(paths, manifest.key, (namespace, self.kind.name, name), strict=True)
         if faults := [Fault(path, f"should be {wanted!r}") for path, given, wanted in pairs if given != wanted]:
             raise invalid("The manifest does not match the path", faults)
-        [applied] = resources.apply(self.caller, [manifest], dry_run=query.dry_run == "true")
-        return Response(resources.render(applied.row), 201 if applied.change == "created" else 200)
+        with self.if_match(namespace, name) as dry_run:
+            [applied] = resources.apply(self.caller, [manifest], dry_run)
+        headers = {} if dry_run else _etag(applied.row.revision)
+        return Response(resources.render(applied.row), 201 if applied.change == "created" else 200, headers=headers)
 
     def delete(self, request: Request, name: str, namespace: str = "") -> Response:
-        """Delete the resource. Those that refer to it stay, and become unsound."""
-        query = WriteQuery.parse(request.query_params.dict(), "The query")
-        resources.delete(self.caller, self.kind, namespace, name, dry_run=query.dry_run == "true")
+        """Delete the resource. Those that refer to it stay, and become unsound. It takes `If-Match` as a PUT does."""
+        with self.if_match(namespace, name) as dry_run:
+            resources.delete(self.caller, self.kind, namespace, name, dry_run)
         return Response(status=204)
+
+
+class History(_OfOneResource):
+    def get(self, request: Request, name: str, namespace: str = "") -> Response:
+        """Each change to the resource, newest first. A resource that has been deleted still has them."""
+        self.caller.require(namespace, "read")
+        return paginate(request, revisions.of(self.kind, namespace, name), ["-number"], revisions.render)
+
+
+class Rollback(_OfOneResource):
+    def post(self, request: Request, name: str, namespace: str = "") -> Json:
+        """Apply an earlier revision, which makes a new one. It takes `If-Match` as a PUT does."""
+        to = RollbackRequest.parse(request.data).to
+        with self.if_match(namespace, name) as dry_run:
+            applied = resources.roll_back(self.caller, self.kind, namespace, name, to, dry_run)
+        return {"items": [resources.render(applied.row)], "changes": [applied.change]}
 
 
 def routes() -> list[URLPattern]:
@@ -124,8 +171,20 @@ def _routes_of(kind: Kind) -> list[URLPattern]:
         put=documented(f"put{kind.name}", body=shape, returns=shape, status=(200, 201), query=query, tag=tag),
         delete=documented(f"delete{kind.name}", status=204, query=query, tag=tag),
     )(type(f"{kind.name}Item", (Item,), {"kind": kind}))
+    history = extend_schema_view(get=documented(f"list{kind.name}Revisions", page_of=wire.Revision, tag=tag))(
+        type(f"{kind.name}History", (History,), {"kind": kind})
+    )
+    rollback = extend_schema_view(
+        post=documented(f"rollBack{kind.name}", body=RollbackRequest, returns=ApplyResult, query=query, tag=tag)
+    )(type(f"{kind.name}Rollback", (Rollback,), {"kind": kind}))
     base = f"api/namespaces/<str:namespace>/{kind.plural}" if kind.namespaced else f"api/{kind.plural}"
-    return [route(base, collection), route(f"{base}/<str:name>", item)]
+    one = f"{base}/<str:name>"
+    views = {base: collection, one: item, f"{one}/revisions": history, f"{one}/rollback": rollback}
+    return [route(path, view) for path, view in views.items()]
+
+
+def _etag(revision: int) -> dict[str, str]:
+    return {"ETag": f'"{revision}"'}
 
 
 def _parse(documents: Sequence[Document], namespace: str) -> list[Manifest]:

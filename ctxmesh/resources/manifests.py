@@ -1,6 +1,6 @@
 """This module checks a submitted document for its form. Whether it is sound is for `validation` to say."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
+from ctxmesh.manifests import Document
 from ctxmesh.resources import kinds
 from ctxmesh.resources.kinds import Kind
 from ctxmesh.shapes import Name, Shape, without_unset
@@ -19,7 +20,7 @@ API_VERSION = "agents.ctxmesh.ai/v1beta1"
 
 S = TypeVar("S", bound=Shape)
 
-_SERVER_SET = {
+SERVER_SET = {
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -87,6 +88,16 @@ class Manifest:
     def entry(self) -> Entry:
         return Entry(self.kind.name, self.name, self.spec, self.labels)
 
+    def as_json(self) -> Json:
+        metadata = {"name": self.name, "namespace": self.namespace, "labels": self.labels}
+        return authored(self.kind.name, {**metadata, "annotations": self.annotations}, self.written)
+
+
+def authored(kind: str, metadata: Mapping[str, Json], spec: Json) -> Json:
+    """Return a manifest with only what its author wrote: none of the server's fields, and no empty metadata."""
+    written = {key: metadata[key] for key in ("name", "namespace", "labels", "annotations") if metadata.get(key)}
+    return {"apiVersion": API_VERSION, "kind": kind, "metadata": written, "spec": spec}
+
 
 def parse(value: Json, default_namespace: str = "default") -> Manifest:
     """Return the manifest, or refuse with every fault of its form. Paths start at the manifest's root."""
@@ -116,6 +127,19 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
     )
 
 
+def parse_all(documents: Sequence[Document], default_namespace: str) -> list[Manifest]:
+    """Return the manifests of a user's files, each resource once, or refuse with the file and line of every fault."""
+    parsed, faults = [], []
+    for document in documents:
+        try:
+            parsed.append(parse(document.value, default_namespace))
+        except Refusal as refusal:
+            faults += map(document.locate, refusal.faults)
+    if faults := faults or [documents[index].locate(fault) for index, fault in contradictions(parsed)]:
+        raise Refusal(422, "invalid", "\n".join(["The manifests are malformed.", *faults]))
+    return list({manifest.key: manifest for manifest in parsed}.values())
+
+
 def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]:
     """Yield the position and the fault of each manifest that contradicts an earlier one about the same resource."""
     first: dict[tuple[str, str, str], Manifest] = {}
@@ -128,7 +152,7 @@ def _without_server_fields(value: dict[str, Json]) -> Json:
     metadata = value.get("metadata")
     if not isinstance(metadata, dict):
         return value
-    return {**value, "metadata": {key: each for key, each in metadata.items() if key not in _SERVER_SET}}
+    return {**value, "metadata": {key: each for key, each in metadata.items() if key not in SERVER_SET}}
 
 
 def _collect(shape: type[S], value: Json, at: Path, faults: list[Fault]) -> S | None:

@@ -111,6 +111,6 @@ def test_a_resource_survives_dumpdata_and_loaddata(apply):
 
 def test_a_thousand_agents_in_fifty_registries_take_a_few_queries(apply, django_assert_max_num_queries):
     fleet = [agent(f"a{n}", registry=f"r{n % 50}") for n in range(1000)] + [registry(f"r{n}") for n in range(50)]
-    with django_assert_max_num_queries(20):
+    with django_assert_max_num_queries(24):
         rows = apply(*fleet)
     assert {len(row.status["members"]) for row in rows[1000:]} == {20}

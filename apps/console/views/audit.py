@@ -36,4 +36,5 @@ def _link(entry: AuditEntry) -> str | None:
     if kind == "Run":
         return reverse("admin:run", args=[name])
     section = sections.BY_KIND.get(kind)
-    return section.url_of(entry.namespace, name) if section and entry.action != "delete" else None
+    page = "history" if entry.action == "delete" else "resource"
+    return section.url_of(entry.namespace, name, page) if section else None

@@ -107,4 +107,4 @@ def _identity(row: Resource) -> str:
 
 
 def _version(row: Resource) -> str:
-    return row.updated_at.isoformat()
+    return str(row.revision)

@@ -34,4 +34,4 @@ def _target(document: Document, namespace: str) -> tuple[str, str, str]:
     match document.value:
         case {"kind": str(kind), "metadata": {"name": str(name)} as metadata}:
             return kinds.plural(kind), name, metadata.get("namespace") or namespace
-    raise click.ClickException(files.located(document, Fault((), "a manifest needs a kind and a metadata.name")))
+    raise click.ClickException(document.locate(Fault((), "a manifest needs a kind and a metadata.name")))

@@ -33,3 +33,12 @@ def target(reference: str, *plurals: str) -> tuple[str, str]:
         expected = " or ".join(f"{_NAMES[each][0]}/NAME" for each in plurals)
         raise click.UsageError(f"Expected {expected}, not {reference!r}.")
     return plural(kind), name
+
+
+def resource(kind: str, name: str | None) -> tuple[str, str]:
+    """Return the plural and the name of one resource, given as `KIND NAME` or as `KIND/NAME`."""
+    if name is None:
+        kind, _, name = kind.partition("/")
+    if not name or plural(kind) not in RESOURCES:
+        raise click.UsageError("Name a resource by its kind and its name, as in `workflow refund`.")
+    return plural(kind), name

@@ -9,6 +9,8 @@ from ctxmesh import yamltext
 from ctxmesh.cli.terminal.text import one_line, printable
 from ctxmesh.jsontext import Json
 
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
 
 def say(text: str) -> None:
     click.echo(printable(text))
@@ -22,6 +24,11 @@ def note(text: str, colour: str | None = None) -> None:
 def data(value: Json, output: str = "json") -> None:
     text = yamltext.dumps(value) if output == "yaml" else json.dumps(value, indent=2, ensure_ascii=False)
     say(text.removesuffix("\n"))
+
+
+def diff(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.secho(printable(line), fg=_DIFF_COLOURS.get(line[:1]))
 
 
 def as_text(value: Json) -> str:
