@@ -2,21 +2,26 @@
 
 import math
 import re
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import cache, lru_cache, reduce
 from importlib.resources import files
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedInput, UnexpectedToken, v_args
 
+from ctxmesh.workflow.cel.functions import FUNCTIONS, candidates
 from ctxmesh.workflow.cel.limits import MAX_DEPTH, ExpressionError, LimitError
 from ctxmesh.workflow.cel.syntax import (
+    Bind,
     Conditional,
     FunctionCall,
     Has,
+    IfPresent,
     Index,
     ListLiteral,
     Literal,
     Logic,
+    Lookup,
     Macro,
     MapLiteral,
     Name,
@@ -26,13 +31,38 @@ from ctxmesh.workflow.cel.syntax import (
 )
 from ctxmesh.workflow.cel.values import checked_int, checked_uint
 
-MACROS = ("all", "exists", "exists_one", "filter", "map")
 
-# The grammar's own patterns for strings take exponential time on a run of backslashes, and it lacks trailing commas.
+@dataclass(frozen=True)
+class _MacroForm:
+    example: str
+    variable_counts: tuple[int, ...] = (1,)
+    has_result: bool = True
+    """Whether its last argument is a result. Otherwise it is a condition."""
+    may_filter: bool = False
+    """Whether a condition may come before the result."""
+
+
+MACROS = {
+    **dict.fromkeys(("all", "exists", "exists_one", "existsOne"), _MacroForm("x, x > 0", (1, 2), has_result=False)),
+    "filter": _MacroForm("x, x > 0", has_result=False),
+    "map": _MacroForm("x, x + 1", may_filter=True),
+    **dict.fromkeys(("sortBy", "optMap"), _MacroForm("x, x.size")),
+    "optFlatMap": _MacroForm("x, x.?size"),
+    **dict.fromkeys(("transformList", "transformMap"), _MacroForm("k, v, v + 1", (2,), may_filter=True)),
+    "transformMapEntry": _MacroForm("k, v, {v: k}", (2,), may_filter=True),
+}
+
+# The grammar's own patterns for strings take exponential time on a run of backslashes. It lacks trailing commas,
+# optionals and backticks.
 _GRAMMAR_FIXES = r"""
 %override literal: NUMBER | QUOTED
-%override list_lit: "[" [expr ("," expr)* ","?] "]"
-%override map_lit: "{" [expr ":" expr ("," expr ":" expr)* ","?] "}"
+%override list_lit: "[" [element ("," element)* ","?] "]"
+%override map_lit: "{" [entry ("," entry)* ","?] "}"
+%override member_dot: member "." (IDENT | BACKTICKED) | member "." "?" (IDENT | BACKTICKED) -> member_optional_dot
+%override member_index: member "[" expr "]" | member "[" "?" expr "]" -> member_optional_index
+?element: expr | "?" expr -> optional_element
+entry: expr ":" expr | "?" expr ":" expr -> optional_entry
+BACKTICKED: /`[-a-zA-Z0-9_.\/ ]+`/
 NUMBER.2: /-?(0[xX][0-9a-fA-F]+[uU]?|[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+([eE][-+]?[0-9]+|[uU])?)/
 QUOTED.2: /[bB]?[rR](\"{3}[\s\S]*?\"{3}|'{3}[\s\S]*?'{3}|"[^"\n\r]*"|'[^'\n\r]*')/
         | /[bB]?(\"{3}([^\\]|\\.)*?\"{3}|'{3}([^\\]|\\.)*?'{3}|"([^"\\\n\r]|\\.)*"|'([^'\\\n\r]|\\.)*')/
@@ -111,7 +141,13 @@ class _Builder(Transformer[Token, Node]):
         return _logic("&&", left, right)
 
     def member_dot(self, operand: Node, field: Token) -> Node:
-        return Select(operand, str(field))
+        return Select(operand, field.strip("`"))
+
+    def member_optional_dot(self, operand: Node, field: Token) -> Node:
+        return Lookup(operand, Literal(field.strip("`")))
+
+    def member_optional_index(self, operand: Node, key: Node) -> Node:
+        return Lookup(operand, key)
 
     def member_index(self, operand: Node, key: Node) -> Node:
         if isinstance(key, Literal) and isinstance(key.value, str):
@@ -121,6 +157,8 @@ class _Builder(Transformer[Token, Node]):
     def member_dot_arg(self, receiver: Node, name: Token, arguments: tuple[Node, ...] = ()) -> Node:
         if name in MACROS:
             return _macro(str(name), receiver, arguments)
+        if isinstance(receiver, Name) and (call := _in_namespace(f"{receiver.name}.{name}", arguments)):
+            return call
         return FunctionCall(f".{name}", [receiver, *arguments])
 
     def member_object(self, *_: object) -> Node:
@@ -145,8 +183,17 @@ class _Builder(Transformer[Token, Node]):
     def list_lit(self, *elements: Node) -> Node:
         return ListLiteral(list(elements))
 
-    def map_lit(self, *nodes: Node) -> Node:
-        return MapLiteral(list(nodes[::2]), list(nodes[1::2]))
+    def optional_element(self, optional: Node) -> Node:
+        return IfPresent(optional)
+
+    def map_lit(self, *entries: tuple[Node, Node]) -> Node:
+        return MapLiteral([key for key, _ in entries], [value for _, value in entries])
+
+    def entry(self, key: Node, value: Node) -> tuple[Node, Node]:
+        return key, value
+
+    def optional_entry(self, key: Node, optional: Node) -> tuple[Node, Node]:
+        return key, IfPresent(optional)
 
     def literal(self, token: Token) -> Node:
         return Literal(_number(token.lower()) if token.type == "NUMBER" else _quoted(str(token)))
@@ -160,14 +207,32 @@ def _logic(operator: str, left: Node, right: Node) -> Node:
 
 
 def _macro(name: str, over: Node, arguments: tuple[Node, ...]) -> Node:
-    match name, arguments:
-        case "map", [Name(variable), result]:
-            return Macro(name, over, variable, Literal(True), result)
-        case "map", [Name(variable), condition, result]:
-            return Macro(name, over, variable, condition, result)
-        case _, [Name(variable), condition]:
-            return Macro(name, over, variable, condition, Name(variable))
-    raise ExpressionError(f"is not valid CEL: {name}() takes a name and an expression, as in list.{name}(x, x > 0)")
+    form = MACROS[name]
+    for count in form.variable_counts:
+        variables = tuple(each.name for each in arguments[:count] if isinstance(each, Name))
+        match arguments[count:] if len(set(variables)) == count else ():
+            case [result] if form.has_result:
+                return Macro(name, over, variables, Literal(True), result)
+            case [condition]:
+                return Macro(name, over, variables, condition, Name(variables[0]))
+            case [condition, result] if form.may_filter:
+                return Macro(name, over, variables, condition, result)
+    names = "a name" if 1 in form.variable_counts else "two names"
+    raise ExpressionError(f"is not valid CEL: {name}() takes {names} and an expression, as in {name}({form.example})")
+
+
+def _in_namespace(function: str, arguments: tuple[Node, ...]) -> Node | None:
+    """Return a call such as `math.abs(x)`, or None if this is none, as `math` may also be a variable's name."""
+    match function, arguments:
+        case "cel.bind", [Name(variable), value, body]:
+            return Bind(variable, value, body)
+        case "cel.bind", _:
+            raise ExpressionError("is not valid CEL: cel.bind() takes a name, its value and an expression")
+        case "math.greatest" | "math.least", [_, _, *_]:
+            return reduce(lambda left, right: FunctionCall(function, [left, right]), arguments)
+    if function in FUNCTIONS and candidates(function, ("dyn",) * len(arguments)):
+        return FunctionCall(function, list(arguments))
+    return None
 
 
 def _number(text: str) -> float:

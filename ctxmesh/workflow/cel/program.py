@@ -5,16 +5,21 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ctxmesh.jsontext import Json
-from ctxmesh.workflow.cel.functions import FUNCTIONS, mismatch
+from ctxmesh.workflow.cel import lists
+from ctxmesh.workflow.cel.functions import FUNCTIONS, mismatch, needs_container
 from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Meter, Spender
 from ctxmesh.workflow.cel.syntax import (
+    OPTIONAL_MACROS,
+    Bind,
     Conditional,
     FunctionCall,
     Has,
+    IfPresent,
     Index,
     ListLiteral,
     Literal,
     Logic,
+    Lookup,
     Macro,
     MapLiteral,
     Name,
@@ -26,8 +31,10 @@ from ctxmesh.workflow.cel.syntax import (
 from ctxmesh.workflow.cel.types import DYN, Type
 from ctxmesh.workflow.cel.values import (
     KINDS,
+    NONE,
     NUMBERS,
     TYPE_NAMES,
+    Optional,
     Value,
     WholeDouble,
     as_key,
@@ -35,7 +42,9 @@ from ctxmesh.workflow.cel.values import (
     keys_of,
     kind_of,
     shown,
+    some,
     to_json,
+    unwrapped,
     whole,
 )
 
@@ -65,7 +74,7 @@ class _Frame:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.spend = scope.meter.spend
-        self.locals: dict[Macro, Value] = {}
+        self.locals: dict[Macro | Bind, Value] = {}
         self._loaded: dict[str | None, Json] = {}
 
     def input(self) -> Json:
@@ -111,10 +120,10 @@ class _Compiler:
 
     def code(self, node: Node) -> Code:
         code = self._untyped(node)
-        is_read = isinstance(node, Name | Select | Index) or (
-            isinstance(node, FunctionCall) and node.function[0] == "."
+        is_read = isinstance(node, Name | Select | Index | Lookup) or (
+            isinstance(node, FunctionCall) and "." in node.function
         )
-        return _as_declared(code, self.types.get(node, DYN).kind) if is_read else code
+        return _as_declared(code, self.types.get(node, DYN)) if is_read else code
 
     def _untyped(self, node: Node) -> Code:
         match node:
@@ -134,6 +143,12 @@ class _Compiler:
             case Index(operand, key):
                 owner, position = self.code(operand), self.code(key)
                 return lambda frame: _index(owner(frame), position(frame))
+            case Lookup(Name(variable), key) if self._is_steps(variable):
+                which = self.code(key)
+                return lambda frame: some(frame.step(step)) if frame.has_run(step := which(frame)) else NONE
+            case Lookup(operand, key):
+                owner, position = self.code(operand), self.code(key)
+                return lambda frame: _look_up(owner(frame), position(frame))
             case FunctionCall("in", [key, Name(variable)]) if self._is_steps(variable):
                 which = self.code(key)
                 return lambda frame: frame.has_run(which(frame))
@@ -145,13 +160,23 @@ class _Compiler:
             case Conditional():
                 condition, then, otherwise = map(self.code, (node.condition, node.then, node.otherwise))
                 return lambda frame: then(frame) if _truth(condition(frame)) else otherwise(frame)
+            case IfPresent(optional):
+                held = self.code(optional)
+                return lambda frame: unwrapped(held(frame))
             case ListLiteral(elements):
-                codes = [self.code(each) for each in elements]
-                return lambda frame: [each(frame) for each in codes]
+                entries = [self._entry(each) for each in elements]
+                return lambda frame: [value for entry in entries for value in entry(frame)]
             case MapLiteral(keys, values):
-                return _map_literal([(self.code(k), self.code(v)) for k, v in zip(keys, values, strict=True)])
+                return _map_literal([(self.code(k), self._entry(v)) for k, v in zip(keys, values, strict=True)])
             case Macro():
                 return self._macro(node)
+            case Bind():
+                return self._bind(node)
+
+    def _entry(self, node: Node) -> Code:
+        """Return code for the values that an entry adds to a list or a map literal: one, or perhaps none."""
+        code = self.code(node)
+        return code if isinstance(node, IfPresent) else lambda frame: (code(frame),)
 
     def _is_steps(self, name: str) -> bool:
         return self.names.get(name) is _Frame.all_steps
@@ -166,7 +191,11 @@ class _Compiler:
         return lambda frame: _has_field(owner(frame), name)
 
     def _macro(self, node: Macro) -> Code:
-        inner = _Compiler(self.types, {**self.names, node.variable: lambda frame: frame.locals[node]})
+        names: dict[str, Code] = {node.variables[0]: lambda frame: frame.locals[node]}
+        if len(node.variables) == 2:
+            key, value = node.variables
+            names = {key: lambda frame: frame.locals[node][0], value: lambda frame: frame.locals[node][1]}
+        inner = _Compiler(self.types, {**self.names, **names})
         over, condition, result = self.code(node.over), inner.code(node.condition), inner.code(node.result)
         # Outside a macro each node runs at most once, so this is the only place where nodes need counting.
         steps_each = sum(map(len, levels(node.condition, node.result)))
@@ -177,25 +206,59 @@ class _Compiler:
                 frame.locals[node] = member
                 return condition(frame)
 
-            members = _members(node.name, over(frame), frame)
+            members = _members(node, over(frame), frame)
             if node.name in ("all", "exists"):
                 return _decide(node.name == "exists", members, test, frame)
-            results = [result(frame) for member in members if _truth(test(member))]
-            return len(results) == 1 if node.name == "exists_one" else results
+            if node.name == "transformMap":
+                return {as_key(member[0]): result(frame) for member in members if _truth(test(member))}
+            return _gathered(node.name, members, [result(frame) for each in members if _truth(test(each))], frame)
+
+        return run
+
+    def _bind(self, node: Bind) -> Code:
+        """The value is computed first, but its error counts only where it is read."""
+
+        def read(frame: _Frame) -> Value:
+            if type(bound := frame.locals[node]) is ExpressionError:
+                raise ExpressionError(*bound.args)
+            return bound
+
+        value = self.code(node.value)
+        body = _Compiler(self.types, {**self.names, node.variable: read}).code(node.body)
+
+        def run(frame: _Frame) -> Value:
+            try:
+                frame.locals[node] = value(frame)
+            except LimitError:
+                raise
+            except ExpressionError as error:
+                frame.spend(_STEPS_FOR_AN_ERROR)
+                frame.locals[node] = error
+            return body(frame)
 
         return run
 
 
-def _as_declared(code: Code, kind: str) -> Code:
+def _as_declared(code: Code, declared: Type) -> Code:
     """Wrap code so that its numbers have the declared type.
 
     JSON has one number type, so the schema says whether `2` is a double, and whether `2.0` is an int.
     """
-    if kind == "double":
-        return lambda frame: WholeDouble(value) if type(value := code(frame)) is int else value
-    if kind == "int":
-        return lambda frame: int(value) if type(value := code(frame)) is float and value.is_integer() else value
-    return code
+    is_optional = declared.kind == "optional_type"
+    convert = {"double": _as_double, "int": _as_int}.get((declared.element() if is_optional else declared).kind)
+    if convert is None:
+        return code
+    if is_optional:
+        return lambda frame: Optional(tuple(map(convert, it.values))) if type(it := code(frame)) is Optional else it
+    return lambda frame: convert(code(frame))
+
+
+def _as_double(value: Value) -> Value:
+    return WholeDouble(value) if type(value) is int else value
+
+
+def _as_int(value: Value) -> Value:
+    return int(value) if type(value) is float and value.is_integer() else value
 
 
 def _item(name: str) -> Code:
@@ -219,6 +282,8 @@ def _select(operand: Code, name: str) -> Code:
     def select(frame: _Frame) -> Value:
         owner = operand(frame)
         if type(owner) is not dict:
+            if type(owner) is Optional:
+                return _look_up(owner, name)
             raise ExpressionError(f"a value of type {kind_of(owner)} has no field {shown(name)}")
         if name not in owner:
             raise ExpressionError(f"no such key: {shown(name)}; test for it with has()")
@@ -228,6 +293,8 @@ def _select(operand: Code, name: str) -> Code:
 
 
 def _has_field(owner: Value, name: str) -> bool:
+    if type(owner) is Optional:
+        return _look_up(owner, name) is not NONE
     if owner is not None and type(owner) is not dict:
         raise ExpressionError(f"a value of type {kind_of(owner)} has no field {shown(name)}")
     return owner is not None and name in owner
@@ -238,6 +305,8 @@ def _index(owner: Value, key: Value) -> Value:
         if not 0 <= whole(key) < len(owner):
             raise ExpressionError(f"index {shown(key)} is outside a list of {len(owner)}")
         return owner[int(key)]
+    if type(owner) is Optional:
+        return _look_up(owner, key)
     if type(owner) is not dict:
         raise ExpressionError(f"{kind_of(owner)} cannot be indexed by {kind_of(key)}")
     if as_key(key) not in owner:
@@ -245,14 +314,32 @@ def _index(owner: Value, key: Value) -> Value:
     return owner[as_key(key)]
 
 
+def _look_up(owner: Value, key: Value) -> Optional:
+    """Return what `owner[?key]` gives. Null has nothing under any key, as for `has()`, nor has an empty optional."""
+    if type(owner) is Optional:
+        owner = owner.values[0] if owner.values else None
+    if type(owner) is list and kind_of(key) in NUMBERS:
+        return some(owner[int(key)]) if 0 <= whole(key) < len(owner) else NONE
+    if owner is None or (type(owner) is dict and as_key(key) not in owner):
+        return NONE
+    if type(owner) is not dict:
+        raise ExpressionError(f"{kind_of(owner)} cannot be indexed by {kind_of(key)}")
+    return some(owner[as_key(key)])
+
+
 def _map_literal(entries: list[tuple[Code, Code]]) -> Code:
     def build(frame: _Frame) -> Value:
-        built = {as_key(key(frame)): value(frame) for key, value in entries}
-        if len(built) < len(entries):
-            raise ExpressionError("a map has the same key twice")
-        return built
+        evaluated = [(as_key(key(frame)), values(frame)) for key, values in entries]
+        return _map_of([(key, value) for key, values in evaluated for value in values])
 
     return build
+
+
+def _map_of(entries: list[tuple[Value, Value]]) -> dict[Value, Value]:
+    built = dict(entries)
+    if len(built) < len(entries):
+        raise ExpressionError("a map has the same key twice")
+    return built
 
 
 def _call(function: str, arguments: list[Code]) -> Code:
@@ -262,6 +349,10 @@ def _call(function: str, arguments: list[Code]) -> Code:
             return lambda frame: equal(left(frame), right(frame), frame) is wanted
         case "in", [left, right]:
             return lambda frame: _is_in(left(frame), right(frame), frame)
+        case ".orValue", [left, right]:
+            return lambda frame: held[0] if (held := unwrapped(left(frame))) else right(frame)
+        case ".or", [left, right]:
+            return lambda frame: Optional(unwrapped(left(frame)) or unwrapped(right(frame)))
     overloads = FUNCTIONS.get(function, {})
 
     def call(frame: _Frame) -> Value:
@@ -273,7 +364,7 @@ def _call(function: str, arguments: list[Code]) -> Code:
         try:
             if overload.cost:
                 frame.spend(overload.cost(*values))
-            return overload.run(*values)
+            return overload.run(frame, *values) if overload.takes_meter else overload.run(*values)
         except (ValueError, OverflowError) as error:
             raise ExpressionError(f"'{function.removeprefix('.')}' failed: {str(error)[:120]}") from None
 
@@ -292,13 +383,36 @@ def _is_in(value: Value, container: Value, meter: Spender) -> bool:
     return any(equal(value, each, meter) for each in container)
 
 
-def _members(macro: str, container: Value, meter: Spender) -> list[Value]:
+def _members(macro: Macro, container: Value, meter: Spender) -> Iterable[Value]:
+    """Return what a macro goes through. If it has two variables, these are pairs."""
+    if macro.name in OPTIONAL_MACROS:
+        return unwrapped(container)
     if type(container) is list:
-        return container
-    if type(container) is not dict:
-        raise ExpressionError(f"{macro}() needs a list or a map, not {kind_of(container)}")
+        return container if len(macro.variables) == 1 else enumerate(container)
+    if type(container) is not dict or macro.name == "sortBy":
+        raise ExpressionError(needs_container(macro.name, kind_of(container)))
     meter.spend(len(container) // 4)
-    return keys_of(container)
+    keys = keys_of(container)
+    return keys if len(macro.variables) == 1 else zip(keys, container.values(), strict=True)
+
+
+def _gathered(macro: str, members: Iterable[Value], results: list[Value], meter: Spender) -> Value:
+    """Return a macro's value, from the results of the members that met its condition."""
+    match macro:
+        case "exists_one" | "existsOne":
+            return len(results) == 1
+        case "sortBy":
+            return lists.sort_by(meter, list(members), results)
+        case "optMap":
+            return Optional(tuple(results))
+        case "optFlatMap":
+            return Optional(tuple(lists.present(results)))
+        case "transformMapEntry":
+            if others := set(map(kind_of, results)) - {"map"}:
+                raise ExpressionError(f"the result of transformMapEntry() must be a map, not {min(others)}")
+            meter.spend(sum(map(len, results)))
+            return _map_of([entry for each in results for entry in each.items()])
+    return results
 
 
 def _truth(value: Value) -> bool:

@@ -1,5 +1,6 @@
 """These are the string functions whose rules differ from Python's. Positions count code points."""
 
+import base64
 import math
 import re
 from functools import lru_cache
@@ -7,13 +8,14 @@ from typing import Any
 
 import re2
 
-from ctxmesh.workflow.cel.limits import MAX_PATTERN_LENGTH, ExpressionError
+from ctxmesh.workflow.cel.limits import MAX_PATTERN_LENGTH, ExpressionError, Spender
 from ctxmesh.workflow.cel.values import Value, kind_of, shown, whole
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _DOUBLE = re.compile(r"[-+]?(([0-9]++(\.[0-9]*+)?|\.[0-9]++)(e[-+]?[0-9]++)?|inf|infinity|nan)", re.ASCII | re.I)
 _TRUE, _FALSE = ("true", "True", "TRUE", "t", "1"), ("false", "False", "FALSE", "f", "0")
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_QUOTED = str.maketrans({plain: f"\\{code}" for plain, code in zip('\a\b\f\n\r\t\v\\"', 'abfnrtv\\"', strict=True)})
 
 _RE2_OPTIONS = re2.Options()
 _RE2_OPTIONS.log_errors = False
@@ -100,6 +102,18 @@ def join(parts: list[Value], separator: str = "") -> str:
     return separator.join(parts)
 
 
+def quote(text: str) -> str:
+    return f'"{text.translate(_QUOTED)}"'
+
+
+def from_base64(text: str) -> bytes:
+    """Decode base64, with or without its padding."""
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise ExpressionError("the text is not base64") from None
+
+
 def matches(text: str, pattern: str) -> bool:
     return regex(pattern).search(_utf8(text)) is not None
 
@@ -107,6 +121,21 @@ def matches(text: str, pattern: str) -> bool:
 def find(text: str, pattern: str) -> str:
     found = regex(pattern).search(_utf8(text))
     return found[0].decode("utf-8", "replace") if found else ""
+
+
+def find_all(meter: Spender, text: str, pattern: str, limit: float = -1) -> list[str]:
+    """Return at most `limit` matches. An empty one does not count next to the last, or within a character."""
+    compiled, data, most = regex(pattern), _utf8(text), whole(limit)
+    matched: list[str] = []
+    position, last_end = 0, -1
+    while position <= len(data) and len(matched) != most and (found := compiled.search(data, position)):
+        meter.spend(20 + len(data) // 4096)  # a search may read on to the end of the text
+        start, end = found.span()
+        is_within_character = start < len(data) and data[start] >> 6 == 0b10
+        if end > start or not (start == last_end or is_within_character):
+            matched.append(found[0].decode("utf-8", "replace"))
+        position, last_end = max(end, start + 1), end
+    return matched
 
 
 @lru_cache(maxsize=64)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ctxmesh.workflow.cel.values import Value
 
+OPTIONAL_MACROS = ("optMap", "optFlatMap")
+
 
 @dataclass(eq=False, slots=True)
 class Literal:
@@ -37,6 +39,14 @@ class Index:
 
 
 @dataclass(eq=False, slots=True)
+class Lookup:
+    """An access that gives an optional: `operand.?field`, or `operand[?key]`."""
+
+    operand: "Node"
+    key: "Node"
+
+
+@dataclass(eq=False, slots=True)
 class FunctionCall:
     """A call of an operator, a function or a method.
 
@@ -63,6 +73,13 @@ class Conditional:
 
 
 @dataclass(eq=False, slots=True)
+class IfPresent:
+    """The value of an entry marked `?` in a list or a map literal, which is left out if the optional is empty."""
+
+    optional: "Node"
+
+
+@dataclass(eq=False, slots=True)
 class ListLiteral:
     elements: list["Node"]
 
@@ -75,27 +92,39 @@ class MapLiteral:
 
 @dataclass(eq=False, slots=True)
 class Macro:
-    """A call of `all`, `exists`, `exists_one` or `map`.
+    """A call that goes through a list, a map or an optional, such as `all`, `map` or `transformMap`.
 
-    A `filter` is a `map` with a condition, of the variable itself.
+    Each has a condition and a result, written or not: the result of a `filter` is its variable.
     """
 
     name: str
     over: "Node"
-    variable: str
+    variables: tuple[str, ...]
+    """One name, for an element or a map's key; or two, for a position or a key and the value there."""
     condition: "Node"
     result: "Node"
 
 
-Node = Literal | Name | Select | Has | Index | FunctionCall | Logic | Conditional | ListLiteral | MapLiteral | Macro
+@dataclass(eq=False, slots=True)
+class Bind:
+    """A call of `cel.bind`, which names a value within `body`."""
+
+    variable: str
+    value: "Node"
+    body: "Node"
+
+
+_Access = Name | Select | Has | Index | Lookup
+_Constructor = Literal | ListLiteral | MapLiteral | IfPresent
+Node = _Access | _Constructor | FunctionCall | Logic | Conditional | Macro | Bind
 
 
 def children(node: Node) -> Sequence[Node]:
     match node:
-        case Select(operand) | Has(operand):
+        case Select(operand) | Has(operand) | IfPresent(operand):
             return (operand,)
-        case Index(operand, key):
-            return operand, key
+        case Index(first, second) | Lookup(first, second) | Bind(_, first, second):
+            return first, second
         case FunctionCall(_, nodes) | Logic(_, nodes) | ListLiteral(nodes):
             return nodes
         case Conditional(condition, then, otherwise):

@@ -1,8 +1,13 @@
-"""These types say what is known of a value before a run. Any value may also be null, and what is not known is `dyn`."""
+"""These types say what is known of a value before a run. Any value may also be null, and what is not known is `dyn`.
+
+A type decides what is a fault, and whether a number is an int or a double. Its `exact` form also knows enums, unions
+and tuples. That form decides only what draws a warning, so it can learn more without changing what a workflow does.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 
-from ctxmesh.workflow.cel.values import KINDS, NUMBERS
+from ctxmesh.workflow.cel.values import KINDS, NUMBERS, Value
 
 MAX_ALTERNATIVES = 64
 
@@ -12,8 +17,12 @@ class Type:
         self.kind = kind
 
     def element(self) -> "Type":
-        """Return the type of a list's element, or of a map's value under a key that is not known."""
+        """Return the type of a list's element, an optional's value, or a map's value under a key that is not known."""
         return DYN
+
+    def at(self, position: int) -> "Type | None":
+        """Return the type at one position of a list, or None if the list cannot be that long."""
+        return self.element()
 
     def key(self) -> "Type":
         return DYN
@@ -25,8 +34,43 @@ class Type:
     def field_names(self) -> Collection[str]:
         return ()
 
+    def exact(self) -> "Type":
+        return self
+
+    def allows(self, value: Value) -> bool:
+        """Tell whether a value is one that an enum lists. Any other type allows every value."""
+        return True
+
+    def allowed_values(self) -> Iterable[Value]:
+        return ()
+
     def name(self, depth: int = 2) -> str:
-        return f"list({self.element().name(depth - 1)})" if self.kind == "list" and depth else self.kind
+        if self.kind in ("list", "optional_type") and depth:
+            return f"{self.kind.removesuffix('_type')}({self.element().name(depth - 1)})"
+        return self.kind
+
+
+class Enumeration(Type):
+    """A scalar that has one of the listed values."""
+
+    def __init__(self, kind: str, values: Iterable[Value]) -> None:
+        super().__init__(kind)
+        self._values = {(type(value) is bool, value): value for value in values}  # True and 1 are one key otherwise
+
+    def allows(self, value: Value) -> bool:
+        return value is None or (type(value) is bool, value) in self._values
+
+    def allowed_values(self) -> Iterable[Value]:
+        return self._values.values()
+
+
+class OptionalType(Type):
+    def __init__(self, value: Type) -> None:
+        super().__init__("optional_type")
+        self._value = value
+
+    def element(self) -> Type:
+        return self._value
 
 
 class ListType(Type):
@@ -58,6 +102,13 @@ class MapType(Type):
         return self._fields.keys()
 
 
+class WrittenMap(MapType):
+    """A map literal all of whose keys are literals, so that it has no other field."""
+
+    def exact(self) -> Type:
+        return MapType(self._fields, None, self._key)
+
+
 class Opaque(Type):
     """The output of a step with no `outputSchema`. It can be passed on, but not looked into."""
 
@@ -67,7 +118,7 @@ class Opaque(Type):
 
 
 class Either(Type):
-    """One of several lists, or one of several maps."""
+    """One of several lists, maps, optionals or enums."""
 
     def __init__(self, alternatives: list[Type]) -> None:
         super().__init__(alternatives[0].kind)
@@ -87,13 +138,64 @@ class Either(Type):
         return self._fields[name]
 
     def field_names(self) -> Collection[str]:
-        return [name for each in self.alternatives for name in each.field_names()]
+        return dict.fromkeys(name for each in self.alternatives for name in each.field_names())
+
+    def at(self, position: int) -> Type | None:
+        found = [element for each in self.alternatives if (element := each.at(position))]
+        return join(found) if found else None
+
+    def exact(self) -> Type:
+        return self._exact
+
+    def allows(self, value: Value) -> bool:
+        return any(each.allows(value) for each in self.alternatives)
+
+    def allowed_values(self) -> Iterable[Value]:
+        return (value for each in self.alternatives for value in each.allowed_values())
+
+    @cached_property
+    def _exact(self) -> Type:
+        exact = [each.exact() for each in self.alternatives]
+        return self if exact == self.alternatives else join(exact)
+
+
+class _AsJson(Type):
+    """A list or a map as it is stored. Its parts are converted only when they are read, as they may be many."""
+
+    def __init__(self, computed: Type) -> None:
+        super().__init__(computed.kind)
+        self._computed = computed
+
+    def element(self) -> Type:
+        return as_json(self._computed.element())
+
+    def key(self) -> Type:
+        return STRING
+
+    def field(self, name: str) -> Type | None:
+        found = self._computed.field(name)
+        return found and as_json(found)
+
+    def field_names(self) -> Collection[str]:
+        return self._computed.field_names()
 
 
 DYN = Type("dyn")
 BY_KIND = {kind: Type(kind) for kind in KINDS.values()} | {"dyn": DYN}
 NULL, BOOL, STRING = BY_KIND["null_type"], BY_KIND["bool"], BY_KIND["string"]
-EMPTY_LIST, EMPTY_MAP = Type("list"), Type("map")
+EMPTY_LIST, EMPTY_MAP, EMPTY_OPTIONAL = Type("list"), Type("map"), Type("optional_type")
+_STORED_AS = {"uint": BY_KIND["int"], **dict.fromkeys(("bytes", "timestamp", "duration", "type"), STRING)}
+
+
+def as_json(computed: Type) -> Type:
+    """Return the type that an expression's result has once it is stored, as a later step reads it."""
+    while computed.kind == "optional_type":
+        computed = computed.element()
+    if isinstance(computed, Either):
+        return join(map(as_json, computed.alternatives))
+    if isinstance(computed, ListType | MapType):
+        return _AsJson(computed.exact())
+    return _STORED_AS.get(computed.kind, computed)
 
 
 def join(types: Iterable[Type]) -> Type:
@@ -102,16 +204,17 @@ def join(types: Iterable[Type]) -> Type:
     kinds = {each.kind for each in flat} - {NULL.kind}
     if len(kinds) != 1:
         return DYN
-    telling = [each for each in flat if each not in (NULL, EMPTY_LIST, EMPTY_MAP)]
+    telling = [each for each in flat if each not in (NULL, EMPTY_LIST, EMPTY_MAP, EMPTY_OPTIONAL)]
     if len(telling) == 1:
         return telling[0]
     kind = kinds.pop()
-    return Either(telling) if kind in ("list", "map") and 1 < len(telling) <= MAX_ALTERNATIVES else BY_KIND[kind]
+    has_detail = kind in ("list", "map", "optional_type") or all(isinstance(each, Enumeration) for each in telling)
+    return Either(telling) if has_detail and 1 < len(telling) <= MAX_ALTERNATIVES else BY_KIND[kind]
 
 
 def comparable(left: Type, right: Type, depth: int = 2) -> bool:
     """Tell whether values of these types could be equal."""
     kinds = {left.kind, right.kind}
-    if kinds == {"list"} and depth:
+    if kinds in ({"list"}, {"optional_type"}) and depth:
         return comparable(left.element(), right.element(), depth - 1)
     return len(kinds) == 1 or kinds <= NUMBERS or not kinds.isdisjoint({DYN.kind, NULL.kind})

@@ -34,6 +34,15 @@ class TypeName:
     name: str
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Optional:
+    """A value that may be absent, as `a.?b` gives it. It holds one value or none."""
+
+    values: tuple[Value, ...] = ()
+
+
+NONE = Optional()
+
 KINDS: dict[type, str] = {
     type(None): "null_type",
     bool: "bool",
@@ -48,8 +57,11 @@ KINDS: dict[type, str] = {
     datetime: "timestamp",
     timedelta: "duration",
     TypeName: "type",
+    Optional: "optional_type",
 }
 NUMBERS = frozenset({"int", "uint", "double"})
+ORDERED = frozenset({"bool", "string", "bytes", "timestamp", "duration"})
+"""The kinds besides numbers that `<` compares."""
 TYPE_NAMES = {kind: TypeName(kind) for kind in KINDS.values()}
 
 
@@ -81,6 +93,16 @@ def whole(number: float) -> int:
     return int(number)
 
 
+def some(value: Value) -> Optional:
+    return Optional((value,))
+
+
+def unwrapped(optional: Value) -> tuple[Value, ...]:
+    if type(optional) is not Optional:
+        raise ExpressionError(f"an optional is needed, such as a.?b, not {kind_of(optional)}")
+    return optional.values
+
+
 def as_key(value: Value) -> Value:
     """Return a value as a map's key. Booleans are wrapped, because Python takes `True` and `1` for the same key."""
     kind = kind_of(value)
@@ -109,11 +131,13 @@ def equal(left: Value, right: Value, meter: Spender, depth: int = 0) -> bool:
     elif kind == "list" or kind == "map":
         if len(left) != len(right):
             return False
-        _check_depth(depth - limits.JSON_DEPTH)
+        check_compared_depth(depth)
         meter.spend(4 + len(left))
         if kind == "list":
             return all(equal(a, b, meter, depth + 1) for a, b in zip(left, right, strict=True))
         return all(key in right and equal(value, right[key], meter, depth + 1) for key, value in left.items())
+    elif kind == "optional_type":
+        return equal(list(left.values), list(right.values), meter, depth)
     return left == right  # type: ignore[no-any-return]
 
 
@@ -133,6 +157,9 @@ def to_json(result: Value) -> Json:
         if kind == "map":
             _check_depth(depth)
             return {convert(_json_key(key), depth): convert(each, depth + 1) for key, each in value.items()}
+        if kind == "optional_type":
+            _check_depth(depth)
+            return convert(value.values[0], depth + 1) if value.values else None
         return value if kind == "string" or type(value) is int else _json_scalar(value)
 
     return convert(result, 0)
@@ -159,6 +186,11 @@ def _json_scalar(value: Value) -> Json:
         case TypeName(name):
             return name
     return value
+
+
+def check_compared_depth(depth: int) -> None:
+    """Bound a walk through a value that need not be a result, and so may wrap data that is at the limit already."""
+    _check_depth(depth - limits.JSON_DEPTH)
 
 
 def _check_depth(depth: int) -> None:

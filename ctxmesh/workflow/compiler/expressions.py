@@ -8,6 +8,7 @@ from itertools import accumulate
 from ctxmesh.errors import Fault, Path
 from ctxmesh.specs.verdicts import Advice
 from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.cel.doubts import doubts
 from ctxmesh.workflow.cel.limits import ExpressionError
 from ctxmesh.workflow.cel.parser import parse
 from ctxmesh.workflow.cel.typecheck import Findings, Variables, typecheck
@@ -88,6 +89,8 @@ def _check(site: _Site, spec: WorkflowSpec, flow: Flow) -> Iterator[Fault | Advi
         yield Fault(site.path, str(error))
         return
     yield from (Fault(site.path, message) for message in found.faults)
+    for message in [] if found.faults else doubts(parse(site.source), site.moment.variables):
+        yield Advice("doubtful_expression", str(Fault(site.path, message)), site.path)
     if site.kind and found.type.kind not in (site.kind, "dyn"):
         yield Fault(site.path, f"must be a {site.kind}, but is of type {found.type.name()}")
     for name in dict.fromkeys(_read_without_schema(site, found, spec)):

@@ -35,6 +35,14 @@ DATA = {"count": 7.0, "score": 7, "maybe": 7, "scores": [3, 4], "left": {"x": 7}
         ("(false ? [] : input.scores)[0] / 2", "1.5"),
         ("(true ? input.left : input.right).x / 2", "3.5"),
         ("[input.score, 'a'][0] / 2", "3.5"),
+        ("input.?score.orValue(0) / 2", "3.5"),
+        ("input.?left.x.orValue(0) / 2", "3.5"),
+        ("input.?count.orValue(0.5) / 2", "3"),
+        ("input.scores.first().orValue(0) / 2", "1.5"),
+        ("cel.bind(s, input.scores, s.reverse()[1] / 2)", "1.5"),
+        ("input.left.transformMap(k, v, v / 2)", '{"x": 3.5}'),
+        ("math.least(input.scores) / 2", "1.5"),
+        ("'%d %s %.1f %x'.format([input.score, 0.1 + 0.2, input.count, 255.0])", '"7 0.30000000000000004 7.0 ff"'),
         ("input.score % 2", "1.0"),
         ("input.score", "7"),
         ("{'passed': input.score}", '{"passed": 7}'),
@@ -72,6 +80,17 @@ def test_a_large_whole_number_is_passed_on_and_compared_exactly():
         ("timestamp('2030-01-01T01:00:00.50+01:00') + duration('1m')", "2030-01-01T00:01:00.5Z"),
         ("timestamp('2030-07-01T00:00:00Z').getHours('Europe/Paris')", 2),
         ("[duration('1h0.25s'), duration('0'), b'\\xff', 1u, type('')]", ["3600.25s", "0s", "/w==", 1, "string"]),
+        ("[input.?missing, input.?nothing, input.nothing.?deeper, optional.of(b'a')]", [None, None, None, "YQ=="]),
+        ("[input.?nothing.orValue(1), input.?nothing.deeper.orValue(1), [[0]][?0][1].orValue(1)]", [None, 1, 1]),
+        ("[has(input.`a-b`), input.?`a.b`.hasValue(), true ?.5 : 1]", [True, False, 0.5]),
+        ("[1, 1.0, true, 1u, [1], [1.0], {'a': 1}, {'a': true}].distinct()", [1, True, [1], {"a": 1}, {"a": True}]),
+        ("sets.contains([0.0 / 0.0], [0.0 / 0.0]) || [true].indexOf(1) == 0", False),
+        ("['b1', 'a', 'b0'].sortBy(s, s.size()) + [2, 1.5].sort()", ["a", "b1", "b0", 1.5, 2]),
+        ("[[1, [2, [3]]].flatten(2), [[1]].flatten(0), [[1]].flatten(1e18)]", [[1, 2, 3], [[1]], [1]]),
+        ("['aéab'.findAll('a*'), '1 22 3'.findAll('[0-9]+', 2)]", [["a", "a", ""], ["1", "22"]]),
+        ("[duration('1m'), duration('1s')].sum()", "61s"),
+        ("[math.round(-2.5), math.round(0.49999999999999994), math.ceil(1)]", [-3.0, 0.0, 1.0]),
+        ("['ab'].map(sets, sets.contains('a') && sets.contains([1], []))", [True]),
         ("(" * 1000 + "1" + ")" * 1000, 1),
         (" || ".join(["1 == 2"] * 400), False),
     ],
@@ -103,6 +122,19 @@ def test_results_are_plain_json(source, expected):
         ("timestamp(0).getHours('Europe')", "not a time zone"),
         ("timestamp('9999-12-31T00:00:00Z') + duration('48h')", "out of range"),
         ("duration('" + "a" * 90 + "!')", "not a duration"),
+        ("duration('87660001h')", "out of range for a duration"),
+        ("duration('2000000h') + duration('2000000h')", "out of range for a computed duration"),
+        ("timestamp('2400-01-01T00:00:00Z') - timestamp(0)", "out of range for a computed duration"),
+        ("input.?missing.value()", "the optional is empty"),
+        ("input.word.orValue(1)", "an optional is needed, such as a.?b, not string"),
+        ("input.word.?x", "string cannot be indexed by string"),
+        ("cel.bind(x, input.missing, x + 1)", "no such key: 'missing'"),
+        ("[1, 'a'].sort()", "cannot order a list of int and string"),
+        ("input.sortBy(k, k)", "sortBy() needs a list, not map"),
+        ("[1].transformMapEntry(i, v, input.word)", "must be a map, not string"),
+        ("'%d'.format([input.word])", "cannot write a value of type string with %d"),
+        ("(input.word + '%s').format([])", "more clauses than its 0 values"),
+        ("base64.decode('é')", "not base64"),
         ("'" + "\\\\" * 1000, "is the string closed?"),
         ("'\\d'", "cannot follow a backslash"),
     ],
@@ -125,6 +157,24 @@ def test_an_error_says_what_went_wrong(source, message):
         ("[input.text]" + ".map(a, a + a)" * 40, "evaluation steps"),
         ("[1]" + ".map(a, [a, a])" * 60 + ".all(a, a == a)", "evaluation steps"),
         ("input.text.matches('a[ab]{500}c')", "evaluation steps"),
+        ("lists.range(1000000000000)", "evaluation steps"),
+        ("input.list.map(a, input.list).flatten()", "evaluation steps"),
+        ("input.list.all(i, a, input.list.all(j, b, true))", "evaluation steps"),
+        ("input.list.transformMapEntry(i, a, input.list.transformMap(j, b, b))", "evaluation steps"),
+        ("cel.bind(unused, lists.range(1000000), 1)", "evaluation steps"),
+        ("cel.bind(a, input.text, " + "cel.bind(a, a + a, " * 40 + "a" + ")" * 41, "evaluation steps"),
+        ("input.text.findAll('a')", "evaluation steps"),
+        ("[1]" + ".map(a, [a, a])" * 60 + ".distinct()", "evaluation steps"),
+        ("'%s'.format([1]" + ".map(a, [a, a])" * 60 + ")", "evaluation steps"),
+        *(
+            (f"input.list.map(a, {work}).size()", "evaluation steps")
+            for work in (
+                *("input.list.sort()", "input.list.sortBy(b, b)", "input.list.isSorted()", "input.list.reverse()"),
+                *("input.list.slice(0, 999)", "input.list.indexOf(-1)", "sets.intersects(input.list, [])"),
+                *("math.greatest(input.list)", "'%x'.format([input.text])", "strings.quote(input.text)"),
+                *("input.text.reverse()", "base64.decode(input.text)", "'%.1000f%.1000f'.format([1, 1])"),
+            )
+        ),
         ("'a'.matches(input.text)", "1,024 characters"),
         ("input.list.map(a, input.text)", "4 MiB"),
         ("[1]" + ".map(a, [[[[[[[[[[a]]]]]]]]]])" * 100, "100 levels"),
@@ -147,6 +197,10 @@ def test_the_clock_stops_work_that_steps_undercount(monkeypatch):
 
 def test_an_ordinary_pass_over_a_long_list_is_within_the_limits():
     assert evaluate("input.filter(x, x % 2 == 0).map(x, {'id': x}).size()", list(range(100_000))) == 50_000
+
+
+def test_sets_of_thousands_are_within_the_limits():
+    assert evaluate("sets.equivalent(input, input.reverse().distinct())", list(range(20_000))) is True
 
 
 def test_an_expression_at_the_depth_limit_has_stack_to_spare():
@@ -188,6 +242,10 @@ class TestScope:
             ("[has(steps.a), has(steps.a.output), has(steps.a.output.n), 'a' in steps]", [False] * 4),
             ("[has(steps['two-words'].output.n), has(steps['two-words'].output.m)]", [True, False]),
             ("steps['two-' + 'words'].output.n", 1),
+            (
+                "[steps.?a.output.n.orValue(0), steps[?'two-' + 'words'].output.n, steps.`two-words`.output.n]",
+                [0, 1, 1],
+            ),
             ("steps", {"two-words": {"output": {"n": 1}}}),
             ("[error == null, has(error.type)]", [True, False]),
             ("[{'a': 5}].map(steps, steps.a)", [5]),

@@ -8,20 +8,22 @@ from random import Random
 
 import pytest
 from cel_expr_python import cel
-from cel_expr_python.ext.ext_strings import ExtStrings
+from cel_expr_python.ext import ext_bindings, ext_encoders, ext_lists, ext_math, ext_optional, ext_strings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxmesh.schemas import mismatches
 from ctxmesh.workflow.cel import ExpressionError
 from ctxmesh.workflow.cel.schema_types import schema_type
-from tests.support.compiling import faults, step
-from tests.support.expressions import SCHEMA, STANDARD, data, evaluate, expression
+from tests.support.compiling import faults, findings, step
+from tests.support.expressions import EQUIVALENTS, SCHEMA, STANDARD, data, evaluate, expression
 
-ORACLE = cel.NewEnv(variables={"input": cel.Type.DYN}, extensions=[ExtStrings()])
+EXTENSIONS = [ext_bindings.ExtBindings(), ext_encoders.ExtEncoders(), ext_lists.ExtLists(), ext_math.ExtMath()]
+EXTENSIONS += [ext_optional.ExtOptional(), ext_strings.ExtStrings()]
+ORACLE = cel.NewEnv(variables={"input": cel.Type.DYN}, extensions=EXTENSIONS)
 JSON_KINDS = ["bool", "int", "uint", "double", "string", "ints", "strings", "order"]
 ABOUT_VALUES = re.compile(
-    "division by zero|out of range|is outside|no such key|JSON number|whole number|empty list|NaN|inf"
+    "division by zero|out of range|is outside|no such key|JSON number|whole number|empty list|is empty|NaN|inf"
 )
 FAILED = "failed"
 
@@ -58,13 +60,35 @@ def test_standard_cel_gives_what_googles_implementation_gives(kind):
     assert failed[True] > 0
 
 
+@pytest.mark.parametrize(("short", "long"), EQUIVALENTS)
+def test_what_googles_implementation_lacks_gives_what_a_longer_form_gives_there(short, long):
+    random, results = Random(short), set()
+    for _ in range(40):
+        value, sources = data(random), [short, long]
+        for hole, kind in sorted(set(re.findall(r"(<([a-z]+)\d>)", short))):
+            part = f"({expression(random, kind, 1)})"
+            sources = [source.replace(hole, part) for source in sources]
+        assert faults_of(sources[0]) == []
+        results.add(expected := googles(sources[1], value))
+        assert ours(sources[0], value) == expected, (sources[0], value)
+    assert len(results - {FAILED}) > 1
+
+
+@pytest.mark.parametrize(
+    "text", ["87660000h", "87660001h", "-87660001h", "315576000000.9s", "315576000001s", "9" * 30 + "h"]
+)
+def test_a_duration_has_the_range_that_it_has_in_googles_implementation(text):
+    source = f"duration('{text}').getHours()"
+    assert ours(source, {}) == googles(source, {})
+
+
 @pytest.mark.parametrize("kind", STANDARD)
 def test_a_well_typed_expression_passes_the_checker_and_meets_no_type_error(kind):
     random, errors = Random(kind), []
     for _ in range(150):
         source, value = expression(random, kind, 3, extended=True), data(random, loose_numbers=True)
         assert not mismatches(SCHEMA, value)
-        assert faults_of(source) == []
+        assert findings(step("only", input={"value": source}), inputSchema=SCHEMA) == [] or "[(-3)]" in source
         try:
             evaluate(source, value, SCHEMA)
         except ExpressionError as error:
@@ -111,6 +135,9 @@ PIECES += [
     "1e9",
     "0x",
     "size",
+    "math.",
+    "cel.bind(x,",
+    "`a`",
     "int",
     "//",
 ]

@@ -1,6 +1,10 @@
 import pytest
 
-from tests.support.compiling import faults, fields, step
+from ctxmesh.workflow.cel.parser import parse
+from ctxmesh.workflow.cel.schema_types import schema_type
+from ctxmesh.workflow.cel.typecheck import Variables, typecheck
+from ctxmesh.workflow.cel.types import as_json
+from tests.support.compiling import faults, fields, findings, step
 
 SCHEMA = fields(
     topic="string",
@@ -45,6 +49,29 @@ def messages(source, schema=SCHEMA):
         ("steps.two-1", """there is no step 'two' (write a name with a hyphen as steps["two-words"])"""),
         ("input.count = 1", "is not valid CEL: unexpected '= 1' at character 13 (compare with '==')"),
         ("hello world", "is not valid CEL: unexpected 'world' at character 7 (text needs quotes inside CEL)"),
+        ("input.?topik", "input has no field 'topik' (did you mean 'topic'?)"),
+        ("input.people[?0].nmae", "the value has no field 'nmae' (did you mean 'name'?)"),
+        ("input.?count > 1", "'>' cannot compare optional(int) with int (take an optional's value with orValue())"),
+        ("input.?count.orValue(0) + 'a'", "'+' does not apply to int and string"),
+        ("input.count.orValue(0)", "there is no method int.orValue(int)"),
+        ("input.?topic.optMap(t, t.size()).value() + 'a'", "'+' does not apply to int and string"),
+        ("[?input.count]", "an entry marked '?' must be an optional, such as a.?b, not int"),
+        ("cel.bind(p, input.people[0], p.nmae)", "p has no field 'nmae' (did you mean 'name'?)"),
+        ("[cel.bind(n, 1, n), n]", "unknown variable 'n' (text needs quotes inside CEL)"),
+        ("input.tags.all(i, t, i == t)", "'==' cannot compare int with string"),
+        ("input.tags.transformMap(i, t, t)[0] + 1", "'+' does not apply to string and int"),
+        ("input.tags.transformMapEntry(i, t, t)", "the result of transformMapEntry() must be a map, not string"),
+        ("input.people.sortBy(p, p)", "sortBy() cannot order by map"),
+        ("input.people.sort()", "there is no method list(map).sort()"),
+        ("[input.tags].flatten().distinct()[0] + 1", "'+' does not apply to string and int"),
+        ("sets.contains(input.tags, [1])", "there is no function sets.contains(list(string), list(int))"),
+        ("math.greatest(1, 2, input.topic)", "there is no function math.greatest(int, string)"),
+        ("math.abs(1, 2)", "there is no function math.abs(int, int)"),
+        ("math.flor(1.5)", "unknown function 'math.flor' (did you mean 'math.floor'?)"),
+        ("'%d'.format([input.topic])", "format() cannot write a value of type string with %d"),
+        ("'%s %s'.format([1])", "format() needs a value for each clause: it has 1 for 2"),
+        ("'%5d'.format(input.tags)", "format() has no clause '%5'; use %s, %d, %f, %.2f, %e, %x, %X, %o, %b or %%"),
+        ("input.tags.all(t, t, true)", "is not valid CEL: all() takes a name and an expression, as in all(x, x > 0)"),
         ("input.", "is not valid CEL: it ends too soon"),
         ("has(input)", "is not valid CEL: has() takes one field, as in has(input.name)"),
     ],
@@ -74,6 +101,22 @@ def test_every_fault_of_an_expression_is_named_once():
 )
 def test_what_breaks_no_rule_passes(source):
     assert messages(source) == []
+
+
+def test_an_optional_step_needs_no_other_guard():
+    def reading(source):
+        first = step("first", branches=[{"when": "true", "to": "a"}], default="b")
+        return findings(first, step("a", next="last"), step("b", next="last"), step("last", input={"n": source}))
+
+    assert reading("steps.?a.output.n.orValue(steps.b.output.n)") == []
+    assert reading("steps.a.output.?n.orValue(0)") == ["step_may_not_have_run"]
+
+
+def test_a_result_has_the_type_that_it_is_stored_as():
+    source = "{'at': [timestamp(0)], 'n': input.?count, 'either': true ? {'u': 1u} : {'u': 2u}}"
+    stored = as_json(typecheck(parse(source), Variables(schema_type(SCHEMA), {})).type)
+    assert [stored.field("at").name(), stored.field("n").name()] == ["list(string)", "int"]
+    assert (stored.field("either").field("u").name(), stored.field("other")) == ("int", None)
 
 
 A = fields(a="string")
