@@ -152,6 +152,8 @@ class Run(Wire):
     conversation_id: str | None = None
     trace_id: str | None = None
     user: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """Those that its root was started with."""
     handoff_from_run_id: str | None = None
     handoff_to_run_id: str | None = None
     forked_from_run_id: str | None = None
@@ -194,6 +196,7 @@ class Conversation(Wire):
     id: str
     active_agent: str
     owner: str
+    labels: dict[str, str] = Field(default_factory=dict)
 
 
 class Message(Wire):

@@ -17,6 +17,7 @@ class Conversation(models.Model):
     active_member = models.TextField(help_text="The active agent's name in the team.")
     current_run_id = models.UUIDField(null=True, help_text="The run that is answering.")
     length = models.IntegerField(default=0, help_text="How many messages it has.")
+    labels = JSONText(default=dict)
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -1,6 +1,6 @@
 """These functions open conversations and send messages to them for a user."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from uuid import UUID
 
 from django.conf import settings
@@ -37,9 +37,16 @@ def get(caller: Caller, conversation_id: UUID) -> Conversation:
 
 
 @transaction.atomic
-def create(caller: Caller, namespace: str, agent: str | None = None, team: str | None = None) -> Conversation:
+def create(
+    caller: Caller,
+    namespace: str,
+    agent: str | None = None,
+    team: str | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Conversation:
     caller.require(namespace, "run")
     conversation = new_conversation(engine.new_id(), catalogs.current(namespace), caller, agent, team)
+    conversation.labels.update(labels or {})
     Stream.objects.create(id=conversation.id, namespace=namespace, conversation_owner_id=caller.user_id)
     store.save(conversation)
     return get(caller, conversation.id)
@@ -52,10 +59,11 @@ def send(
     if_busy: IfBusy = "enqueue",
     scopes: Sequence[str] | None = None,
     traceparent: str = "",
+    labels: Mapping[str, str] | None = None,
 ) -> Run:
     conversation = get(caller, conversation_id)
     caller.require(conversation.namespace, "run")
-    terms = StartRequest(caller, conversation.namespace, scopes, traceparent, str(conversation.id))
+    terms = StartRequest(caller, conversation.namespace, scopes, traceparent, str(conversation.id), labels)
 
     def action(uow: UnitOfWork) -> runs.Run:
         run = executor.send(uow, terms, input, if_busy)

@@ -19,10 +19,13 @@ from ctxmesh.engine.conversations.state import as_history
 from ctxmesh.engine.runs import timestamp
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name
+from ctxmesh.specs.text import RunLabels
 
 
 class StartConversation(AgentOrTeam):
     namespace: Name = "default"
+    labels: RunLabels = {}
+    """Each of its turns gets them."""
 
 
 class SendMessage(Input):
@@ -45,7 +48,8 @@ class Conversations(ApiView):
         """Open a conversation with a team or an agent."""
         body = StartConversation.parse(request.data)
         self.claim(body.namespace)
-        return Response(_conversation_json(services.create(self.caller, body.namespace, body.agent, body.team)), 201)
+        conversation = services.create(self.caller, body.namespace, body.agent, body.team, body.labels)
+        return Response(_conversation_json(conversation), 201)
 
 
 class OneConversation(ApiView):
@@ -67,7 +71,7 @@ class Messages(StartingView):
         body, trace = SendMessage.parse(request.data), request.headers.get("traceparent", "")
         self.claim(services.get(self.caller, id).namespace)
         return self.accept(
-            request, lambda: services.send(self.caller, id, body.input, body.if_busy, body.scopes, trace)
+            request, lambda: services.send(self.caller, id, body.input, body.if_busy, body.scopes, trace, body.labels)
         )
 
 
@@ -87,6 +91,7 @@ def _conversation_json(conversation: Conversation) -> Json:
         "team": conversation.team,
         "activeAgent": conversation.active_agent,
         "owner": conversation.username,
+        "labels": conversation.labels,
         "currentRunId": conversation.current_run_id and str(conversation.current_run_id),
         "createdAt": timestamp(conversation.created_at),
     }

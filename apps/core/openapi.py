@@ -13,6 +13,7 @@ from ctxmesh.shapes import Shape
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _QUERY = "query_parameters"
+_REPEATED = {"type": "array", "items": {"type": "string"}}
 _PAGE_PARAMETERS = [
     OpenApiParameter("limit", {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}),
     OpenApiParameter("cursor", str, description="From the `next` of the page before."),
@@ -53,7 +54,7 @@ def documented(
 
     A query parameter that is not described here is refused.
     """
-    parameters = [OpenApiParameter(name, kind) for name, kind in (query or {}).items()]
+    parameters = [OpenApiParameter(name, _REPEATED if kind is list else kind) for name, kind in (query or {}).items()]
     if page_of:
         returns, parameters = _page(page_of), [*parameters, *_PAGE_PARAMETERS]
     answers = dict.fromkeys(status if isinstance(status, tuple) else (status,), returns)

@@ -1,11 +1,38 @@
 """Narrowing a list of runs by a query string, for the API and the admin alike."""
 
-from django.db.models import QuerySet
-from pydantic import ConfigDict
+from datetime import UTC, datetime
+from typing import Annotated
+from uuid import UUID
 
-from apps.runs.models import Run
+from django.contrib.auth.models import User
+from django.db.models import Exists, F, OuterRef, QuerySet
+from pydantic import AfterValidator, ConfigDict, Field, PlainValidator
+
+from apps.runs import terms
+from apps.runs.models import Run, RunTerm
 from ctxmesh.failures import FINAL, Status
 from ctxmesh.shapes import Shape
+from ctxmesh.specs.text import MAX_RUN_LABELS
+
+NEWEST_FIRST = ("-listed_at", "-id")
+"""The order of the runs that `narrow` returns, which an index serves whatever the filters are."""
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("should be a time such as 2026-12-24T18:00:00Z, or a date. In a URL, + is %2B") from None
+
+
+def _pair(text: str) -> str:
+    if not text.partition("=")[0] or "=" not in text:
+        raise ValueError("should be key=value")
+    return text
+
+
+Moment = Annotated[datetime, PlainValidator(_moment)]
 
 
 class Query(Shape):
@@ -15,16 +42,43 @@ class Query(Shape):
 
 
 class RunFilters(Query):
-    """Each field that a subclass adds is a column to match too, unless it is a boolean."""
-
     namespace: str | None = None
     status: Status | None = None
+    finished: bool | None = None
     workflow: str | None = None
     agent: str | None = None
+    team: str | None = None
+    user: str | None = None
     conversation_id: str | None = None
+    label: list[Annotated[str, AfterValidator(_pair)]] = Field([], max_length=MAX_RUN_LABELS)
+    created_after: Moment | None = None
+    created_before: Moment | None = None
 
     def narrow(self, runs: QuerySet[Run], roots_only: bool) -> QuerySet[Run]:
-        runs = runs.filter(**{column: value for column, value in self if not isinstance(value, bool | None)})
+        """Return those of the runs that match. Only a root has terms, so only roots match a label or a team."""
+        if wanted := self._terms():
+            # The time is read from the term's own index, or a page of a common label would sort all of its runs.
+            runs = runs.filter(terms__term=wanted[0]).annotate(listed_at=F("terms__created_at"))
+            runs = runs.filter(*(Exists(RunTerm.objects.filter(run=OuterRef("id"), term=each)) for each in wanted[1:]))
+        else:
+            runs = (runs.filter(parent_id=None) if roots_only else runs).annotate(listed_at=F("created_at"))
+        lookups = {
+            "namespace": self.namespace,
+            "status": self.status,
+            "workflow": self.workflow,
+            "agent": self.agent,
+            "conversation_id": self.conversation_id,
+            "finished_at__isnull": None if self.finished is None else not self.finished,
+            "listed_at__gt": self.created_after,
+            "listed_at__lt": self.created_before,
+        }
+        runs = runs.filter(**{lookup: value for lookup, value in lookups.items() if value is not None})
         if self.status and self.status not in FINAL:
             runs = runs.filter(finished_at=None)  # implied, but it lets the index of unfinished runs serve
-        return runs.filter(parent_id=None) if roots_only else runs
+        if self.user is not None:  # asked for first, so that the planner knows how common that user's runs are
+            runs = runs.filter(user_id__in=list(User.objects.filter(username=self.user).values_list("id", flat=True)))
+        return runs
+
+    def _terms(self) -> list[UUID]:
+        labels = [terms.label(*each.split("=", 1)) if "=" in each else terms.label_value(each) for each in self.label]
+        return labels if self.team is None else [*labels, terms.team(self.team)]

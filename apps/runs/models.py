@@ -194,6 +194,21 @@ class Run(runs.RunProperties, models.Model):
         return self.as_json(self.input, self.output)
 
 
+class RunTerm(models.Model):
+    """One of the `terms` by which a root run can be looked up."""
+
+    pk = models.CompositePrimaryKey("run_id", "term")
+    run = models.ForeignKey(Run, models.DO_NOTHING, "terms", db_constraint=False, db_index=False)
+    term = models.UUIDField()
+    created_at = models.DateTimeField(help_text="Its run's.")
+
+    class Meta:
+        indexes = [models.Index(name="runterm_newest", fields=["term", "created_at", "run"])]
+
+    def __str__(self) -> str:
+        return f"{self.term} of {self.run_id}"
+
+
 class PayloadPart(models.Model):
     """A value that the runs of one stream refer to: a large part of a payload, a step's own output, or a signal."""
 

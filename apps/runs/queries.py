@@ -100,6 +100,10 @@ SAVE = f"""
     AND run.status = new.was_status AND run.attempt = new.was_attempt
 """
 SAVE_PART = "INSERT INTO runs_payloadpart (id, stream_id, text) VALUES (%s, %s, %s)"
+SAVE_TERMS = """
+    INSERT INTO runs_runterm (run_id, term, created_at)
+    SELECT run_id, term, created_at FROM json_populate_recordset(NULL::runs_runterm, %s)
+"""
 SAVE_PIN = """
     INSERT INTO workflows_pin (id, specs, used_at) VALUES (%s, %s, now()) ON CONFLICT (id) DO UPDATE SET used_at = now()
 """

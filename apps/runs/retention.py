@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from apps.core.prepared import execute
 from apps.runs import queries
-from apps.runs.models import Event, IdempotencyKey, PayloadPart, Pin, Run, Stream, TurnEntry
+from apps.runs.models import Event, IdempotencyKey, PayloadPart, Pin, Run, RunTerm, Stream, TurnEntry
 from apps.runs.runtime import hooks
 from ctxmesh.engine import ids
 
@@ -60,7 +60,8 @@ def _prune(streams: list[UUID], cutoff: datetime) -> None:
         locked = Stream.objects.filter(id__in=streams).select_for_update(skip_locked=True).values_list("id", flat=True)
         streams = list(_idle_since(cutoff).filter(id__in=list(locked)))  # a conversation may have been taken up again
         roots = roots.filter(stream_id__in=streams)
-        IdempotencyKey.objects.filter(run_id__in=roots.values("id")).delete()
+        for of_roots in (IdempotencyKey.objects, RunTerm.objects):
+            of_roots.filter(run_id__in=roots.values("id")).delete()
         roots.delete()
         for rows in (Event.objects, PayloadPart.objects):
             rows.filter(stream_id__in=streams).delete()

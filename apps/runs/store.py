@@ -17,7 +17,7 @@ from pydantic_core import to_json
 
 from apps.core.prepared import execute
 from apps.registry import catalogs
-from apps.runs import payloads, queries
+from apps.runs import payloads, queries, terms
 from apps.runs.queries import CHANGEABLE_COLUMNS, DOCUMENT_COLUMNS, RUN_COLUMNS, uuid_array
 from ctxmesh import jsontext
 from ctxmesh.engine.pins import Pin
@@ -136,6 +136,7 @@ class PostgresStore:
             writer.keep(value_id, *value)
         writer.save()
         self._save_pins(changes.pins)
+        _save_terms(run for run in changes.created if run.parent_id is None)
         rows = {
             "streams": changes.streams,
             "created": created,
@@ -174,6 +175,16 @@ def _briefly() -> Iterator[None]:
     finally:
         if not connection.in_atomic_block:
             connection.close()
+
+
+def _save_terms(roots: Iterable[Run]) -> None:
+    rows = [
+        {"run_id": root.id, "term": term, "created_at": root.created_at}
+        for root in roots
+        for term in terms.of_root(root.context)
+    ]
+    if rows:
+        execute(queries.SAVE_TERMS, [to_json(rows).decode()])
 
 
 def _value(query: str, params: Any) -> Any:

@@ -1,6 +1,7 @@
 """The routes under /api/runs, and what all the requests that start a run have in common."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Literal, Self
 from uuid import UUID
 
@@ -12,7 +13,7 @@ from apps.core.api import ApiView
 from apps.core.openapi import documented
 from apps.core.pagination import paginate
 from apps.runs import idempotency, live, services, visibility
-from apps.runs.filters import Query, RunFilters
+from apps.runs.filters import NEWEST_FIRST, Query, RunFilters
 from apps.runs.models import Run
 from ctxmesh import wire
 from ctxmesh.engine.control import StartRequest
@@ -20,7 +21,7 @@ from ctxmesh.errors import not_found
 from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json
 from ctxmesh.shapes import Name, Shape
-from ctxmesh.specs.text import Scope
+from ctxmesh.specs.text import RunLabels, Scope
 
 MAX_WAIT_SECONDS = 60
 
@@ -30,6 +31,8 @@ class Input(Shape):
     """Any JSON."""
     scopes: list[Scope] | None = Field(None, max_length=100)
     """The scopes that the run may exercise. By default, all that the token has."""
+    labels: RunLabels = {}
+    """What to find the run by, such as an order's number."""
 
 
 class Start(Input):
@@ -39,13 +42,10 @@ class Start(Input):
 class StartingView(ApiView):
     """A view that starts runs."""
 
-    def start_request(
-        self, namespace: str, scopes: list[str] | None = None, conversation_id: str | None = None
-    ) -> StartRequest:
-        self.claim(namespace)
-        return StartRequest(
-            self.caller, namespace, scopes, self.request.META.get("HTTP_TRACEPARENT", ""), conversation_id
-        )
+    def start_request(self, body: Start, conversation_id: str | None = None) -> StartRequest:
+        self.claim(body.namespace)
+        traceparent = self.request.META.get("HTTP_TRACEPARENT", "")
+        return StartRequest(self.caller, body.namespace, body.scopes, traceparent, conversation_id, body.labels)
 
     def accept(self, request: Request, start: Callable[[], Run]) -> Response:
         """Start the run, once for each `Idempotency-Key`, and answer 202."""
@@ -94,21 +94,25 @@ class Runs(StartingView):
     @documented(
         "listRuns",
         page_of=wire.Run,
-        query={"namespace": str, "status": str, "workflow": str, "agent": str, "conversationId": str, "root": bool},
+        query={
+            **dict.fromkeys(("namespace", "status", "workflow", "agent", "team", "user", "conversationId"), str),
+            **{"label": list, "createdAfter": datetime, "createdBefore": datetime, "finished": bool, "root": bool},
+        },
     )
     def get(self, request: Request) -> Response:
-        """Runs, newest first."""
-        filters = Filters.parse(request.query_params.dict(), "The query")
+        """Runs, newest first. `label` is `key=value`, and can be repeated. It and `team` match root runs."""
+        query = request.query_params
+        filters = Filters.parse({**query.dict(), "label": query.getlist("label")}, "The query")
         if filters.namespace:
             self.claim(filters.namespace)
         runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
-        return paginate(request, runs, ["-created_at", "-id"], Run.shown, Run.BYTES)
+        return paginate(request, runs, NEWEST_FIRST, Run.shown, Run.BYTES)
 
     @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
     def post(self, request: Request) -> Response:
         """Start an agent or a team. An `Idempotency-Key` header makes the request safe to repeat."""
         body = StartAgent.parse(request.data)
-        terms = self.start_request(body.namespace, body.scopes)
+        terms = self.start_request(body)
         return self.accept(request, lambda: services.start_agent(terms, body.input, body.agent, body.team, body.plan))
 
 

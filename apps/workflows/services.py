@@ -31,7 +31,9 @@ def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, tra
     request = forks.request_for(engine.env, caller, source, from_step, latest)
     scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
     with transaction.atomic():
-        run = runs.start(StartRequest(caller, source.namespace, scopes, traceparent), request)
+        run = runs.start(
+            StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels")), request
+        )
         detail = {"fromStep": request.state["step"], "run": str(run.id)}
         audit.record(caller, "fork", source.namespace, f"Run/{source.id}", detail)
     return run

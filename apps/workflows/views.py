@@ -42,7 +42,7 @@ class JsonSchema(RootModel[dict[str, Json]]):
 
 class WorkflowRuns(StartingView):
     def start(self, request: Request, workflow: str | WorkflowSpec, body: StartWorkflow) -> Response:
-        terms = self.start_request(body.namespace, body.scopes, body.conversation_id)
+        terms = self.start_request(body, body.conversation_id)
         return self.accept(request, lambda: services.start(terms, workflow, body.input, body.require_approval))
 
 

@@ -1,13 +1,13 @@
 """What a person can do to runs: start one, cancel it, and decide what it asks. The rules of who may are here too."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ctxmesh.engine import budgets, checks, preconditions, transitions
 from ctxmesh.engine.agent_requests import for_agent
 from ctxmesh.engine.outcomes import Decision, Origin, RunRequest, cancelled
-from ctxmesh.engine.runs import ANY_EDITOR, Run, RunContext
+from ctxmesh.engine.runs import ANY_EDITOR, Run, RunContext, labelled
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.workflows import planning
 from ctxmesh.errors import Fault, Refusal, invalid
@@ -28,6 +28,7 @@ class StartRequest:
     """By default, all that the caller has."""
     traceparent: str = ""
     conversation_id: str | None = None
+    labels: Mapping[str, str] | None = None
 
 
 def agent_request(
@@ -52,7 +53,7 @@ def admit(uow: UnitOfWork, terms: StartRequest, request: RunRequest) -> Run:
     budgets.require_room_in_tenant(uow)
     if trace := _TRACEPARENT.fullmatch(terms.traceparent.strip()):
         trace_id, context["parent_span"], context["trace_flags"] = trace.groups()
-    origin = Origin(caller.user_id, caller.username, context, trace_id, terms.conversation_id)
+    origin = Origin(caller.user_id, caller.username, context | labelled(terms.labels), trace_id, terms.conversation_id)
     return transitions.create_root(uow, request, origin)
 
 

@@ -1,5 +1,6 @@
 """A run as plain data, and the JSON that users see of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
@@ -43,6 +44,8 @@ class RunContext(TypedDict, total=False):
     """How many attempts at the same step came before this one."""
     retry_of: str
     """The attempt that came before this one."""
+    labels: dict[str, str]
+    """Those of its root. The key is left out if there are none."""
     forked_from: str
     forks: list[str]
     """The latest of its forks and retries. Unlike the other keys, it is added to later."""
@@ -64,6 +67,10 @@ def budget_of(spec: SpawnBudget) -> Budget:
         fan_out=spec.max_fan_out, depth=spec.max_spawn_depth, total=spec.max_total_spawns, tokens=spec.max_tokens
     )
     return {**budget, "cost": spec.max_cost_usd} if spec.max_cost_usd else budget
+
+
+def labelled(labels: Mapping[str, str] | None) -> RunContext:
+    return RunContext(labels=dict(labels)) if labels else RunContext()
 
 
 class RunProperties:
@@ -145,6 +152,7 @@ class RunProperties:
             "conversationId": self.conversation_id,
             "traceId": self.trace_id,
             "user": self.username,
+            "labels": self.context.get("labels", {}),
             "handoffFromRunId": _text(self.handoff_from_id),
             "handoffToRunId": _text(self.handoff_to_id),
             "forkedFromRunId": self.context.get("forked_from"),

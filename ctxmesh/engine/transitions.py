@@ -25,7 +25,7 @@ from ctxmesh.engine.outcomes import (
     expired,
     fail,
 )
-from ctxmesh.engine.runs import ANY_EDITOR, Run
+from ctxmesh.engine.runs import ANY_EDITOR, Run, labelled
 from ctxmesh.engine.store import StaleWrite
 from ctxmesh.engine.transaction import MAX_INLINE_COST, Executor, Interrupt, UnitOfWork
 from ctxmesh.failures import AT_REST, FINAL, Failure, FailureType, Status, WaitReason
@@ -37,6 +37,7 @@ T = TypeVar("T")
 MAX_LOST_LEASES = 5
 CALLBACK_GRACE = timedelta(seconds=5)
 """How long a `resume` may be under way before the sweeper takes it for lost."""
+_INHERITED = frozenset({"scopes", "path", "labels", "trace_flags"})
 
 
 def apply(uow: UnitOfWork, run: Run, outcome: Outcome) -> None:
@@ -154,12 +155,14 @@ def expire(uow: UnitOfWork, run: Run) -> None:
 def create_root(uow: UnitOfWork, request: RunRequest, origin: Origin) -> Run:
     """Add a root to the stream, for the caller to launch or hold."""
     run_id = ids.new_id(uow.now, uow.env.random)
+    continued = origin.handoff_from_id or origin.sender_id
+    labels = labelled(uow.get(continued).context.get("labels") if continued else None)
     run = _create(
         uow,
         request,
         id=run_id,
         root_id=run_id,
-        context={**origin.context, **request.context},
+        context={**labels, **origin.context, **request.context},
         user_id=origin.user_id,
         username=origin.username,
         trace_id=origin.trace_id or uow.env.random.randbytes(16).hex(),
@@ -223,7 +226,7 @@ def _create_child(uow: UnitOfWork, parent: Run, request: RunRequest) -> Run:
     position = parent.children
     parent.children += 1
     parent.open_children += 1
-    inherited = {key: value for key, value in parent.context.items() if key in ("scopes", "path", "trace_flags")}
+    inherited = {key: value for key, value in parent.context.items() if key in _INHERITED}
     if bodies := parent.context.get("bodies", 0) + (request.kind == "body"):
         inherited["bodies"] = bodies
     return _create(

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field
 
 from ctxmesh import patterns
 
+MAX_RUN_LABELS = 32
+
 
 def _http_url(url: str) -> str:
     parts = urlsplit(url)
@@ -29,6 +31,8 @@ HttpUrl = Annotated[str, Field(max_length=2048), AfterValidator(_http_url)]
 Description = Annotated[str, Field(max_length=4096)]
 LabelKey = Annotated[str, Field(pattern=patterns.LABEL_KEY, max_length=317), AfterValidator(_label_key)]
 LabelValue = Annotated[str, Field(pattern=patterns.LABEL_VALUE, max_length=63)]
+RunLabels = Annotated[dict[LabelKey, Annotated[str, Field(max_length=256)]], Field(max_length=MAX_RUN_LABELS)]
+"""A run's labels never reach Kubernetes, so their values may be any text."""
 SecretName = Annotated[str, Field(pattern=patterns.DNS_SUBDOMAIN, max_length=253)]
 """It admits neither "/" nor "..", which is what keeps a manifest inside its namespace's folder of secrets."""
 Scope = Annotated[str, Field(pattern=patterns.SCOPE, max_length=200)]

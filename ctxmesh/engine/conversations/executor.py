@@ -1,5 +1,6 @@
 """The root runs that answer a conversation's messages. One answers at a time; later ones are held, with no agent."""
 
+from dataclasses import replace
 from typing import Literal
 from uuid import UUID
 
@@ -58,7 +59,10 @@ class TurnExecutor(AgentExecutor):
         if conversation.current_run_id and if_busy == "interrupt":
             for each in (*self._held(uow), uow.get(conversation.current_run_id)):
                 transitions.apply(uow, each, cancelled("A newer message interrupted it."))
+        terms = replace(terms, labels={**conversation.labels, **(terms.labels or {})})
         run = control.admit(uow, terms, RunRequest("agent", EXECUTOR, input))
+        if conversation.team:  # so that it is among the team's runs while it waits for its turn
+            context_of(run)["speaker"] = TeamMemberRef(team=conversation.team, name=conversation.active_member)
         if caller.user_id != conversation.user_id:
             shared = [scope for scope in run.context["scopes"] if scope in conversation.scopes]
             owner = Principal(user_id=conversation.user_id, username=conversation.username, scopes=shared)

@@ -46,8 +46,10 @@ class Conversation:
     """The run that is answering."""
     length: int = 0
     """How many messages it has."""
+    labels: dict[str, str] = field(default_factory=dict)
+    """Each of its turns gets them."""
     new_messages: list[Message] = field(default_factory=list)
-    """Those of them that are not saved yet."""
+    """The messages that are not saved yet."""
 
 
 class ConversationStore(Protocol):
