@@ -96,7 +96,11 @@ class Runs(StartingView):
         page_of=wire.Run,
         query={
             **dict.fromkeys(("namespace", "status", "workflow", "agent", "team", "user", "conversationId"), str),
-            **{"label": list, "createdAfter": datetime, "createdBefore": datetime, "finished": bool, "root": bool},
+            "label": list,
+            "createdAfter": datetime,
+            "createdBefore": datetime,
+            "finished": bool,
+            "root": bool,
         },
     )
     def get(self, request: Request) -> Response:
