@@ -15,7 +15,7 @@ import aiohttp
 from aiohttp.http_exceptions import ContentEncodingError
 from yarl import URL
 
-from ctxmesh import limits, outbound
+from ctxmesh import limits, ndjson, outbound
 from ctxmesh.outbound import Network, Proxy
 
 LOOKUP_SECONDS = 2
@@ -156,12 +156,27 @@ class NoReply(Exception):
 
 
 async def post(
-    session: aiohttp.ClientSession, agent: str, url: URL, headers: Mapping[str, str], body: bytes
+    session: aiohttp.ClientSession,
+    agent: str,
+    url: URL,
+    headers: Mapping[str, str],
+    body: bytes,
+    on_delta: ndjson.OnDelta = ndjson.discard,
 ) -> HttpReply:
-    """Post a body to an agent and return its whole reply, or raise `NoReply`."""
+    """Post a body to an agent and return its whole reply, or raise `NoReply`.
+
+    If the agent streams, its text goes to `on_delta` as it comes, and the reply is the stream's last line.
+    """
     try:
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT) as response:
-            content = await read(response.content, limits.PAYLOAD_BYTES)
+            if response.status == 200 and response.content_type == ndjson.MEDIA_TYPE:
+                content = await ndjson.read(response.content.iter_any(), on_delta)
+            else:
+                content = await read(response.content, limits.PAYLOAD_BYTES)
+    except ndjson.Unfinished:
+        raise NoReply(f"The stream of {agent} ended without a reply as its last line.", is_transient=True) from None
+    except ndjson.Malformed as error:
+        raise NoReply(f"The reply of {agent} {error}.", is_transient=False) from None
     except TooLarge:
         limit = limits.in_words(limits.PAYLOAD_BYTES)
         raise NoReply(f"The reply of {agent} is larger than the limit of {limit}.", is_transient=False) from None

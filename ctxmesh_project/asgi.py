@@ -16,6 +16,7 @@ set_up_django()
 
 from apps.core import connections  # noqa: E402
 from apps.core.handler import Handler  # noqa: E402
+from apps.runs.watcher import watcher  # noqa: E402
 from apps.telemetry.process import counting  # noqa: E402
 
 settings.DATABASES["default"]["OPTIONS"]["pool"]["max_size"] += 1  # for the thread of the health check
@@ -40,6 +41,7 @@ async def _lifespan(receive: Any, send: Any) -> None:
     """Prepare the process before the server listens, and save its counts once the server has drained."""
     await receive()
     _ = get_resolver().url_patterns  # imports the views, so that no request waits for them
+    watcher()  # listens from now on, so that the first reader of live text misses none
     stack = ExitStack()
     stack.enter_context(counting())
     await send({"type": "lifespan.startup.complete"})

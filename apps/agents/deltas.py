@@ -72,6 +72,6 @@ class LiveText:
 
     def _notice(self, text: str) -> bytes:
         run = self._call.run
-        data = {"agent": run.agent, "turn": len(self._call.turns) + 1, "offset": self.length - len(text), "text": text}
+        data = {"agent": run.agent, "turn": run.state["turn"], "offset": self.length - len(text), "text": text}
         event = {"seq": None, "runId": str(run.id), "type": "delta", "at": timestamp(timezone.now()), "data": data}
         return pubsub.delta(run.stream_id, [*run.lineage, run.id], event)

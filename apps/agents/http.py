@@ -8,7 +8,7 @@ import aiohttp
 from django.conf import settings
 from yarl import URL
 
-from apps.agents import envelopes, run_tokens
+from apps.agents import deltas, envelopes, run_tokens
 from apps.runs.worker import calls
 from ctxmesh import dialing, envelope, jsontext, outages, outbound
 from ctxmesh.engine.agents import replies
@@ -19,7 +19,7 @@ from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
     body = jsontext.dumps(call.body())
     url = dialing.invoke_url(call.catalog.endpoint(call.agent) or "")
-    return _post(call.agent, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
+    return _post(call, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
 
 
 def headers(call: Invocation) -> dict[str, str]:
@@ -32,12 +32,16 @@ def headers(call: Invocation) -> dict[str, str]:
     }
 
 
-async def _post(agent: str, url: URL, headers: dict[str, str], body: bytes) -> Reply:
+async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes) -> Reply:
+    async def show(text: str) -> None:
+        live.write(text)
+
     try:
-        reply = await dialing.post(session(), agent, url, headers, body)
+        async with deltas.publishing(call) as live:
+            reply = await dialing.post(session(), call.agent, url, headers, body, show)
     except dialing.NoReply as error:
         return Outage(error.message) if error.is_transient else Failed(error.message)
-    return _read(agent, reply.status, reply.retry_after, reply.content)
+    return _read(call.agent, reply.status, reply.retry_after, reply.content)
 
 
 def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> Reply:

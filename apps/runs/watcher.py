@@ -8,7 +8,7 @@ from contextvars import Context
 from functools import cache
 from uuid import UUID
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from django.db import DatabaseError, InterfaceError
 
 from apps.core import connections
@@ -19,6 +19,8 @@ from ctxmesh.jsontext import Json
 
 POLL_SECONDS = 1
 MAX_DELTAS = 10_000
+MAX_WRITTEN_CHARACTERS = 8_000_000
+WRITTEN_SECONDS = 60
 
 
 class Watch:
@@ -51,6 +53,8 @@ class Watcher:
         self._by_run: dict[str, set[Watch]] = {}
         self._by_stream: dict[str, set[Watch]] = {}
         self._rested: LRUCache[str, bool] = LRUCache(10_000)
+        # What each root run has written of its turn, as one delta. An agent often starts before its reader connects.
+        self._written: TTLCache[str, Json] = TTLCache(MAX_WRITTEN_CHARACTERS, WRITTEN_SECONDS, getsizeof=_size)
         # Each has a new context, or it would share the threads of the request that happened to come first.
         self._tasks = [
             asyncio.create_task(pubsub.listen(pubsub.CHANGES, self._notice), context=Context()),
@@ -67,21 +71,34 @@ class Watcher:
     @contextmanager
     def events(self, stream_id: UUID, run_id: UUID | None) -> Iterator[Watch]:
         with _watching(self._by_stream, stream_id, Watch(run_id)) as watch:
+            if written := self._written.get(str(run_id)):
+                watch.deltas.append(written)
             yield watch
 
     def _notice(self, notice: Json) -> None:
         for run_id in notice.get("resting", ()):
             self._rested[run_id] = True
+            self._written.pop(run_id, None)
             for watch in self._by_run.get(run_id, ()):
                 watch.wake()
         for stream_id in notice.get("streams", ()):
             for watch in self._by_stream.get(stream_id, ()):
                 watch.wake()
         if delta := notice.get("delta"):
+            if len(delta["runs"]) == 1:
+                self._remember(delta["event"])
             for watch in self._by_stream.get(delta["stream"], ()):
                 if watch.run_id is None or str(watch.run_id) in delta["runs"]:
                     watch.deltas.append(delta["event"])
                     watch.wake(changed=False)
+
+    def _remember(self, event: Json) -> None:
+        run_id, data = event["runId"], event["data"]
+        earlier = self._written.pop(run_id, None)
+        text = earlier["data"]["text"] if earlier and earlier["data"]["turn"] == data["turn"] and data["offset"] else ""
+        whole = {**event, "data": {**data, "offset": 0, "text": text + data["text"]}}
+        if data["offset"] == len(text) and _size(whole) <= MAX_WRITTEN_CHARACTERS:
+            self._written[run_id] = whole
 
     async def _poll_forever(self) -> None:
         await asyncio.sleep(0.05)  # soon, for what happened before the subscription
@@ -100,6 +117,10 @@ class Watcher:
             for watch in self._by_stream.get(str(stream_id), ()):
                 if watch.seen < last_seq:
                     watch.wake()
+
+
+def _size(event: Json) -> int:
+    return 1000 + len(event["data"]["text"])  # the rest of an event takes about that much memory
 
 
 @contextmanager

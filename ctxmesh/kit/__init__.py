@@ -3,7 +3,8 @@
 from ctxmesh.kit.agents import Agent, agent, application, serve
 from ctxmesh.kit.calls import Call
 from ctxmesh.kit.identity import Identity
-from ctxmesh.kit.replies import Busy, Failed, Later, Tools, Unavailable, delegate_to, handoff_to
+from ctxmesh.kit.replies import Busy, Failed, Later, Output, Tools, Unavailable, ask_person, delegate_to, handoff_to
+from ctxmesh.wire import ToolCall
 
 __all__ = [
     "Agent",
@@ -12,10 +13,13 @@ __all__ = [
     "Failed",
     "Identity",
     "Later",
+    "Output",
+    "ToolCall",
     "Tools",
     "Unavailable",
     "agent",
     "application",
+    "ask_person",
     "delegate_to",
     "handoff_to",
     "serve",

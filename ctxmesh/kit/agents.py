@@ -3,12 +3,10 @@
 import inspect
 import json
 import logging
-import operator
 import os
 from collections.abc import Callable
-from functools import partial, reduce
-from types import UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints, overload
+from functools import partial
+from typing import Any, get_type_hints, overload
 
 import uvicorn
 from pydantic import TypeAdapter, ValidationError
@@ -19,23 +17,23 @@ from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.types import Receive, Scope, Send
 
-from ctxmesh import jsontext, limits
+from ctxmesh import jsontext, limits, ndjson
 from ctxmesh.client import DEFAULT_URL
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
+from ctxmesh.kit import functions
 from ctxmesh.kit.calls import Call
+from ctxmesh.kit.functions import NOT_OUTPUTS, Function
 from ctxmesh.kit.identity import Verifier
-from ctxmesh.kit.replies import Busy, Failed, Later, Tools
+from ctxmesh.kit.replies import Busy, Failed, Later, reply_for
+from ctxmesh.kit.streaming import StreamedResponse
 from ctxmesh.shapes import message_of
-from ctxmesh.wire import AgentReply, AgentRequest, ToolCall
+from ctxmesh.wire import AgentRequest
 
 log = logging.getLogger(__name__)
 
-Function = Callable[..., Any]
-
 _REQUEST = TypeAdapter(AgentRequest)
-NOT_OUTPUTS = (Tools, ToolCall, Later)
 # A call carries history, state and tool results beside an input that may itself be as large as the limit.
 MAX_REQUEST_BYTES = 16 * limits.PAYLOAD_BYTES
 
@@ -58,7 +56,7 @@ class Agent:
         self.description = inspect.getdoc(function) or ""
         self._arity = len(parameters)
         self._input: TypeAdapter[Any] = TypeAdapter(hints.get(parameters[0], Any))
-        self._output: TypeAdapter[Any] = TypeAdapter(_output_type(hints.get("return", Any)))
+        self._output: TypeAdapter[Any] = TypeAdapter(functions.output_type(function, hints.get("return", Any)))
         self._platform = platform or os.environ.get("CTXMESH_URL") or DEFAULT_URL
         self._verifier = Verifier(self._platform, audience) if audience else None
         self._app = Starlette(routes=[Route("/invoke", self._invoke, methods=["POST"]), Route("/", self._describe)])
@@ -81,16 +79,31 @@ class Agent:
     async def _invoke(self, request: Request) -> Response:
         try:
             call = await self._accept(request)
-            outcome = await self._decide(_checked(self._input, call.request.input, "input"), call)
-            return Response(status_code=202) if isinstance(outcome, Later) else _json(call.reply(outcome).as_json())
-        except Busy as busy:
-            return Response(status_code=busy.status, headers={"Retry-After": str(busy.retry_after)})
-        except Refusal as refusal:
-            return _failure(refusal.status, f"{self.name} refused the call. {refusal.message}")
         except Exception as error:
-            # An exception's text may hold secrets, and whoever started the run can read this message.
-            log.exception("The agent %s raised an exception", self.name)
-            return _failure(500, f"{self.name} raised {type(error).__name__}. Its log has the traceback.")
+            return self._explain(error)
+        respond = partial(self._respond, call)
+        return StreamedResponse(respond) if functions.streams(self.function) else await respond(ndjson.discard)
+
+    async def _respond(self, call: Call, on_delta: ndjson.OnDelta) -> Response:
+        try:
+            outcome = await self._decide(_checked(self._input, call.request.input, "input"), call, on_delta)
+            return Response(status_code=202) if isinstance(outcome, Later) else _json(call.reply(outcome).as_json())
+        except Exception as error:
+            return self._explain(error, call)
+
+    def _explain(self, error: Exception, call: Call | None = None) -> Response:
+        """Return the response for an exception. What the call has spent is reported with it."""
+        match error:
+            case Busy():
+                return Response(status_code=error.status, headers={"Retry-After": str(error.retry_after)})
+            case Refusal():
+                status, message = error.status, f"{self.name} refused the call. {error.message}"
+            case _:
+                # An exception's text may hold secrets, and whoever started the run can read this message.
+                log.error("The agent %s raised an exception", self.name, exc_info=error)
+                status, message = 500, f"{self.name} raised {type(error).__name__}. Its log has the traceback."
+        reply = call.reply(Failed(message)) if call else reply_for(Failed(message))
+        return _json(reply.as_json(), status)
 
     async def _accept(self, request: Request) -> Call:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -98,13 +111,9 @@ class Agent:
         body = _checked(_REQUEST, await _read_json(request), "body")
         return Call(body, dict(request.headers), identity, self._platform)
 
-    async def _decide(self, input: object, call: Call) -> object:
-        arguments = (input, call)[: self._arity]
+    async def _decide(self, input: object, call: Call, on_delta: ndjson.OnDelta) -> object:
         try:
-            if inspect.iscoroutinefunction(self.function):
-                outcome = await self.function(*arguments)
-            else:
-                outcome = await run_in_threadpool(self.function, *arguments)
+            outcome = await functions.run(self.function, (input, call)[: self._arity], on_delta)
         except Failed as failure:
             return failure
         except Refusal as refusal:  # from a peer or the platform: a 429 of theirs must not pass for the agent's own
@@ -126,7 +135,7 @@ def agent(
     *, name: str | None = None, audience: str | None = None, platform: str | None = None
 ) -> Callable[[Function], Agent]: ...
 def agent(function: Function | None = None, /, **options: Any) -> Agent | Callable[[Function], Agent]:
-    """Make an agent of a function, whose annotations give its schemas.
+    """Make an agent of a function, whose annotations give its schemas. A generator yields live text.
 
     With `audience` ("NAMESPACE/NAME"), it takes only calls whose run token `platform` signed for that agent.
     """
@@ -144,11 +153,6 @@ def serve(*agents: Agent, host: str = "127.0.0.1", port: int = 9000) -> None:
     for each in agents:
         print(f"{each.name}: http://{host}:{port}/{each.name}", flush=True)
     uvicorn.run(application(*agents), host=host, port=port, log_level="warning")
-
-
-def _output_type(annotation: Any) -> Any:
-    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return reduce(operator.or_, [each for each in choices if each not in NOT_OUTPUTS] or [Any])
 
 
 async def _read_json(request: Request) -> Json:
@@ -173,7 +177,3 @@ def _checked(adapter: TypeAdapter[Any], value: object, what: str) -> Any:
 
 def _json(body: Json, status: int = 200) -> Response:
     return Response(jsontext.dumps(body), status, media_type="application/json")
-
-
-def _failure(status: int, message: str) -> Response:
-    return _json(AgentReply.failure(FailureType.AGENT_ERROR, message).as_json(), status)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from threading import Lock
 from typing import Any
 from urllib.parse import quote
 
@@ -42,6 +43,7 @@ class Call:
         self.idempotency_key: str | None = self.headers.get("Idempotency-Key")
         self.conversation_id: str | None = self.headers.get("X-Conversation-Id")
         self.usage: Usage | None = None
+        self._spending = Lock()
         self._identity = identity
         self._platform = platform
 
@@ -52,12 +54,36 @@ class Call:
             raise RuntimeError("This agent verifies no tokens. Declare it with @agent(audience='NAMESPACE/NAME').")
         return self._identity
 
-    def spend(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
-        """Report a model's tokens, which count toward the run's budget."""
-        so_far = self.usage or Usage()
-        self.usage = Usage(
-            input_tokens=so_far.input_tokens + input_tokens, output_tokens=so_far.output_tokens + output_tokens
-        )
+    def chat(self) -> list[dict[str, str]]:
+        """Return the history and then the input as `{"role", "content"}` messages, the form that frameworks take.
+
+        Content that is not text is given as JSON.
+        """
+        said = [*((each.role, each.content) for each in self.history), ("user", self.request.input)]
+        return [{"role": role, "content": _as_text(content)} for role, content in said]
+
+    def results(self) -> dict[str, str]:
+        """Return the last turn's tool results as text for a model, by the ids of their calls."""
+        return {
+            each.id: f"Error ({each.code}): {_as_text(each.content)}" if each.is_error else _as_text(each.content)
+            for each in self.tool_results
+        }
+
+    def spend(
+        self, input_tokens: int = 0, output_tokens: int = 0, cached_input_tokens: int = 0, cost_usd: float | None = None
+    ) -> None:
+        """Report a model's tokens and their cost, which count toward the run's budget. Reports add up.
+
+        The cached tokens are among the input tokens.
+        """
+        spent: dict[str, Any] = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        if cached_input_tokens:
+            spent["cached_input_tokens"] = cached_input_tokens
+        if cost_usd is not None:
+            spent["cost_usd"] = float(cost_usd)  # price lists give a Decimal
+        with self._spending:
+            so_far = self.usage.model_dump(exclude_unset=True) if self.usage else {}
+            self.usage = Usage(**so_far | {name: so_far.get(name, 0) + more for name, more in spent.items()})
 
     def reply(self, outcome: object) -> AgentReply:
         reply = reply_for(outcome)
@@ -102,6 +128,10 @@ class Call:
             params=query,
             headers={"Content-Type": "application/json", **passed_on},
         )
+
+
+def _as_text(content: Json) -> str:
+    return content if isinstance(content, str) else jsontext.dumps(content).decode()
 
 
 def _answer(peer: str, response: httpx.Response) -> Json:

@@ -1,8 +1,15 @@
-"""This module holds what an agent's function can return or raise, other than its output."""
+"""This module holds what an agent's function can return, yield or raise, other than a plain output."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pydantic import TypeAdapter
 
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.wire import AgentReply, ToolCall, plain
+
+T = TypeVar("T")
 
 
 class Tools:
@@ -13,6 +20,13 @@ class Tools:
             raise ValueError("Tools needs at least one call.")
         self.calls = calls
         self.state = state
+
+
+@dataclass(frozen=True)
+class Output(Generic[T]):
+    """Yield this to end a generator with an output that would be taken for live text: a string, or None."""
+
+    value: T
 
 
 class Later:
@@ -53,6 +67,17 @@ def handoff_to(target_agent: str, summary: str | None = None, *, include_history
     """Give the conversation to another member for good."""
     arguments = {"target_agent": target_agent, "include_history": include_history}
     return ToolCall(name="handoff_to", arguments={**arguments, "summary": summary} if summary else arguments)
+
+
+def ask_person(question: str, schema: Json = None) -> ToolCall:
+    """Pause the run until a person has answered, with text or with a value that fits `schema`.
+
+    The schema is a JSON Schema, or a type that pydantic knows.
+    """
+    if schema is None:
+        return ToolCall(name="ask_person", arguments={"question": question})
+    schema = schema if isinstance(schema, dict) else TypeAdapter(schema).json_schema()
+    return ToolCall(name="ask_person", arguments={"question": question, "schema": schema})
 
 
 def reply_for(outcome: object) -> AgentReply:

@@ -3,15 +3,17 @@
 Nothing reaches it without a valid envelope that is addressed to it and passes its rules.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from ctxmesh import dialing, envelope, limits
+from ctxmesh import dialing, envelope, limits, ndjson
 from ctxmesh.envelope import Envelope
 from ctxmesh.errors import Refusal
+from ctxmesh.failures import FailureType
 from ctxmesh.launcher import relay
 from ctxmesh.launcher.keyring import Keyring, invalid_envelope
 
@@ -28,16 +30,26 @@ class Inbound:
     def routes(self) -> list[web.RouteDef]:
         return [web.post("/invoke", self.invoke), web.get("/readyz", self.ready), web.get("/healthz", self.alive)]
 
-    async def invoke(self, request: web.Request) -> web.Response:
+    async def invoke(self, request: web.Request) -> web.StreamResponse:
         sealed, body = await self._admit(request)
         headers = envelope.picked(request.headers, PASSED_ON)
         if sealed.conversation_id:
             headers["X-Conversation-Id"] = sealed.conversation_id
+        stream = web.StreamResponse(headers={"Content-Type": ndjson.MEDIA_TYPE, "X-Accel-Buffering": "no"})
+
+        async def pass_on(text: str) -> None:
+            await stream.prepare(request)
+            await stream.write(ndjson.delta(text))
+
         try:
-            return relay.respond(await dialing.post(self.session, self.agent, self.upstream, headers, body))
+            reply = await dialing.post(self.session, self.agent, self.upstream, headers, body, pass_on)
         except dialing.NoReply as error:
-            # The platform delivers a call again after a 502, and never after a 500.
-            raise Refusal(502 if error.is_transient else 500, "upstream_failure", error.message) from None
+            # The platform delivers a call again after a 502 or a stream with no reply, and never after a failure.
+            if not stream.prepared:
+                raise Refusal(502 if error.is_transient else 500, "upstream_failure", error.message) from None
+            failure = {"error": {"type": FailureType.AGENT_ERROR, "message": error.message}}
+            return await _end(stream, b"" if error.is_transient else ndjson.line(failure))
+        return await _end(stream, reply.content + b"\n") if stream.prepared else relay.respond(reply)
 
     async def ready(self, request: web.Request) -> web.Response:
         if not self.keyring.is_ready:
@@ -62,3 +74,9 @@ class Inbound:
         if envelope.digest(body) != sealed.digest:
             raise invalid_envelope("was signed for another body")
         return sealed, body
+
+
+async def _end(stream: web.StreamResponse, last_line: bytes) -> web.StreamResponse:
+    with suppress(ConnectionError):  # the platform has hung up
+        await stream.write_eof(last_line)
+    return stream

@@ -1,9 +1,13 @@
 """The kit over real HTTP. The key set and the launcher are scripted here; tests/project runs it on the platform."""
 
+import asyncio
 import json
+import threading
 import time
+from collections.abc import AsyncIterator, Generator, Iterator
 from contextlib import ExitStack
 from datetime import date
+from decimal import Decimal
 
 import httpx
 import jwt
@@ -12,11 +16,26 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import BaseModel
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
-from starlette.routing import Route
+from starlette.routing import Mount, Route
 
 from apps.devtools.stack.asgi import served
 from apps.devtools.stack.ports import free_port
-from ctxmesh.kit import Busy, Call, Failed, Later, Tools, Unavailable, agent, application, delegate_to, handoff_to
+from ctxmesh.kit import (
+    Busy,
+    Call,
+    Failed,
+    Later,
+    Output,
+    Tools,
+    Unavailable,
+    agent,
+    application,
+    ask_person,
+    delegate_to,
+    handoff_to,
+)
+from ctxmesh.wire import AgentRequest
+from tests.support.waiting import eventually
 
 
 class Order(BaseModel):
@@ -164,3 +183,116 @@ def test_a_peer_is_asked_through_the_launcher_with_the_callers_token(serve, monk
     assert invoke(url, "broken").json()["error"] == {"type": "timeout", "message": "broken: Slow."}
     spent = invoke(url, "dear")
     assert (spent.status_code, spent.json()["error"]["type"]) == (200, "budget_exceeded")
+
+
+def yielding(form, *items):
+    """An agent that yields each item, or raises it."""
+
+    def plain(input):
+        for item in items:
+            if isinstance(item, Exception):
+                raise item
+            yield item
+
+    async def asynchronous(input):
+        for item in plain(input):
+            yield item
+
+    return agent(name="writer")(plain if form == "plain" else asynchronous)
+
+
+@pytest.mark.parametrize("form", ["plain", "async"])
+def test_a_generator_streams_its_text_and_ends_with_an_ordinary_reply(serve, form):
+    def failure(message, type="agent_error"):
+        return [{"error": {"type": type, "message": message}}]
+
+    question = {"id": "call-1", "name": "ask_person", "arguments": {"question": "Sure?", "schema": {"type": "boolean"}}}
+    endings = [
+        ("!", [{"delta": "!"}, {"output": "Hi!"}]),
+        (Quote(cents=1), [{"output": {"cents": 1}}]),
+        (Output("Bye"), [{"output": "Bye"}]),
+        (ask_person("Sure?", bool), [{"toolCalls": [question], "state": None}]),
+        (Failed("No tea.", "tool_error"), failure("No tea.", "tool_error")),
+        (KeyError("secret"), failure("writer raised KeyError. Its log has the traceback.")),
+        (Later(), failure("An agent cannot give Later() once it has yielded text.")),
+        (Busy(), []),
+    ]
+    mounts = [Mount(f"/{n}", yielding(form, "", None, "Hi", last)) for n, (last, _) in enumerate(endings)]
+    before_any_text = [Mount("/busy", yielding(form, Busy())), Mount("/later", yielding(form, Later()))]
+    url = serve(Starlette(routes=[*mounts, *before_any_text]))
+
+    for number, (_, lines) in enumerate(endings):
+        response = invoke(f"{url}/{number}", None)
+        assert response.headers["Content-Type"] == "application/x-ndjson"
+        assert [json.loads(line) for line in response.text.splitlines() if line] == [{"delta": "Hi"}, *lines]
+    assert [invoke(f"{url}/{name}", None).status_code for name in ("busy", "later")] == [429, 202]
+
+
+def test_a_generators_annotation_gives_its_output_type(serve):
+    def text(_) -> Iterator[str | Tools]:
+        yield "a"
+
+    async def yielded(_) -> AsyncIterator[str | Quote]:
+        yield "a"
+
+    def wrapped(_) -> Iterator[str | Output[int]]:
+        yield Output(1)
+
+    def returned(_) -> Generator[str, None, Quote]:
+        yield "a"
+        return Quote(cents=2)
+
+    types = [agent(each).output_schema["type"] for each in (text, yielded, wrapped, returned)]
+    url = serve(application(agent(yielded), agent(returned)))
+
+    assert types == ["string", "object", "integer", "object"]
+    assert invoke(f"{url}/returned", None).text == '{"delta":"a"}\n{"output":{"cents":2}}\n'
+    assert "broke its own return type" in invoke(f"{url}/yielded", None).text
+
+
+def test_a_generator_is_closed_where_it_ran_when_its_caller_hangs_up(serve):
+    closed = []
+
+    def plain(_):
+        thread = threading.current_thread()
+        try:
+            while True:
+                yield "more"
+                time.sleep(0.01)
+        finally:
+            closed.append(thread is threading.current_thread())
+
+    async def waiting(_):
+        task = asyncio.current_task()
+        try:
+            yield "more"
+            await asyncio.Event().wait()
+        finally:
+            closed.append(task is asyncio.current_task())
+
+    url = serve(application(agent(plain), agent(waiting)))
+    for name in ("plain", "waiting"):
+        with httpx.stream("POST", f"{url}/{name}/invoke", json={"input": 1, "run": {"id": "r"}}) as response:
+            assert next(response.iter_lines()) == '{"delta":"more"}'
+
+    eventually(lambda: closed == [True, True])
+
+
+def test_what_was_spent_adds_up_and_is_reported_even_with_an_exception(serve):
+    @agent
+    def spender(_, call):
+        call.spend(10, 2, cached_input_tokens=4, cost_usd=Decimal("0.25"))
+        call.spend(1, cost_usd=0.5)
+        raise KeyError
+
+    usage = invoke(serve(spender), None).json()["usage"]
+    assert usage == {"inputTokens": 11, "outputTokens": 2, "cachedInputTokens": 4, "costUsd": 0.75}
+
+
+def test_a_call_gives_its_messages_and_tool_results_as_text_for_a_model():
+    results = [{"id": "a", "name": "t", "content": [1]}, {"id": "b", "name": "t", "isError": True, "code": "timeout"}]
+    history = [{"role": "assistant", "agent": "x", "content": "Hello"}]
+    call = Call(AgentRequest(input={"é": 1}, run={"id": "r"}, history=history, tool_results=results))
+
+    assert call.chat() == [{"role": "assistant", "content": "Hello"}, {"role": "user", "content": '{"é":1}'}]
+    assert call.results() == {"a": "[1]", "b": "Error (timeout): null"}

@@ -1,0 +1,97 @@
+"""This module runs an agent's function in any of its four forms: plain or `async`, and returning or yielding."""
+
+import asyncio
+import inspect
+import operator
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import aclosing, closing
+from functools import reduce
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from starlette.concurrency import run_in_threadpool
+
+from ctxmesh.kit.replies import Later, Output, Tools
+from ctxmesh.ndjson import OnDelta
+from ctxmesh.wire import ToolCall
+
+Function = Callable[..., Any]
+
+NOT_OUTPUTS = (Tools, ToolCall, Later)
+
+
+def streams(function: Function) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def output_type(function: Function, annotation: Any) -> Any:
+    """Return the type of the function's output, given the annotation of what it returns."""
+    if not streams(function):
+        return _union(_outputs(annotation) or [Any])
+    yielded, _, returned = (*get_args(annotation), None, None, None)[:3]
+    outputs = [each for each in _outputs(yielded or Any) if each is not str]
+    if returned not in (None, NoneType):
+        outputs += [str if each is NoneType else each for each in _outputs(returned)]
+    return _union([_unwrapped(each) for each in outputs] or [str])
+
+
+async def run(function: Function, arguments: tuple[object, ...], on_delta: OnDelta) -> object:
+    """Return what the function ends with. A generator's text goes to `on_delta` meanwhile."""
+    if inspect.isasyncgenfunction(function):
+        outcome = await _drain(function(*arguments), on_delta)
+    elif inspect.isgeneratorfunction(function):
+        # It keeps one thread to its end, since a `with` block around a `yield` may rest on that thread's state.
+        loop = asyncio.get_running_loop()
+
+        async def send(text: str) -> None:
+            await on_delta(text)
+
+        def write(text: str) -> None:
+            asyncio.run_coroutine_threadsafe(send(text), loop).result()
+
+        outcome = await run_in_threadpool(_drain_blocking, function(*arguments), write)
+    elif inspect.iscoroutinefunction(function):
+        outcome = await function(*arguments)
+    else:
+        outcome = await run_in_threadpool(function, *arguments)
+    return outcome.value if isinstance(outcome, Output) else outcome
+
+
+async def _drain(items: AsyncGenerator[object, None], on_delta: OnDelta) -> object:
+    pieces = []
+    async with aclosing(items):
+        async for item in items:
+            if isinstance(item, str):
+                pieces.append(item)
+                await on_delta(item)
+            elif item is not None:  # models' clients give None for a chunk that has no text
+                return item
+    return "".join(pieces)
+
+
+def _drain_blocking(items: Generator[object, None, object], write: Callable[[str], None]) -> object:
+    pieces: list[str] = []
+    with closing(items):
+        while True:
+            try:
+                item = next(items)
+            except StopIteration as stop:
+                return "".join(pieces) if stop.value is None else stop.value
+            if isinstance(item, str):
+                pieces.append(item)
+                write(item)
+            elif item is not None:
+                return item
+
+
+def _outputs(annotation: Any) -> list[Any]:
+    choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    return [each for each in choices if each not in NOT_OUTPUTS]
+
+
+def _unwrapped(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Output else Any if annotation is Output else annotation
+
+
+def _union(choices: list[Any]) -> Any:
+    return reduce(operator.or_, choices)
