@@ -1,4 +1,4 @@
-"""This module gives the engine the function that makes its calls."""
+"""This module gives the engine the function that makes its calls, and the registry the revisions that runs keep."""
 
 from django.apps import AppConfig
 
@@ -7,7 +7,9 @@ class AgentsConfig(AppConfig):
     name = "apps.agents"
 
     def ready(self) -> None:
-        from apps.agents import calls
+        from apps.agents import calls, revisions
+        from apps.registry import revisions as history
         from apps.runs.runtime import hooks
 
         hooks.perform = calls.perform
+        history.agents_in_use = revisions.in_use

@@ -44,13 +44,13 @@ def _entries(namespace: str) -> tuple[list[Entry], list[tuple[type[Shape], str]]
     """
     by_name = {kind.name: kind for kind in kinds.within(namespace)}
     first, *rest = (
-        rows_of(kind, namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status")
+        rows_of(kind, namespace).values_list("id", Value(kind.name), "name", "spec", "labels", "status", "revision")
         for kind in by_name.values()
     )
     entries, unreadable = [], []
-    for _, kind, name, spec, labels, status in first.union(*rest, all=True).order_by("id"):
+    for _, kind, name, spec, labels, status, revision in first.union(*rest, all=True).order_by("id"):
         if parsed := by_name[kind].read(spec):
-            entries.append(Entry(kind, name, parsed, labels, conditions.fault_in(status), status.get("url")))
+            entries.append(Entry(kind, name, parsed, labels, conditions.fault_in(status), status.get("url"), revision))
         else:
             unreadable.append((by_name[kind].spec, name))
     return entries, unreadable

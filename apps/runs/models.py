@@ -47,6 +47,7 @@ class Run(runs.RunProperties, models.Model):
     item = models.IntegerField(null=True, help_text="Its index in a map, or its iteration of a loop.")
     spec_hash = models.TextField(null=True)
     pin_id = models.TextField(null=True)
+    agent_revision = models.IntegerField(null=True)
     user_id = models.IntegerField()
     username = models.TextField()
     trace_id = models.TextField()

@@ -16,7 +16,15 @@ CHANGEABLE_COLUMNS = (
     *DOCUMENT_COLUMNS,
     *("agent", "pin_id", "handoff_to_id", "status", "approver", "attempt", "worker_id", "lost_leases", "due_at"),
     *("expires_at", "deadline", "children", "open_children", "spawns", "delegations", "input_tokens", "output_tokens"),
-    *("cached_input_tokens", "cost_usd", "awaited_signal", "span_pending", "started_at", "finished_at"),
+    *(
+        "cached_input_tokens",
+        "cost_usd",
+        "awaited_signal",
+        "agent_revision",
+        "span_pending",
+        "started_at",
+        "finished_at",
+    ),
 )
 
 _RUN = ", ".join(RUN_COLUMNS)
@@ -66,6 +74,10 @@ EVENTS = f"""
     AND run_id = coalesce(%(run)s, run_id) ORDER BY seq
 """
 PIN = "SELECT specs FROM workflows_pin WHERE id = %s"
+AGENT_REVISION = """
+    SELECT manifest FROM registry_revision
+    WHERE namespace = %s AND name = %s AND kind = 'AgentDeployment' AND number = %s AND manifest IS NOT NULL
+"""
 PARTS = "SELECT id, text FROM runs_payloadpart WHERE id = ANY(%s::uuid[])"
 STORED_PARTS = "SELECT id FROM runs_payloadpart WHERE id = ANY(%s::uuid[])"
 

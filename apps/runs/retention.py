@@ -10,6 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.core.prepared import execute
+from apps.registry import revisions
 from apps.runs import queries
 from apps.runs.models import Event, IdempotencyKey, PayloadPart, Pin, Run, RunTerm, Stream, TurnEntry
 from apps.runs.runtime import hooks
@@ -26,6 +27,7 @@ def prune() -> None:
     if settings.RETENTION_DAYS:
         _prune_old_runs()
         _prune_unused_pins()
+        revisions.forget_deleted(timezone.now() - timedelta(days=settings.RETENTION_DAYS))
 
 
 def _prune_old_runs() -> None:

@@ -102,6 +102,10 @@ class PostgresStore:
     def load_pin(self, pin_id: str) -> Json:
         return json.loads(_value(queries.PIN, [pin_id]))
 
+    def load_agent(self, namespace: str, name: str, revision: int) -> Json:
+        found = execute(queries.AGENT_REVISION, [namespace, name, revision]).fetchone()
+        return found and json.loads(found[0])["spec"]
+
     def count_unfinished(self, namespaces: Sequence[str]) -> int:
         return int(_value(queries.COUNT_UNFINISHED, [list(namespaces)]))
 

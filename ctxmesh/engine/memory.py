@@ -25,6 +25,8 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self.catalogs: dict[str, Catalog] = {}
+        self.agent_revisions: dict[tuple[str, str, int], Json] = {}
+        """Specs, by namespace, name and revision."""
         self.streams: dict[UUID, Stream] = {}
         self.runs: dict[UUID, Run] = {}
         """By id, oldest first, without their payloads."""
@@ -95,6 +97,9 @@ class MemoryStore:
 
     def load_pin(self, pin_id: str) -> Json:
         return json.loads(self._pins[pin_id])
+
+    def load_agent(self, namespace: str, name: str, revision: int) -> Json:
+        return self.agent_revisions.get((namespace, name, revision))
 
     def count_unfinished(self, namespaces: Sequence[str]) -> int:
         return sum(run.namespace in namespaces and not run.is_final for run in self.runs.values())

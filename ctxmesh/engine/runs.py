@@ -146,6 +146,7 @@ class RunProperties:
             "requiresAction": self.action,
             "waitingFor": self.hold_up,
             "specHash": self.spec_hash,
+            "agentRevision": self.agent_revision,
             "parentRunId": _text(self.parent_id),
             "rootRunId": str(self.root_id),
             "spawnDepth": self.depth,
@@ -192,6 +193,7 @@ class Run(RunProperties):
     """Its index among a map's items or a parallel's branches, or its iteration of a loop."""
     spec_hash: str | None = None
     pin_id: str | None = None
+    agent_revision: int | None = None
 
     ordinal: int = 0
     """The `seq` of its first event, which orders the runs of a stream by birth."""

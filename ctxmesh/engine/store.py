@@ -108,6 +108,9 @@ class Store(Protocol):
 
     def load_pin(self, pin_id: str) -> Json: ...
 
+    def load_agent(self, namespace: str, name: str, revision: int) -> Json:
+        """Load the spec of an earlier revision of an agent, or None if that is no longer kept."""
+
     def count_unfinished(self, namespaces: Sequence[str]) -> int: ...
 
     def count_running(self, namespace: str, agent: str) -> int: ...

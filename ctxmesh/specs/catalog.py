@@ -34,6 +34,7 @@ class Entry:
     fault: str | None = None
     url: str | None = None
     """Where the cluster serves an `image` agent."""
+    revision: int | None = None
 
 
 class Catalog:
@@ -75,6 +76,10 @@ class Catalog:
             return UNREADABLE
         entry = self._entries.get((spec_type, name))
         return entry.fault if entry else None
+
+    def revision_of(self, spec_type: type[Shape], name: str) -> int | None:
+        entry = self._entries.get((spec_type, name))
+        return entry.revision if entry else None
 
     def may_run(self, user_id: int) -> bool:
         return user_id in self._runners
