@@ -109,3 +109,32 @@ ANY_TEXT = st.text(st.characters() | st.sampled_from("\0\ud800\udfff"), max_size
 def test_a_secret_is_cut_out_of_any_text_and_the_rest_is_kept(before, after):
     screened = denying({"action": "redact"}).screen(f"{before}sk-abcd{after}", "input").value
     assert jsontext.dumps(screened) == jsontext.dumps(f"{before}[REDACTED:key]{after}")
+
+
+@pytest.mark.parametrize("levels", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("1 Main St\n415-555-0134\n", "1 Main St\n[REDACTED:phone]\n"),
+        ('😀 "rené@exämple.fr" \\', '😀 "[REDACTED:email]" \\'),
+        ("é\t4111 1111 1111 1111", "é\t[REDACTED:creditCard]"),
+    ],
+)
+def test_personal_data_is_found_in_json_text_that_escapes_it(text, redacted, levels):
+    for _ in range(levels):
+        text, redacted = json.dumps({"note": text}), json.dumps({"note": redacted})
+    assert PII.screen(f"Found: {text}", "toolOutput").value == f"Found: {redacted}"
+
+
+def test_a_pattern_blocks_what_is_written_with_escapes():
+    assert denying({}).screen('{"key": "\\u0073k-abcd"}', "toolOutput").blocked
+
+
+def test_a_pattern_still_finds_a_backslash():
+    assert denying({"pattern": r"C:\\temp"}).screen("in C:\\temp", "output").blocked
+
+
+@given(st.text('\n\t"\\é😀 an'), st.text('\n\t"\\😀 '))
+def test_json_text_is_still_json_after_a_redaction(before, after):
+    screened = PII.screen(json.dumps([f"{before}ann@example.org{after}"]), "toolOutput").value
+    assert "example" not in json.loads(screened)[0]
