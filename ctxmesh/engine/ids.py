@@ -30,6 +30,11 @@ def operation_id(within: str, step: str, visit: int, item: int | None) -> str:
     return str(_uuid8(hashlib.blake2b(f"{within} {step} {visit} {item}".encode(), digest_size=16).digest()))
 
 
+def span_id(run_id: UUID, name: str) -> str:
+    """Return the id of the span of one of a run's turns."""
+    return hashlib.blake2b(name.encode(), digest_size=8, key=run_id.bytes).hexdigest()
+
+
 def _uuid8(raw: bytes) -> UUID:
     version_and_variant = 0xF << 76 | 0x3 << 62
     return UUID(int=int.from_bytes(raw) & ~version_and_variant | 0x8 << 76 | 0x2 << 62)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
 from ctxmesh import patterns
 from ctxmesh.shapes import Name, Shape
@@ -22,6 +22,21 @@ Quantity = Annotated[
     BeforeValidator(lambda value: str(value).removesuffix(".0") if type(value) in (int, float) else value, str | float),
 ]
 """Kubernetes reads `cpu: 1` and `cpu: 1.0` as `cpu: "1"`."""
+_TRANSPORT_KEYS = ("type", "transport", "url")
+"""Other programs' configurations say "stdio" under these."""
+_OWN_HEADERS = (
+    *("accept", "connection", "content-length", "content-type", "host", "idempotency-key", "traceparent"),
+    *("transfer-encoding", "mcp-protocol-version", "mcp-session-id"),
+)
+
+
+def _not_our_own(header: str) -> str:
+    if header.lower() in _OWN_HEADERS:
+        raise ValueError("should not be a header that the platform sets itself")
+    return header
+
+
+SecretHeader = Annotated[str, Field(pattern=patterns.HEADER_NAME, max_length=100), AfterValidator(_not_our_own)]
 
 
 class McpServer(Shape):
@@ -31,6 +46,32 @@ class McpServer(Shape):
     """Its name among this agent's servers."""
     url: HttpUrl
     """Its streamable HTTP address."""
+    secret_ref: SecretName | None = None
+    """The secret that is sent as its key, in place of a token for the run."""
+    header: SecretHeader | None = None
+    """The header that holds that secret, as it is. By default it is a bearer token in `Authorization`."""
+    tools: list[ToolName] | None = Field(None, max_length=1000)
+    """The only tools of this server that the model gets. By default it gets them all."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_no_program(cls, data: Any) -> Any:
+        if isinstance(data, dict) and ({"command", "args"} & data.keys() or "stdio" in map(data.get, _TRANSPORT_KEYS)):
+            raise ValueError(
+                "should not be a stdio server: workers run no program that a manifest names, since it could read "
+                "every namespace's secrets. Serve it over streamable HTTP, if need be behind a bridge such as "
+                "mcp-proxy, and give its url"
+            )
+        return data
+
+    @model_validator(mode="after")
+    def _header_has_a_secret(self) -> Self:
+        if self.header and not self.secret_ref:
+            raise ValueError("should have a secretRef, since it names a header for one")
+        return self
+
+    def allows(self, tool: str) -> bool:
+        return self.tools is None or tool in self.tools
 
 
 class HostedModel(Shape):

@@ -188,6 +188,21 @@ spec:
                             description: Its streamable HTTP address.
                             type: string
                             maxLength: 2048
+                          secretRef:
+                            description: The secret that is sent as its key, in place of a token for the run.
+                            type: string
+                            pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+                            maxLength: 253
+                          header:
+                            description: The header that holds that secret, as it is. By default it is a bearer token in `Authorization`.
+                            type: string
+                            pattern: "^[-A-Za-z0-9_.]+$"
+                            maxLength: 100
+                          tools:
+                            description: The only tools of this server that the model gets. By default it gets them all.
+                            type: array
+                            maxItems: 1000
+                            items: {type: string, minLength: 1, maxLength: 200}
                 description:
                   description: What it is good for. Supervisors and planners choose by this.
                   type: string

@@ -5,33 +5,22 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any
 
-from apps.agents.hosted import answers, deltas, prompt, providers, servers
+from apps.agents.hosted import answers, deltas, prompt, providers, tools
 from apps.agents.hosted.completion import Completion
-from apps.agents.hosted.servers import Server
 from apps.agents.hosted.toolbox import Toolbox
-from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Done, Failed, Reply, ToolCalls, ToolOutput, error_result
+from ctxmesh.engine.agents.replies import Done, Failed, Reply, ToolCalls
 from ctxmesh.engine.usage import Usage
-from ctxmesh.failures import FailureType
 from ctxmesh.specs.modelroute import ModelRouteSpec
 
 
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
-    if tool := call.tool:
-        return _use_tool(next((each for each in servers.of(call) if each.name == tool["server"]), None), tool)
-    return _take_turn(call, servers.of(call))
+    return tools.invoke(call, _take_turn)
 
 
-async def _take_turn(call: Invocation, mcp_servers: list[Server]) -> Reply:
+async def _take_turn(call: Invocation, toolbox: Toolbox) -> Reply:
     assert call.spec.model
     route = call.catalog.all(ModelRouteSpec)[call.spec.model.route_ref]
-    try:
-        listings = await asyncio.gather(*(server.list_tools() for server in mcp_servers))
-    except servers.Unavailable as error:
-        return Failed(str(error), FailureType.TOOL_ERROR)
-    offered = {server.name: tools for server, tools in zip(mcp_servers, listings, strict=True)}
-    toolbox = Toolbox(call.tools, offered, call.spec.runtime.tool_policy.deny)
     async with deltas.publishing(call) as show:
         request = await asyncio.to_thread(prompt.request, call, toolbox)
         completion = await providers.complete(call, route.providers, request, show)
@@ -61,12 +50,3 @@ def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:
     if all(turn["calls"] for turn in call.turns):
         return ToolCalls([], text)
     return Failed(f"Even after a repair turn: {fault}")
-
-
-async def _use_tool(server: Server | None, tool: replies.ToolCall) -> Reply:
-    if server is None:
-        return ToolOutput(error_result("unknown_tool", f"You no longer have {tool['name']!r}. Use a tool on offer."))
-    try:
-        return ToolOutput(await server.call_tool(tool["name"], tool["arguments"]))
-    except servers.Unavailable as error:
-        return ToolOutput(error_result(FailureType.TOOL_ERROR, str(error)))

@@ -21,6 +21,7 @@ class Toolbox:
         self, built_in: Sequence[Json], by_server: Mapping[str, Sequence[Json]], deny: Collection[str]
     ) -> None:
         self.functions = list(built_in)
+        self._reserved = {DELEGATE, HAND_OFF, *(tool["name"] for tool in built_in)}
         self._origins: dict[str, tuple[str, str]] = {}
         for server, tools in by_server.items():
             for tool in tools:
@@ -41,7 +42,7 @@ class Toolbox:
 
     def _free_alias(self, server: str, name: str) -> str:
         choices = map(_plain, chain([name, f"{server}_{name}"], (f"{number}_{name}" for number in count(2))))
-        return next(each for each in choices if each not in self._origins and each not in (DELEGATE, HAND_OFF))
+        return next(each for each in choices if each not in self._origins and each not in self._reserved)
 
 
 def _plain(name: str) -> str:

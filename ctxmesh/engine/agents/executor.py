@@ -2,7 +2,7 @@
 
 `state` holds the `turn` and a `phase`: `call` (the agent is, or is to be, called), `late` (it will post its answer),
 `tools` (the turn's calls are being carried out) or `tool` (one of them is with an MCP server). While a call is being
-delivered again, it also holds the keys of `_REDELIVERY`.
+delivered again, it also holds the keys of `_REDELIVERY`. A hosted agent's holds its MCP `sessions`.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ from typing import Any
 from ctxmesh import access, outages
 from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import context_of
-from ctxmesh.engine.agents import asking, delegation, turns
+from ctxmesh.engine.agents import asking, delegation, tool_names, turns
 from ctxmesh.engine.agents.invocation import Invocation, ReplyCheck, Screened, Turn
 from ctxmesh.engine.agents.replies import (
     Done,
@@ -96,7 +96,7 @@ class AgentExecutor(Executor):
         if run.state.get("phase") == "tools":
             self.require_readable(uow, run)  # or the calls would be held to no tool policy
             return ToolTurn.of(uow, run).carry_on(self.hand_off) or self.next_turn(uow, run)
-        return Invoke(until=_until(run) if run.state.get("busy") else None)
+        return Invoke(until=_expiry(run))
 
     def begin(self, uow: UnitOfWork, run: Run) -> Work | Outcome:
         agent, state, now = run.agent or "", run.state, uow.now.timestamp()
@@ -111,13 +111,16 @@ class AgentExecutor(Executor):
         if obstacle := _obstacle(uow, run):
             return obstacle
         spec = uow.catalog.all(AgentSpec)[agent]
+        if not state and not spec.model and (error := self._review_policy(uow, run, spec)):
+            return fail(FailureType.PLATFORM_ERROR, error)
         state.setdefault("turn", 1)
         state.setdefault("phase", "call")
         if not state.get("busy"):  # a call that is delivered again after a crash gets all of its time again
             state["until"] = now + spec.timeout_seconds
         call = Invocation(run, agent, spec, uow.catalog, call_key(run), state["until"])
         if state["phase"] == "tool":
-            return replace(call, tool=ToolTurn.of(uow, run).current)
+            tool = ToolTurn.of(uow, run).current
+            return replace(call, tool=tool, key=tool.get("key", call.key))
         return replace(
             call,
             input=input,
@@ -138,8 +141,15 @@ class AgentExecutor(Executor):
         budgets.add_usage(uow, run, reply.usage)
         for event, data in reply.events:
             uow.emit(run, event, data)
+        if reply.sessions:
+            state["sessions"] = {**state.get("sessions", {}), **reply.sessions}
+        if reply.model_call and not isinstance(reply, ToolCalls):
+            turns.add_answer(uow, run, reply.model_call)
         if isinstance(reply, Outage):
-            return _deliver_again(uow, run, reply)
+            outcome = _deliver_again(uow, run, reply)
+            if not (isinstance(outcome, Fail) and state["phase"] == "tool"):
+                return outcome
+            reply = ToolOutput(error_result(FailureType.TOOL_ERROR, outcome.failure.message))
         cause = state.get("cause")
         for key in _REDELIVERY:
             state.pop(key, None)
@@ -147,11 +157,12 @@ class AgentExecutor(Executor):
             case Done(output):
                 return self.finish(uow, run, output)
             case ToolCalls(calls, agent_state):
-                self.add_turn(uow, run, Turn(state=agent_state, calls=calls))
+                turn = Turn(state=agent_state, calls=calls)
+                self.add_turn(uow, run, {**turn, "model_call": reply.model_call} if reply.model_call else turn)
                 return Proceed() if uow.catalog.unreadable else self.advance(uow, run)  # the turn is kept either way
             case ToolOutput() | TimedOut() if state["phase"] == "tool":
                 self.require_readable(uow, run)  # or the result would pass no guardrail
-                late = error_result(FailureType.TIMEOUT, "The tool did not answer in time.")
+                late = error_result(FailureType.TIMEOUT, f"The tool did not answer in time. {cause or ''}".rstrip())
                 ToolTurn.of(uow, run).answered(reply.result if isinstance(reply, ToolOutput) else late)
                 state["phase"] = "tools"
                 return self.advance(uow, run)
@@ -192,6 +203,16 @@ class AgentExecutor(Executor):
         if spec and run.state["turn"] > spec.max_turns:
             return fail(FailureType.BUDGET_EXCEEDED, f"{run.agent} gave no answer in its maxTurns of {spec.max_turns}.")
         return Invoke()
+
+    def _review_policy(self, uow: UnitOfWork, run: Run, spec: AgentSpec) -> str | None:
+        """Hold the tool policy against the built-in tools. A hosted agent's is reviewed once its tools are listed."""
+        policy = spec.runtime.tool_policy
+        if not (policy.deny or policy.require_approval):
+            return None
+        review = tool_names.review(policy, [tool["name"] for tool in self.tools(uow, run)])
+        for event, data in review.events:
+            uow.emit(run, event, data)
+        return review.error
 
 
 def call_key(run: Run) -> str:
@@ -263,13 +284,19 @@ def _deliver_again(uow: UnitOfWork, run: Run, outage: Outage) -> Outcome:
         seconds = spec.unavailable_seconds if spec else 0
         reason, ends = WaitReason.AGENT_UNAVAILABLE, state.setdefault("gives_up", now + seconds)
         if ends <= now and outage.attempted:
-            waited = f"{run.agent} was unavailable for {seconds:,} s (unavailableSeconds). " if seconds else ""
-            return fail(FailureType.AGENT_ERROR, waited + outage.message)
+            who = "A server of its tools" if outage.type == FailureType.TOOL_ERROR else run.agent
+            waited = f"{who} was unavailable for {seconds:,} s (unavailableSeconds). " if seconds else ""
+            return fail(outage.type, waited + outage.message)
     state["cause"] = outage.message
     if outage.attempted:
         uow.emit(run, "redelivery", reason.because(outage.message))
     delay = max(MIN_PAUSE, min(pause, ends - now))
-    return Invoke(delay, _until(run) if state.get("busy") else None, reason.because(outage.message))
+    return Invoke(delay, _expiry(run), reason.because(outage.message))
+
+
+def _expiry(run: Run) -> datetime | None:
+    """Return when a run that waits for a busy server expires. A tool that is late only gives an error result."""
+    return _until(run) if run.state.get("busy") and run.state["phase"] != "tool" else None
 
 
 def _until(run: Run) -> datetime:

@@ -5,8 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import NotRequired, TypedDict
 
 from ctxmesh import jsontext, schemas
-from ctxmesh.engine import checks
-from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Outage, Pending, Reply, ToolCall, ToolCalls
+from ctxmesh.engine import checks, ids
+from ctxmesh.engine.agents.replies import (
+    Done,
+    Failed,
+    McpSession,
+    ModelCall,
+    Outage,
+    Pending,
+    Reply,
+    ToolCall,
+    ToolCalls,
+)
 from ctxmesh.engine.checks import MAX_MESSAGE
 from ctxmesh.engine.effects import Work
 from ctxmesh.engine.runs import Run
@@ -72,6 +82,16 @@ class Invocation(Work):
         }
         given = {key: value for key, value in optional.items() if value is not None}
         return {"input": self.input, "run": lineage(self.run), **given, **self.extras}
+
+    @property
+    def sessions(self) -> Mapping[str, McpSession | None]:
+        return dict(self.run.state.get("sessions", {}))
+
+    @property
+    def traceparent(self) -> str:
+        """The trace context that names a tool call's own span, or else the run's."""
+        own = self.run.traceparent
+        return own.replace(f"-{self.run.span_id}-", f"-{ids.span_id(self.run.id, self.key)}-") if self.tool else own
 
     @property
     def reply_check(self) -> "ReplyCheck":

@@ -1,6 +1,6 @@
 """This module lists the replies that one call to an agent or a tool can have, and parses a reply's body."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NotRequired, TypedDict
 
@@ -32,8 +32,12 @@ class ToolCall(TypedDict):
     server: NotRequired[str]
     """The MCP server that has the tool."""
     approved: NotRequired[bool]
+    key: NotRequired[str]
+    """The `Idempotency-Key` under which it goes to its server."""
     child: NotRequired[int]
     """The position of the sub-run that serves it."""
+    retry_of: NotRequired[str]
+    """The sub-run that served it for an earlier attempt, and did not succeed."""
     result: NotRequired[Result]
 
 
@@ -53,6 +57,13 @@ class ModelCall(TypedDict):
     """What the provider wants back with this turn: reasoning and signatures. It is opaque, and is never shown."""
 
 
+class McpSession(TypedDict):
+    """What a run has agreed on with an MCP server."""
+
+    id: str | None
+    version: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reply:
     """The base of every reply."""
@@ -62,6 +73,8 @@ class Reply:
     """For a hosted agent, the request to its model that this reply comes from."""
     events: Sequence[tuple[str, Json]] = ()
     """The type and data of each event that the call adds to its run. They hold no text that a model wrote."""
+    sessions: Mapping[str, McpSession | None] = field(default_factory=dict)
+    """The run's session with each MCP server that the call went to."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,8 @@ class Outage(Reply):
     """The server asked for time, which it gets until the call's timeout."""
     attempted: bool = True
     """False if the call was held back, because the agent's latest calls have all failed so."""
+    type: FailureType = FailureType.AGENT_ERROR
+    """What it fails as, if it lasts too long."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """An agent's turns, and carrying out the latest one's calls: approvals, questions, a handoff, MCP, then delegations.
 
-Turns are kept as a log that only grows. An entry is a whole `Turn` as the agent gave it, or `{"call": INDEX, …}` with
-what has since become of one call of that turn. Any worker can therefore carry on from any point.
+Turns are kept as a log, from which any worker can carry on at any point. An entry is one of these:
+
+- a whole `Turn`, as the agent gave it;
+- `{"call": INDEX, …}`, with what has since become of one call of that turn;
+- `{"model_call": …}`, for a model's reply that asked for no tool.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +13,7 @@ from ctxmesh import jsontext, limits
 from ctxmesh.engine import budgets, checks
 from ctxmesh.engine.agents import asking, delegation, routing
 from ctxmesh.engine.agents.invocation import Turn
-from ctxmesh.engine.agents.replies import Result, ToolCall, error_result
+from ctxmesh.engine.agents.replies import ModelCall, Result, ToolCall, error_result
 from ctxmesh.engine.agents.routing import ASK, DELEGATE, HAND_OFF, RouteError
 from ctxmesh.engine.outcomes import Ask, Decision, HandOff, Invoke, Outcome, Spawn, fail
 from ctxmesh.engine.runs import Run
@@ -32,6 +35,11 @@ def add(uow: UnitOfWork, run: Run, turn: Turn) -> None:
     uow.memo.pop(("turn", run.id), None)
 
 
+def add_answer(uow: UnitOfWork, run: Run, model_call: ModelCall) -> None:
+    """Put a model's last word on record. It is never sent back, so it needs no `echo`."""
+    _append(uow, run, {"model_call": {key: value for key, value in model_call.items() if key != "echo"}})
+
+
 def load(uow: UnitOfWork, run: Run, only_latest: bool) -> list[Turn]:
     if "entries" not in run.state:
         return []
@@ -48,8 +56,8 @@ def replay(entries: Iterable[Json]) -> list[Turn]:
     turns: list[Turn] = []
     for entry in entries:
         if "calls" in entry:
-            turns.append(Turn(state=entry["state"], calls=[call.copy() for call in entry["calls"]]))
-        else:
+            turns.append(entry | {"calls": [call.copy() for call in entry["calls"]]})
+        elif "call" in entry:
             progress: Json = {key: value for key, value in entry.items() if key != "call"}
             turns[-1]["calls"][entry["call"]].update(progress)
     return turns
@@ -195,6 +203,7 @@ class ToolTurn:
             if "server" in call:
                 self._point_at(call)
                 self._run.state["phase"] = "tool"
+                call.setdefault("key", f"{self._run.id}:{self._run.state['turn']}:{self._run.state['call']}")
                 return Invoke()
         return None
 
