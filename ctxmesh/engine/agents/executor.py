@@ -12,7 +12,7 @@ from typing import Any
 from ctxmesh import access, outages
 from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import context_of
-from ctxmesh.engine.agents import asking, delegation, tool_names, turns
+from ctxmesh.engine.agents import asking, delegation, revisions, tool_names, turns
 from ctxmesh.engine.agents.invocation import Invocation, ReplyCheck, Screened, Turn
 from ctxmesh.engine.agents.replies import (
     Done,
@@ -60,7 +60,7 @@ class AgentExecutor(Executor):
         return []
 
     def tools(self, uow: UnitOfWork, run: Run) -> list[Json]:
-        return [*delegation.offer(uow.catalog, run), *asking.offer(uow.catalog.get(AgentSpec, run.agent or ""))]
+        return [*delegation.offer(uow.catalog, run), *asking.offer(revisions.spec_of(uow, run))]
 
     def extras(self, uow: UnitOfWork, run: Run) -> dict[str, Json]:
         return {}
@@ -81,7 +81,7 @@ class AgentExecutor(Executor):
     def require_readable(self, uow: UnitOfWork, run: Run) -> None:
         if not (unreadable := uow.catalog.unreadable):
             return
-        spec, context = uow.catalog.get(AgentSpec, run.agent or ""), context_of(run)
+        spec, context = revisions.spec_of(uow, run), context_of(run)
         needed = {
             (AgentSpec, run.agent),
             (RegistrySpec, context.get("registry")),
@@ -110,11 +110,11 @@ class AgentExecutor(Executor):
             input = screening.value
         if obstacle := _obstacle(uow, run):
             return obstacle
-        spec = uow.catalog.all(AgentSpec)[agent]
         if not state and not spec.model and (error := self._review_policy(uow, run, spec)):
             return fail(FailureType.PLATFORM_ERROR, error)
         state.setdefault("turn", 1)
         state.setdefault("phase", "call")
+        spec = revisions.choose(uow, run)
         if not state.get("busy"):  # a call that is delivered again after a crash gets all of its time again
             state["until"] = now + spec.timeout_seconds
         call = Invocation(run, agent, spec, uow.catalog, call_key(run), state["until"])
@@ -191,7 +191,7 @@ class AgentExecutor(Executor):
     # From one turn to the next.
 
     def add_turn(self, uow: UnitOfWork, run: Run, turn: Turn) -> None:
-        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        spec = revisions.spec_of(uow, run)
         if not (spec and spec.model):  # it is sent only its latest turn's results
             run.state.pop("result_bytes", None)
         turns.add(uow, run, turn)
@@ -199,7 +199,7 @@ class AgentExecutor(Executor):
 
     def next_turn(self, uow: UnitOfWork, run: Run) -> Outcome:
         run.state.update(turn=run.state["turn"] + 1, phase="call")
-        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        spec = revisions.spec_of(uow, run)
         if spec and run.state["turn"] > spec.max_turns:
             return fail(FailureType.BUDGET_EXCEEDED, f"{run.agent} gave no answer in its maxTurns of {spec.max_turns}.")
         return Invoke()
@@ -230,7 +230,7 @@ def answer_late(uow: UnitOfWork, run: Run, key: str, reply: Reply) -> None:
 
     It may come before the 202 is recorded. The run then moves on, and the worker finds nothing left to record.
     """
-    executor, spec = uow.env.executors[run.executor], uow.catalog.get(AgentSpec, run.agent or "")
+    executor, spec = uow.env.executors[run.executor], revisions.spec_of(uow, run)
     executor.require_readable(uow, run)
     if key != open_call(run) or spec is None or not isinstance(executor, AgentExecutor):
         raise Refusal(409, "call_closed", f"The call is no longer open: the run is {run.status}.")
@@ -280,7 +280,7 @@ def _deliver_again(uow: UnitOfWork, run: Run, outage: Outage) -> Outcome:
         state.pop("gives_up", None)  # the agent was reached
         state["busy"], reason, ends = True, WaitReason.AGENT_BUSY, state["until"]
     else:
-        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        spec = revisions.spec_of(uow, run)
         seconds = spec.unavailable_seconds if spec else 0
         reason, ends = WaitReason.AGENT_UNAVAILABLE, state.setdefault("gives_up", now + seconds)
         if ends <= now and outage.attempted:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ctxmesh import jsontext, limits
 from ctxmesh.engine import budgets, checks
-from ctxmesh.engine.agents import asking, delegation, routing
+from ctxmesh.engine.agents import asking, delegation, revisions, routing
 from ctxmesh.engine.agents.invocation import Turn
 from ctxmesh.engine.agents.replies import ModelCall, Result, ToolCall, error_result
 from ctxmesh.engine.agents.routing import ASK, DELEGATE, HAND_OFF, RouteError
@@ -20,7 +20,7 @@ from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
-from ctxmesh.specs.agent import AgentSpec, ToolPolicy
+from ctxmesh.specs.agent import ToolPolicy
 
 MAX_RESULT_BYTES = 4 * limits.PAYLOAD_BYTES
 """The most of tools' results that one call to an agent carries."""
@@ -70,7 +70,7 @@ class ToolTurn:
         self._uow, self._run = uow, run
         self._calls = load(uow, run, only_latest=True)[-1]["calls"]
         self._logged = [set(call) for call in self._calls]
-        spec = uow.catalog.get(AgentSpec, run.agent or "")
+        spec = revisions.spec_of(uow, run)
         self._policy = spec.runtime.tool_policy if spec else ToolPolicy()
         self._who_answers = spec and spec.runtime.ask
 
