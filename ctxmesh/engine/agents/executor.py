@@ -110,11 +110,11 @@ class AgentExecutor(Executor):
             input = screening.value
         if obstacle := _obstacle(uow, run):
             return obstacle
+        spec = revisions.choose(uow, run)
         if not state and not spec.model and (error := self._review_policy(uow, run, spec)):
             return fail(FailureType.PLATFORM_ERROR, error)
         state.setdefault("turn", 1)
         state.setdefault("phase", "call")
-        spec = revisions.choose(uow, run)
         if not state.get("busy"):  # a call that is delivered again after a crash gets all of its time again
             state["until"] = now + spec.timeout_seconds
         call = Invocation(run, agent, spec, uow.catalog, call_key(run), state["until"])

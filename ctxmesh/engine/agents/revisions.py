@@ -14,7 +14,7 @@ def choose(uow: UnitOfWork, run: Run) -> AgentSpec:
     It is today's until the agent has given a turn, so an edit still mends a first call that cannot be delivered.
     """
     agent = run.agent or ""
-    is_first_call = (run.state["turn"], run.state["phase"]) == (1, "call")
+    is_first_call = "turn_entry" not in run.state
     earlier = None if is_first_call else _earlier(uow, run)
     today = uow.catalog.all(AgentSpec)[agent]
     if earlier and not _is_retired(uow, run, earlier, today):
