@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from dataclasses import replace
 
 from benchmarks.workloads import MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds, megabytes
 from tests.support.agents import Agents, hang
@@ -12,6 +13,7 @@ REPEATS = 3
 WORKLOADS = {
     "one chain of 20": Workload(1, steps=20),
     "200 chains of 5": MANY_CHAINS,
+    "the same, under a tenant's quota and a maxConcurrency": replace(MANY_CHAINS, is_limited=True),
     "a map of 500": Workload(1, items=500),
     "a map of 5,000": Workload(1, items=5000),
     "500 chains of 3, 1 s a call": Workload(500, steps=3, seconds=1),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import aiohttp
 import psutil
 
+from tests.support.manifests import manifest
 from tests.support.stage import fan, step
 
 BUDGET = {"maxFanOut": 50, "maxTotalSpawns": 100_000}
@@ -23,6 +24,8 @@ class Workload:
     steps: int = 1
     items: int = 0
     seconds: float = 0
+    is_limited: bool = False
+    """Under a tenant's quota and a `maxConcurrency`, neither of which it reaches."""
 
     @property
     def nodes(self):
@@ -30,7 +33,9 @@ class Workload:
 
     def time(self, stage):
         """Seconds from the first request until the last run has given the right output."""
-        stage.agent("node", sleepy_echo)
+        stage.agent("node", sleepy_echo, maxConcurrency=1000 if self.is_limited else 0)
+        quota = {"maxActiveRuns": 5000} if self.is_limited else {}
+        stage.apply(manifest("Tenant", stage.namespace, None, {"namespaces": [stage.namespace], "quota": quota}))
         payload = {"seconds": self.seconds}
         if self.items:
             stage.workflow([fan(parallelism=50), step("body", "node")], budget=BUDGET)

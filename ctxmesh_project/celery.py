@@ -14,16 +14,16 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "ctxmesh_project.settings")
 
 # No fixups: Celery's Django fixup manages connections around each task, and the engine borrows them more briefly.
 app = Celery("ctxmesh", fixups=[])
-app.config_from_object("django.conf:settings", namespace="CELERY")
 app.set_default()
 app.user_options["worker"].add(click.Option(["--health-port"], type=int, help="Answer 200 here while taking work."))
 
 
-@app.on_configure.connect
-def _read_settings(**_: object) -> None:
-    """Read Django's settings before Celery does, which would report a bad one with a traceback."""
+@app.add_defaults
+def _celery_settings() -> dict[str, object]:
+    """Return Django's `CELERY_` settings as a dict. Celery looks up dozens for each message, and most are unset."""
     with exiting_on_error():
-        settings.INSTALLED_APPS  # noqa: B018
+        names = [name for name in dir(settings) if name.startswith("CELERY_")]
+    return {name.removeprefix("CELERY_").lower(): getattr(settings, name) for name in names}
 
 
 @signals.import_modules.connect

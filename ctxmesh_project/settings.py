@@ -207,7 +207,7 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False  # the sweeper sends again what could not be sent
 # Late, so that a worker takes no more messages than it has threads. Recovery does not depend on it.
 CELERY_TASK_ACKS_LATE = True
-CELERY_WORKER_POOL = "threads"
+CELERY_WORKER_POOL = "apps.runs.worker.pool:TaskPool"
 CELERY_WORKER_CONCURRENCY = CONCURRENCY
 CELERY_WORKER_REDIRECT_STDOUTS = False
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1

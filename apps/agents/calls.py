@@ -4,15 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import cache
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cache, partial
 from typing import Any
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.utils.module_loading import import_string
 
 from apps.agents.circuits import Circuits
-from apps.core import connections, logs
+from apps.core import logs
 from apps.runs.runtime import Await, engine
+from apps.runs.worker import calls
 from ctxmesh import schemas
 from ctxmesh.engine.agents.invocation import Invocation, Screened
 from ctxmesh.engine.agents.replies import Failed, Reply, TimedOut
@@ -21,7 +23,7 @@ from ctxmesh.failures import FailureType
 logger = logging.getLogger(__name__)
 
 Driver = Callable[[Invocation], Coroutine[Any, Any, Reply]]
-"""It is called on a worker's thread, where it may query and sign. What it returns runs on the event loop."""
+"""It is called on a thread, where it may query and sign. What it returns runs on the event loop."""
 
 drivers = {"http": "apps.agents.http.invoke", "hosted": "apps.agents.hosted.driver.invoke"}
 """The driver of each protocol. Some need libraries that are slow to import, so each is imported by its first call."""
@@ -31,25 +33,36 @@ observers: list[Callable[[Invocation], AbstractContextManager[object]]] = []
 _circuits = Circuits()
 
 
-def perform(call: Invocation, wait_for: Await) -> Screened:
+async def perform(call: Invocation, wait_for: Await) -> Screened:
     """Make the call with the driver for its protocol, and return the reply after its checks and guardrails."""
-    circuit = None if call.tool else f"{call.run.namespace}/{call.agent}"
+    namespace, check = call.run.namespace, call.reply_check
+    circuit = None if call.tool else f"{namespace}/{call.agent}"
     if circuit and not call.is_last_try and (outage := _circuits.hold_back(circuit)):
         return Screened(outage)
-    with connections.borrowed():
-        exchange = _driver("hosted" if call.spec.model or call.tool else call.spec.protocol)(call)
-    reply, check = wait_for(_within_deadline(call, exchange)), call.reply_check
-    with nullcontext() if check.is_cheap(reply) else engine.throttle(call.run.namespace):
-        screened = check.apply(reply)
+    reply = await wait_for(_within_deadline(call, await _prepare(call)))
+
+    def check_in_turn() -> Screened:
+        with engine.throttle(namespace):
+            return check.apply(reply)
+
+    screened = check.apply(reply) if check.is_cheap(reply) else await calls.in_thread(namespace, check_in_turn)
     if circuit:
         _circuits.record(circuit, screened.reply)
     return screened
 
 
+async def _prepare(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    protocol = "hosted" if call.spec.model or call.tool else call.spec.protocol
+    driver = await _driver(protocol)
+    if protocol == "http" and not call.spec.secret_ref:  # it only signs, which is quicker than a change of thread
+        with suppress(SynchronousOnlyOperation):  # unless the signing keys are due to be read again
+            return driver(call)
+    return await calls.in_thread(call.run.namespace, partial(driver, call))
+
+
 @cache
-def _driver(protocol: str) -> Driver:
-    driver: Driver = import_string(drivers[protocol])
-    return driver
+def _driver(protocol: str) -> asyncio.Task[Driver]:
+    return asyncio.create_task(asyncio.to_thread(import_string, drivers[protocol]))
 
 
 async def _within_deadline(call: Invocation, exchange: Coroutine[Any, Any, Reply]) -> Reply:

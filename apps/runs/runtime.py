@@ -1,6 +1,6 @@
 """This process's engine, and the places where the apps above this one plug into it from their `AppConfig.ready`."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from random import SystemRandom
@@ -17,14 +17,14 @@ from ctxmesh.engine.core import Engine
 from ctxmesh.engine.effects import Effects, Observation
 from ctxmesh.engine.transaction import Environment
 
-Await = Callable[[Coroutine[Any, Any, Any]], Any]
-"""Runs a coroutine on the worker's event loop, and returns its result. Raises `CancelledError` if it is aborted."""
+Await = Callable[[Coroutine[Any, Any, Any]], Awaitable[Any]]
+"""Runs a call so that it can be aborted, in which case it raises `CancelledError`."""
 
 
 @dataclass
 class Hooks:
-    perform: Callable[[Any, Await], Any] = field(init=False)
-    """Does the work of a claim, on a worker's thread, and returns its answer."""
+    perform: Callable[[Any, Await], Awaitable[Any]] = field(init=False)
+    """Does the work of a claim, on the worker's event loop, and returns its answer."""
     observers: list[Callable[[Sequence[Observation]], None]] = field(default_factory=list)
     """They are told what happened in each transaction once it has committed, and must not block."""
     worker_contexts: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)

@@ -5,10 +5,11 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from celery import Task, signals
+from celery import Task, current_task, signals
 from django.db import DatabaseError, InterfaceError
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.instrumentation.celery import CeleryInstrumentor
@@ -16,6 +17,7 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
+from opentelemetry.trace import Span
 
 from apps.core import connections
 from apps.core.periodic import PeriodicTask
@@ -24,6 +26,19 @@ from apps.runs.runtime import hooks
 from apps.telemetry import export
 
 EXPORT_SECONDS = 0.5
+
+
+class _TaskTracerProvider(TracerProvider):
+    """Celery signals a task once the pool has awaited it, so its span must be dated back to when it began."""
+
+    def get_tracer(self, *args: Any, **kwargs: Any) -> Any:
+        tracer = super().get_tracer(*args, **kwargs)
+
+        def start_span(*args: Any, **kwargs: Any) -> Span:
+            began = current_task.request.get("began_ns") if current_task else None
+            return tracer.start_span(*args, **kwargs, start_time=began)
+
+        return SimpleNamespace(start_span=start_span)
 
 
 @contextmanager
@@ -35,7 +50,7 @@ def traced_worker() -> Iterator[None]:
     own = {"service.name": "ctxmesh", "service.version": version("ctxmesh")}
     process = {"service.instance.id": f"{socket.gethostname()}:{os.getpid()}"}
     resource = Resource.create(own | process).merge(OTELResourceDetector().detect())
-    provider = TracerProvider(ParentBased(ALWAYS_OFF, local_parent_sampled=ALWAYS_OFF), resource)
+    provider = _TaskTracerProvider(ParentBased(ALWAYS_OFF, local_parent_sampled=ALWAYS_OFF), resource)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     signals.task_prerun.connect(_place_under_run)  # first, so that the instrumentation finds it
     CeleryInstrumentor().instrument(tracer_provider=provider, skip_dep_check=True)

@@ -1,9 +1,10 @@
-"""A worker's event loop, where all its outbound calls run. There, a deadline or a cancel is a cancelled future."""
+"""A worker's event loop, where its tasks and its outbound calls run. A deadline or a cancel is a cancelled future."""
 
 import asyncio
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -11,8 +12,14 @@ from uuid import UUID
 
 import uvloop
 
+from apps.core import connections
+
 T = TypeVar("T")
 
+MAX_THREADS, MAX_THREADS_PER_NAMESPACE = 1024, 32
+
+_threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="blocking")
+_shares: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_THREADS_PER_NAMESPACE))
 _closers: list[Callable[[], Coroutine[Any, Any, object]]] = []
 
 
@@ -22,7 +29,13 @@ class Lease(NamedTuple):
 
 
 def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
-    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+    return asyncio.run_coroutine_threadsafe(coroutine, loop())
+
+
+async def in_thread(namespace: str, function: Callable[[], T]) -> T:
+    """Return the result of a function that may block or use the database. No namespace can take all the threads."""
+    async with _shares[namespace]:
+        return await loop().run_in_executor(_threads, connections.borrowed()(function))
 
 
 def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
@@ -36,17 +49,17 @@ def stop() -> None:
 
 
 @cache
-def _loop() -> asyncio.AbstractEventLoop:
-    loop = uvloop.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="calls", daemon=True).start()
-    return loop
+def loop() -> asyncio.AbstractEventLoop:
+    made = uvloop.new_event_loop()
+    threading.Thread(target=made.run_forever, name="calls", daemon=True).start()
+    return made
 
 
 class CallsInFlight:
-    """The leases that this worker's threads hold, each with its call, so that it can be aborted."""
+    """The leases that this worker's tasks hold, each with its call, so that it can be aborted."""
 
     def __init__(self) -> None:
-        self._held: dict[Lease, Future[Any] | None] = {}
+        self._held: dict[Lease, asyncio.Task[Any] | None] = {}
 
     @contextmanager
     def holding(self, lease: Lease) -> Iterator[None]:
@@ -56,19 +69,18 @@ class CallsInFlight:
         finally:
             del self._held[lease]
 
-    def wait_for(self, lease: Lease, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Run the call of a lease that is held. Raises `concurrent.futures.CancelledError` if it is aborted."""
-        future: Future[T] = submit(coroutine)
-        self._held[lease] = future
-        return future.result()
+    async def wait_for(self, lease: Lease, coroutine: Coroutine[Any, Any, T]) -> T:
+        """Run the call of a lease that is held. Raise `asyncio.CancelledError` if it is aborted."""
+        call = self._held[lease] = asyncio.create_task(coroutine)
+        return await call
 
     def held(self) -> set[Lease]:
         return set(self._held.copy())
 
     def abort(self, leases: Collection[Lease]) -> None:
         for lease in leases:
-            if future := self._held.get(lease):
-                future.cancel()
+            if call := self._held.get(lease):
+                loop().call_soon_threadsafe(call.cancel)
 
     def abort_runs(self, run_ids: list[str]) -> None:
         ended = set(map(UUID, run_ids))

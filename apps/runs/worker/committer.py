@@ -1,20 +1,20 @@
-"""Group commit: the steps that a worker's threads have ready at the same moment share one transaction.
+"""Group commit: the steps that a worker's tasks have ready at the same moment share one transaction.
 
 A step then costs no round trips of its own, and the lanes of a map do not queue for their stream's lock. Whatever
-cannot share, for any reason, goes back to its own thread and gets a transaction to itself.
+cannot share, for any reason, gets a thread and a transaction to itself.
 """
 
+import asyncio
 import logging
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from django.conf import settings
 
 from apps.runs.runtime import engine
+from apps.runs.worker import calls
 from ctxmesh.engine.core import Gone, Job, Unshared
 from ctxmesh.engine.effects import InlineBudget
 
@@ -30,14 +30,12 @@ PAUSE_SECONDS = 0.002
 class _Offer:
     namespace: str
     job: Job
+    result: asyncio.Future[InlineBudget | Unshared]
     tries: int = 0
-    result: Future[InlineBudget | Unshared] = field(default_factory=Future)
 
 
 class BatchCommitter:
-    def __init__(self, has_company: Callable[[], bool]) -> None:
-        """`has_company` says whether any other thread could have a step to share."""
-        self._has_company = has_company
+    def __init__(self) -> None:
         self._waiting: dict[str, deque[_Offer]] = {}
         self._arrival = threading.Condition(threading.Lock())
         # Steps that wait for a lock hold connections. One namespace's may hold only half of them.
@@ -45,14 +43,14 @@ class BatchCommitter:
         self._shares_of_pool: dict[str, threading.Semaphore] = defaultdict(lambda: threading.Semaphore(share))
         threading.Thread(target=self._serve_forever, name="committer", daemon=True).start()
 
-    def commit(self, namespace: str, job: Job) -> InlineBudget:
+    async def commit(self, namespace: str, job: Job) -> InlineBudget:
         """Commit the step, in a shared transaction if possible, and return its budget with the next call to make."""
-        if self._has_company():
-            self._add(offer := _Offer(namespace, job))
-            if isinstance(result := offer.result.result(), InlineBudget):
-                return result
+        self._add(offer := _Offer(namespace, job, calls.loop().create_future()))
+        if isinstance(result := await offer.result, InlineBudget):
+            return result
+        gate = self._shares_of_pool[namespace]
         try:
-            return engine.commit(job, self._shares_of_pool[namespace])
+            return await calls.in_thread(namespace, lambda: engine.commit(job, gate))
         except Gone:
             return InlineBudget()
 
@@ -83,11 +81,18 @@ class BatchCommitter:
         except Exception as error:
             logger.info("A shared transaction failed: %r", error)
             results = [Unshared.ALONE] * len(batch)
+        served = []
         for offer, result in zip(batch, results, strict=True):
             offer.tries += 1
             if result is Unshared.LOCKED and offer.tries < MAX_TRIES:
                 self._add(offer)
             else:
-                offer.result.set_result(result)
+                served.append((offer, result))
+        calls.loop().call_soon_threadsafe(_deliver, served)
         if all(result is Unshared.LOCKED for result in results):
             time.sleep(PAUSE_SECONDS)
+
+
+def _deliver(served: list[tuple[_Offer, InlineBudget | Unshared]]) -> None:
+    for offer, result in served:
+        offer.result.set_result(result)

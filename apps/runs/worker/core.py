@@ -1,10 +1,10 @@
 """One worker: what its Celery tasks do, and the threads that run beside them."""
 
+import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -41,7 +41,7 @@ class Worker:
         self.slots = Slots(self.id, slots)
         self._calls = CallsInFlight()
         self._heartbeat = Heartbeat(self.id, self.slots, self._calls)
-        self._committer = BatchCommitter(lambda: self.slots.in_use > 1)
+        self._committer = BatchCommitter()
         self._scheduler = Scheduler()
         self._advances = MAX_ADVANCES if settings.TIME_SLICE_SECONDS else 0
         self._starting: set[ExecuteMessage] = set()
@@ -50,7 +50,7 @@ class Worker:
 
     # The tasks. Each returns the `resume` that is to follow it, if one is.
 
-    def execute(self, message: ExecuteMessage) -> ResumeMessage | None:
+    async def execute(self, message: ExecuteMessage) -> ResumeMessage | None:
         """Advance a run that is due, and make the calls that follow within the time slice."""
         if message in self._starting:  # it was sent again because its step takes so long to compute
             return None
@@ -61,38 +61,38 @@ class Worker:
             try:
                 if granted:
                     action = partial(transitions.execute, message=message)
-                    budget = self._try(namespace, Job(UUID(message.run_id), action, self._budget(has_slot=True)))
+                    budget = await self._try(namespace, Job(UUID(message.run_id), action, self._budget(has_slot=True)))
             finally:
                 self._starting.discard(message)
                 self.slots.report(taken=message)
             if not granted:
                 publisher.publish(Effects(backlogged={namespace}))
-            return self._make_calls(namespace, budget, began)
+            return await self._make_calls(namespace, budget, began)
 
-    def resume(self, message: ResumeMessage) -> ResumeMessage | None:
+    async def resume(self, message: ResumeMessage) -> ResumeMessage | None:
         """Advance a run whose wait is over. It makes the next call too, unless other runs queue for its slot."""
         began, namespace = time.monotonic(), message.namespace
         with self.slots.taken(namespace) as granted:
             is_wanted = publisher.has_backlog() and self.slots.in_use >= self.slots.size
             budget = self._budget(has_slot=granted and bool(self._advances) and not is_wanted)
-            budget = self._try(namespace, Job(UUID(message.run_id), transitions.resume, budget))
-            return self._make_calls(namespace, budget, began)
+            budget = await self._try(namespace, Job(UUID(message.run_id), transitions.resume, budget))
+            return await self._make_calls(namespace, budget, began)
 
-    def _make_calls(self, namespace: str, budget: InlineBudget, began: float) -> ResumeMessage | None:
+    async def _make_calls(self, namespace: str, budget: InlineBudget, began: float) -> ResumeMessage | None:
         while claim := budget.claim:
             with self._calls.holding(Lease(claim.run_id, claim.attempt)):
-                budget = self._call(namespace, claim, began)
+                budget = await self._call(namespace, claim, began)
         return budget.callback
 
-    def _call(self, namespace: str, claim: Claim, task_began: float) -> InlineBudget:
+    async def _call(self, namespace: str, claim: Claim, task_began: float) -> InlineBudget:
         """Make one call, and record its answer."""
         call_began, lease = time.monotonic(), Lease(claim.run_id, claim.attempt)
         try:
-            answer = hooks.perform(claim.work, partial(self._calls.wait_for, lease))
-        except CancelledError:
+            answer = await hooks.perform(claim.work, partial(self._calls.wait_for, lease))
+        except asyncio.CancelledError:
             if self._out_of_grace:
                 hand_back = partial(transitions.requeue, attempt=claim.attempt, worker_lost=False)
-                self._try(namespace, Job(claim.run_id, hand_back))
+                await self._try(namespace, Job(claim.run_id, hand_back))
             return InlineBudget()
         if self._is_within_slice(task_began, call_began):
             budget = self._budget(has_slot=True)
@@ -101,12 +101,12 @@ class Worker:
         job = Job(claim.run_id, partial(transitions.record, answer=answer, attempt=claim.attempt), budget)
         while True:  # an answer has been paid for, so it outlasts a restart of the database
             try:
-                return self._committer.commit(namespace, job)
+                return await self._committer.commit(namespace, job)
             except (OperationalError, InterfaceError) as error:
                 if self._out_of_grace:
                     raise
                 logger.warning("Cannot record the answer of run %s yet: %s", claim.run_id, error)
-                time.sleep(0.5)
+                await asyncio.sleep(0.5)
             except NewerVersion as error:
                 if not job.budget.advances:
                     raise
@@ -121,14 +121,14 @@ class Worker:
         began = task_began if self.slots.in_use >= self.slots.size else call_began
         return time.monotonic() - began < settings.TIME_SLICE_SECONDS and not self.slots.draining
 
-    def _try(self, namespace: str, job: Job) -> InlineBudget:
+    async def _try(self, namespace: str, job: Job) -> InlineBudget:
         try:
-            return self._committer.commit(namespace, job)
+            return await self._committer.commit(namespace, job)
         except OperationalError as error:
             logger.warning("Cannot move run %s on yet; the sweeper will send it again: %s", job.run_id, error)
         except NewerVersion as error:
             logger.warning("Cannot move run %s on; it is left for a newer worker: %s", job.run_id, error)
-            postpone(job.run_id)
+            await calls.in_thread(namespace, partial(postpone, job.run_id))
         return InlineBudget()
 
     # Starting and stopping

@@ -20,7 +20,7 @@ class Heartbeat:
     def __init__(self, worker_id: UUID, slots: Slots, calls: CallsInFlight) -> None:
         self.interval = min(1.0, settings.LEASE_SECONDS / 4)
         self.dropped: set[Lease] = set()
-        """Leased to this worker but held by none of its threads, as when the answer to a commit was lost."""
+        """Leased to this worker but held by none of its tasks, as when the answer to a commit was lost."""
         self._worker_id, self._slots, self._calls = worker_id, slots, calls
         self._connection: Connection | None = None
         self._unheld: set[Lease] = set()
@@ -51,7 +51,7 @@ class Heartbeat:
 
         self._calls.abort(held - leased)
         unheld = leased - held - self._calls.held()
-        # Seen twice, because a claim is committed a moment before its thread holds it.
+        # Seen twice, because a claim is committed a moment before its task holds it.
         self.dropped, self._unheld = unheld & self._unheld, unheld
 
     def _renew(self) -> set[Lease]:

@@ -15,8 +15,12 @@ from apps.runs.dispatch import fairness
 from apps.runs.runtime import hooks
 from apps.runs.worker import calls
 from apps.runs.worker.core import Worker
+from apps.runs.worker.pool import TaskPool
 
 logger = logging.getLogger("ctxmesh.ready")
+
+worker: Worker
+"""This process's worker, once Celery's has started."""
 
 
 def attach(sender: Any, **_: Any) -> None:
@@ -24,12 +28,13 @@ def attach(sender: Any, **_: Any) -> None:
 
     Celery logs a receiver's exception and goes on, so what must stop the process is raised as `SystemExit`.
     """
-    if get_implementation(sender.pool_cls) is not get_implementation("threads"):
-        raise SystemExit("A ctxmesh worker needs Celery's threads pool, which is its default. Leave --pool out.")
-    worker = sender.app.conf.ctxmesh_worker = Worker(sender.concurrency)
+    global worker
+    if get_implementation(sender.pool_cls) is not TaskPool:
+        raise SystemExit("A ctxmesh worker has a pool of its own, which is its default. Leave --pool out.")
+    worker = Worker(sender.concurrency)
     sender.concurrency += fairness.reserve(worker.slots.size)
     sender.options.update(without_gossip=True, without_heartbeat=True, without_mingle=True)
-    sender.app.backend  # noqa: B018  It is slow to load, and each thread of a first burst would load it again.
+    sender.app.backend  # noqa: B018  It is slow to load, and the first chord would wait for it.
     stack = ExitStack()
     with exiting_on_error():
         _start(worker, stack, sender.options.get("health_port"))
