@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ctxmesh.client import AsyncClient, Client
     from ctxmesh.errors import Refusal
-    from ctxmesh.wire import Event, Run, RunFailed
+    from ctxmesh.wire import Delta, Event, Run, RunFailed
 
-__all__ = ["AsyncClient", "Client", "Event", "Refusal", "Run", "RunFailed"]
+__all__ = ["AsyncClient", "Client", "Delta", "Event", "Refusal", "Run", "RunFailed"]
 
 _MODULES = {
     "AsyncClient": "client",
     "Client": "client",
+    "Delta": "wire",
     "Event": "wire",
     "Refusal": "errors",
     "Run": "wire",

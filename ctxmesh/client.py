@@ -4,6 +4,7 @@ Each method is written once, in `AsyncClient`, and `Client` has one line for it.
 """
 
 import copy
+import inspect
 import json
 import math
 import os
@@ -12,6 +13,7 @@ import time
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
+    Awaitable,
     Callable,
     Coroutine,
     Generator,
@@ -30,10 +32,23 @@ import httpx
 
 from ctxmesh import jsontext, outages
 from ctxmesh.errors import Fault, Refusal
+from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
 from ctxmesh.transport import AsyncTransport, BlockingTransport, Transport, finish, iterate
-from ctxmesh.wire import AgentReply, Applied, Conversation, DeadLetter, Event, Message, Resource, Revision, Run, plain
+from ctxmesh.wire import (
+    AgentReply,
+    Applied,
+    Conversation,
+    DeadLetter,
+    Delta,
+    Event,
+    Message,
+    Resource,
+    Revision,
+    Run,
+    plain,
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 MAX_POLL_SECONDS = 30
@@ -41,6 +56,8 @@ RETRY_SECONDS, MAX_RETRY_SECONDS = 0.5, 2
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Token = str | Callable[[], str]
+AsyncToken = Token | Callable[[], Awaitable[str]]
 
 
 class Unreachable(Refusal):
@@ -54,22 +71,23 @@ class AsyncClient:
     """A client of one ctxmesh server, for asyncio. Every call that the server refuses raises `Refusal`.
 
     `url`, `token` and `namespace` default to CTXMESH_URL, CTXMESH_TOKEN and CTXMESH_NAMESPACE. `wait` and the streams
-    ride out an outage of up to `patience` seconds.
+    ride out an outage of up to `patience` seconds. `token` may be a function, which is asked before each request.
     """
 
     _transport_class: ClassVar[type[Transport]] = AsyncTransport
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, namespace: str | None = None, patience: float = 60
+        self,
+        url: str | None = None,
+        token: AsyncToken | None = None,
+        namespace: str | None = None,
+        patience: float = 60,
     ) -> None:
         self.url = (url or os.environ.get("CTXMESH_URL") or DEFAULT_URL).rstrip("/")
         self.namespace = namespace or os.environ.get("CTXMESH_NAMESPACE") or "default"
         self._patience = patience
-        token = (token or os.environ.get("CTXMESH_TOKEN", "")).strip()
-        if not (token.isascii() and token.isprintable()):
-            raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
+        self._token = token if callable(token) else _checked_token(token or os.environ.get("CTXMESH_TOKEN", ""))
         self._transport = self._transport_class(
-            headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=httpx.Timeout(MAX_POLL_SECONDS + 60, connect=10),
             # Every wait and stream holds a connection, so a cap would make other calls queue behind them.
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
@@ -88,6 +106,12 @@ class AsyncClient:
         """Return a client for another namespace, on the same connections."""
         other = copy.copy(self)
         other.namespace = namespace
+        return other
+
+    def with_token(self, token: AsyncToken) -> Self:
+        """Return a client for another user, on the same connections."""
+        other = copy.copy(self)
+        other._token = token if callable(token) else _checked_token(token)
         return other
 
     async def whoami(self) -> Json:
@@ -291,6 +315,29 @@ class AsyncClient:
             run = await self.wait(run.handoff_to_run_id, max(0, deadline - time.monotonic()))
         return run
 
+    async def stream_answer(self, run_id: str) -> AsyncGenerator[Delta | Run, None]:
+        """Yield the answer's text as it is written, through any handoffs, and last the run that `answer` returns.
+
+        A delta at offset 0 begins the text afresh, and any other continues it. If the output is a string, that text
+        ends up equal to it, even if the agent streamed none of it or some was lost.
+        """
+        while True:
+            text, turn = "", None
+            async with aclosing(self._deltas(str(run_id).lower())) as events:
+                async for event in events:
+                    delta = Delta(run_id=str(run_id), **{key: event.data[key] for key in ("agent", "offset", "text")})
+                    if delta.offset == 0 or (delta.offset, event.data["turn"]) == (len(text), turn):
+                        text, turn = text[: delta.offset] + delta.text, event.data["turn"]
+                        yield delta
+            run = await self.wait(run_id)
+            if run.handoff_to_run_id is None:
+                break
+            run_id = run.handoff_to_run_id
+        if isinstance(run.output, str) and run.output != text:
+            offset = len(text) if run.output.startswith(text) else 0
+            yield Delta(run_id=run.id, agent=run.agent, offset=offset, text=run.output[offset:])
+        yield run
+
     async def conversation_events(self, conversation_id: str) -> AsyncGenerator[Event, None]:
         async for each in self._list(f"{_conversation_path(conversation_id)}/events"):
             yield Event.model_validate(each)
@@ -329,7 +376,10 @@ class AsyncClient:
         `body` may hold pydantic models; `key` is an idempotency key.
         """
         content = None if body is None else jsontext.dumps(plain(body))
-        headers = _given(**{"Content-Type": content and "application/json", "Idempotency-Key": key})
+        headers = (
+            _given(**{"Content-Type": content and "application/json", "Idempotency-Key": key})
+            | await self._credentials()
+        )
         with self._reaching():
             response = await self._transport.request(
                 method, self.url + path, content=content, headers=headers, params=_given(**query) or None
@@ -338,6 +388,24 @@ class AsyncClient:
 
     async def _run(self, path: str, body: Json, idempotency_key: str | None = None) -> Run:
         return Run.model_validate(await self.request("POST", path, body, idempotency_key))
+
+    async def _deltas(self, run_id: str) -> AsyncGenerator[Event, None]:
+        """Yield the deltas of a run itself, and not of its sub-runs, until it is final or needs a person."""
+        async with aclosing(self.stream(run_id)) as events:
+            async for event in events:
+                if event.run_id != run_id:
+                    continue
+                if event.type == "delta":
+                    yield event
+                # The stream starts with the past, so a question in it may have been answered since.
+                elif event.type == "status" and event.data["status"] in AT_REST and await self._is_at_rest(run_id):
+                    return
+
+    async def _is_at_rest(self, run_id: str) -> bool:
+        retrier = _Retrier(self._patience, self._transport)
+        while True:
+            async with retrier.tolerated():
+                return (await self.run(run_id)).is_at_rest
 
     async def _list(self, path: str, count: int | None = None, /, **query: Json) -> AsyncGenerator[Json, None]:
         """Yield a list's items, page after page, and at most `count` of them."""
@@ -354,6 +422,7 @@ class AsyncClient:
 
     async def _server_sent(self, path: str, after: int | None, retrier: "_Retrier") -> AsyncGenerator[Event, None]:
         headers = {"Accept": "text/event-stream", **({"Last-Event-ID": str(after)} if after else {})}
+        headers |= await self._credentials()
         with self._reaching():
             async with self._transport.stream(self.url + path, headers) as (response, chunks):
                 if not response.is_success:
@@ -366,6 +435,11 @@ class AsyncClient:
                     for line in lines:
                         if line.startswith(b"data:"):
                             yield Event.model_validate(json.loads(line[5:]))
+
+    async def _credentials(self) -> dict[str, str]:
+        given = self._token() if callable(self._token) else self._token
+        token = _checked_token(await given if inspect.isawaitable(given) else given)
+        return {"Authorization": f"Bearer {token}"} if token else {}
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -414,7 +488,7 @@ class Client:
     """A client with the arguments and methods of `AsyncClient`, whose calls block. It can be shared by threads."""
 
     def __init__(
-        self, url: str | None = None, token: str | None = None, namespace: str | None = None, patience: float = 60
+        self, url: str | None = None, token: Token | None = None, namespace: str | None = None, patience: float = 60
     ) -> None:
         self._inline = _InlineClient(url, token, namespace, patience)
 
@@ -440,6 +514,12 @@ class Client:
         """Return a client for another namespace, on the same connections."""
         other = copy.copy(self)
         other._inline = self._inline.within(namespace)
+        return other
+
+    def with_token(self, token: Token) -> Self:
+        """Return a client for another user, on the same connections."""
+        other = copy.copy(self)
+        other._inline = self._inline.with_token(token)
         return other
 
     close = _blocking(AsyncClient.close)
@@ -469,6 +549,7 @@ class Client:
     messages = _blocking_iterator(AsyncClient.messages)
     send = _blocking(AsyncClient.send)
     answer = _blocking(AsyncClient.answer)
+    stream_answer = _blocking_iterator(AsyncClient.stream_answer)
     conversation_events = _blocking_iterator(AsyncClient.conversation_events)
     conversation_stream = _blocking_iterator(AsyncClient.conversation_stream)
     dead_letters = _blocking_iterator(AsyncClient.dead_letters)
@@ -517,6 +598,13 @@ def read_answer(response: httpx.Response) -> Json:
         message = f"{response.url} answered {response.status_code}, and not as ctxmesh does. Check the address."
         refusal = Refusal(response.status_code, "unexpected_answer", message)
     raise refusal
+
+
+def _checked_token(token: str) -> str:
+    token = token.strip()
+    if not (token.isascii() and token.isprintable()):
+        raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
+    return token
 
 
 def _given(**fields: Json) -> dict[str, Json]:

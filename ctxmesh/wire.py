@@ -192,6 +192,16 @@ class Event(Wire):
     data: dict[str, Json] = Field(default_factory=dict)
 
 
+class Delta(Wire):
+    """A piece of an answer that is being written."""
+
+    run_id: str
+    agent: str | None
+    offset: int
+    """The characters before it. At 0 the text begins afresh: another turn, agent or delivery has taken over."""
+    text: str
+
+
 class Conversation(Wire):
     id: str
     active_agent: str
