@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-ALL = ("engine", "timers", "scale", "fairness", "refusals", "hops", "telemetry", "console", "mirror")
+ALL = ("engine", "takeover", "timers", "scale", "fairness", "refusals", "hops", "telemetry", "console", "mirror")
 
 for name in sys.argv[1:] or ALL:
     if name not in ALL:

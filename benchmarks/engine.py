@@ -1,11 +1,10 @@
-"""What a node costs, and how soon a dead worker's run is taken over. Default settings, on a durable PostgreSQL."""
+"""What a node costs, with default settings on a durable PostgreSQL."""
 
 import statistics
-import time
 from dataclasses import replace
 
-from benchmarks.workloads import MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds, megabytes
-from tests.support.agents import Agents, hang
+from benchmarks.workloads import MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds
+from tests.support.agents import Agents
 from tests.support.platform import standalone
 from tests.support.stage import Stage
 
@@ -32,25 +31,9 @@ def measure(stage, name, workload):
     print(f", stored {(stored_after - stored) / nodes / 1000:.1f}", flush=True)
 
 
-def kill_a_full_worker(stage):
-    [worker] = stage.platform.workers
-    stage.agent("slow", hang)
-    for _ in range(500):
-        stage.start_agent("slow")
-    stage.calls("slow", at_least=500)
-    print(f"A worker with 500 calls in flight: {megabytes(worker):.0f} MB")
-    stage.platform.start_worker()
-    worker.kill()
-    killed = time.monotonic()
-    calls = stage.calls("slow", at_least=1000)
-    first, last = calls[500].at - killed, calls[-1].at - killed
-    print(f"After kill -9, another worker made the first of them in {first:.1f} s, and the last in {last:.1f} s")
-
-
 def main() -> None:
     with standalone(env=NO_RATE_LIMIT) as platform, Agents() as agents:
         stage = Stage(platform, agents, "bench")
         Workload(30, steps=3).time(stage)
         for name, workload in WORKLOADS.items():
             measure(stage, name, workload)
-        kill_a_full_worker(stage)
