@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from ctxmesh.errors import Refusal
     from ctxmesh.wire import Delta, Event, Run, RunFailed
 
+__version__ = "0.1.0"
+
 __all__ = ["AsyncClient", "Client", "Delta", "Event", "Refusal", "Run", "RunFailed"]
 
 _MODULES = {

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import click
 
+from ctxmesh import __version__
 from ctxmesh.cli.terminal.text import printable
 from ctxmesh.errors import Refusal, did_you_mean
 
@@ -76,13 +77,13 @@ class ManagementCommand(click.Command):
         return args
 
     def invoke(self, ctx: click.Context) -> None:
-        if find_spec(PROJECT):
+        if find_spec(PROJECT) and find_spec("celery"):  # a checkout has the first without the second
             os.environ["DJANGO_SETTINGS_MODULE"] = f"{PROJECT}.settings"
             if import_module("apps.core.management.base").run(self.name, ctx.args):
                 return
         elif self.name in PLATFORM_COMMANDS:
             raise click.ClickException(
-                f"`ctxmesh {self.name}` needs the platform, and only the client is installed. "
+                f"`ctxmesh {self.name}` needs the platform, and only ctxmesh-sdk is installed. "
                 "Install the package `ctxmesh`: run `pip install .` at the root of its repository."
             )
         hint = did_you_mean(str(self.name), COMMANDS | PLATFORM_COMMANDS)
@@ -94,6 +95,6 @@ class ManagementCommand(click.Command):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     epilog="Django's own commands, such as createsuperuser and shell, work too.",
 )
-@click.version_option(package_name="ctxmesh")
+@click.version_option(__version__)
 def main() -> None:
     """Runs teams of AI agents durably and under control."""
