@@ -15,4 +15,5 @@ class A2AConfig(AppConfig):
 
         calls.drivers["a2a"] = "apps.a2a.client.driver.invoke"
         hooks.periodic_tasks.append(PeriodicTask(releasing.release_remote_tasks, seconds=1))
+        hooks.erased_with_run.append((ServedTask, "stream_id"))
         hooks.pruned_with_stream.append((ServedTask, "stream_id"))

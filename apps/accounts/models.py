@@ -95,7 +95,10 @@ class AuditEntry(models.Model):
     class Meta:
         db_table = "registry_auditentry"
         verbose_name_plural = "audit entries"
-        indexes = [models.Index(fields=["namespace", "-id"], name="registry_audit_by_namespace")]
+        indexes = [
+            models.Index(fields=["namespace", "-id"], name="registry_audit_by_namespace"),
+            models.Index(fields=["target"], name="registry_audit_by_target"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.username or 'the server'}: {self.action} {self.target}"

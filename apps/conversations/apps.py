@@ -8,9 +8,10 @@ class ConversationsConfig(AppConfig):
 
     def ready(self) -> None:
         from apps.conversations import services
-        from apps.conversations.models import Conversation
+        from apps.conversations.models import Conversation, Message
         from apps.runs.runtime import engine, hooks
         from ctxmesh.engine.conversations.state import EXECUTOR
 
         engine.env.executors[EXECUTOR] = services.executor
+        hooks.erased_with_run.append((Message, "conversation_id"))
         hooks.pruned_with_stream.append((Conversation, "id"))

@@ -11,7 +11,7 @@ from apps.accounts import audit
 from apps.conversations.models import Conversation
 from apps.conversations.store import PostgresConversations
 from apps.registry import catalogs
-from apps.runs import visibility
+from apps.runs import erasure, visibility
 from apps.runs.models import Run, Stream
 from apps.runs.runtime import engine
 from ctxmesh.engine import runs
@@ -73,3 +73,8 @@ def send(
         return run
 
     return Run.of(engine.on_stream(conversation.id, action))
+
+
+def erase(caller: Caller, conversation_id: UUID) -> None:
+    caller.require(get(caller, conversation_id).namespace, "run")
+    erasure.erase(caller, conversation_id)

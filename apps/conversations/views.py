@@ -58,6 +58,12 @@ class OneConversation(ApiView):
         """One conversation, with its active agent."""
         return _conversation_json(services.get(self.caller, id))
 
+    @documented("eraseConversation", status=204)
+    def delete(self, request: Request, id: UUID) -> Response:
+        """Erase a conversation with its transcript and all of its runs, which must have finished."""
+        services.erase(self.caller, id)
+        return Response(status=204)
+
 
 class Messages(StartingView):
     @documented("listMessages", page_of=wire.Message)

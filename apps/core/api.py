@@ -20,6 +20,7 @@ from apps.core import fairness
 from apps.core.authentication import unknown_token
 from apps.core.openapi import query_parameters
 from ctxmesh import jsontext, limits
+from ctxmesh.engine.core import Gone
 from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
@@ -123,6 +124,8 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(error.status_code, error.default_code, str(error.detail))
         case Http404():
             return not_found("The path")
+        case Gone():
+            return not_found("The run or the conversation")
         case RequestDataTooBig():
             limit = limits.in_words(settings.DATA_UPLOAD_MAX_MEMORY_SIZE)
             return Refusal(413, "too_large", f"The request is larger than the limit of {limit}.")

@@ -12,4 +12,5 @@ class MeshConfig(AppConfig):
         from apps.runs.runtime import engine, hooks
 
         engine.env.executors[deliveries.EXECUTOR] = deliveries.DeliveryExecutor()
+        hooks.erased_with_run.append((DeadLetter, "stream_id"))
         hooks.keep_stream.append(DeadLetter)

@@ -16,6 +16,7 @@ from apps.core.fields import JSONText
 from apps.core.prepared import execute
 from apps.runs import queries
 from ctxmesh import jsontext
+from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
 
 MAX_INLINE_BYTES = 4096
@@ -23,7 +24,7 @@ MAX_SPLIT_DEPTH = 3
 MAX_SPLIT_KEYS, MAX_SPLIT_ITEMS = 256, 16
 """An object or a list up to this size may be a step's input, made around a large value that other steps have too."""
 
-_REFERENCE = re.compile("\x01([0-9a-f]{32})\x01")
+REFERENCE = re.compile("\x01([0-9a-f]{32})\x01")
 
 
 class Writer:
@@ -69,8 +70,10 @@ class Writer:
 def load(texts: Sequence[str | None]) -> list[Json]:
     """Return the values of these columns, with one query for each level of references among them."""
     expanded = [text or "null" for text in texts]
-    while wanted := {UUID(each) for text in expanded if "\x01" in text for each in _REFERENCE.findall(text)}:
+    while wanted := {UUID(each) for text in expanded if "\x01" in text for each in REFERENCE.findall(text)}:
         parts = {part_id.hex: text for part_id, text in execute(queries.PARTS, [queries.uuid_array(wanted)])}
+        if len(parts) < len(wanted):
+            raise Refusal(503, "unavailable", "A run was erased while it was being read. Try again.", retry_after=1)
         expanded = [_expand(text, parts) for text in expanded]
     return [json.loads(text) for text in expanded]
 
@@ -80,7 +83,7 @@ def load_part(part_id: UUID) -> Json:
 
 
 def _expand(text: str, parts: dict[str, str]) -> str:
-    return _REFERENCE.sub(lambda match: parts[match[1]], text)
+    return REFERENCE.sub(lambda match: parts[match[1]], text)
 
 
 class PayloadText(JSONText):

@@ -116,6 +116,7 @@ SAVE_TERMS = """
     INSERT INTO runs_runterm (run_id, term, created_at)
     SELECT run_id, term, created_at FROM json_populate_recordset(NULL::runs_runterm, %s)
 """
+HOLD_PIN = "SELECT FROM workflows_pin WHERE id = %s FOR KEY SHARE"
 SAVE_PIN = """
     INSERT INTO workflows_pin (id, specs, used_at) VALUES (%s, %s, now()) ON CONFLICT (id) DO UPDATE SET used_at = now()
 """

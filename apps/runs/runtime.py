@@ -33,6 +33,8 @@ class Hooks:
     """Every worker runs these."""
     pruned_with_stream: list[tuple[type[Model], str]] = field(default_factory=list)
     """Models whose rows go when their stream does, each with the field that names the stream."""
+    erased_with_run: list[tuple[type[Model], str]] = field(default_factory=list)
+    """Models with a `run_id`, whose rows go when that run is erased, each with the field that names its stream."""
     keep_stream: list[type[Model]] = field(default_factory=list)
     """Models with a `stream_id`. A stream that has a row in one is not pruned."""
 

@@ -5,14 +5,14 @@ from uuid import UUID
 
 from apps.accounts import audit
 from apps.registry import catalogs
-from apps.runs import visibility
+from apps.runs import erasure, visibility
 from apps.runs.models import Run, Stream
 from apps.runs.runtime import engine
 from ctxmesh.engine import control, runs
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.transaction import UnitOfWork
-from ctxmesh.errors import not_found
+from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 
@@ -30,6 +30,8 @@ def start(terms: StartRequest, request: RunRequest) -> Run:
     """Start a root run for a caller whose right to do so has been checked."""
 
     def action(uow: UnitOfWork) -> runs.Run:
+        if source := request.context.get("forked_from"):
+            erasure.hold(UUID(source))
         return control.start(uow, terms, request)
 
     stream_id = _conversation_of(terms)
@@ -63,6 +65,13 @@ def decide(
 
     engine.on_run(controllable(caller, run_id).id, action)
     return visibility.run(caller, run_id)
+
+
+def erase(caller: Caller, run_id: UUID) -> None:
+    run = controllable(caller, run_id)
+    if run.parent_id:
+        raise Refusal(409, "not_a_root", f"A sub-run is erased with its root, which is run {run.root_id}.")
+    erasure.erase(caller, run.stream_id, run.id)
 
 
 def _conversation_of(terms: StartRequest) -> UUID | None:

@@ -20,7 +20,7 @@ from apps.registry import catalogs
 from apps.runs import payloads, queries, terms
 from apps.runs.queries import CHANGEABLE_COLUMNS, DOCUMENT_COLUMNS, RUN_COLUMNS, uuid_array
 from ctxmesh import jsontext
-from ctxmesh.engine.pins import Pin
+from ctxmesh.engine.pins import INLINE, Pin
 from ctxmesh.engine.runs import Event, PayloadName, Run
 from ctxmesh.engine.store import Changes, StaleWrite, Stream
 from ctxmesh.failures import FINAL, Status
@@ -156,9 +156,13 @@ class PostgresStore:
 
     def _save_pins(self, pins: Sequence[Pin]) -> None:
         with self._pins_lock:
-            unsaved = {pin.id: pin for pin in pins if pin.id not in self._saved_pins}
-        for pin_id in sorted(unsaved):  # in one order, so that two transactions cannot deadlock
-            execute(queries.SAVE_PIN, [pin_id, _text(unsaved[pin_id].written)])
+            saved = {pin.id for pin in pins if pin.id in self._saved_pins}
+        # In one order, so that two transactions cannot deadlock.
+        for pin_id, pin in sorted({pin.id: pin for pin in pins}.items()):
+            # An inline spec is erased with its last run, so it may have gone since this process saved it.
+            if pin_id in saved and (INLINE not in pin.specs or execute(queries.HOLD_PIN, [pin_id]).rowcount):
+                continue
+            execute(queries.SAVE_PIN, [pin_id, _text(pin.written)])
             transaction.on_commit(partial(self._note_saved, pin_id))
 
     def _note_saved(self, pin_id: str) -> None:

@@ -128,6 +128,12 @@ class OneRun(ApiView):
         run = visibility.run(self.caller, id)
         return live.answer_at_rest(run, wait) if wait and run.status not in AT_REST else run.shown()
 
+    @documented("eraseRun", status=204)
+    def delete(self, request: Request, id: UUID) -> Response:
+        """Erase a finished root run with all that it stored, its handoffs, its messages and its forks."""
+        services.erase(self.caller, id)
+        return Response(status=204)
+
 
 class RunTree(ApiView):
     @documented("getRunTree", page_of=wire.Run)

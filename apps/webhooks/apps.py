@@ -19,4 +19,5 @@ class WebhooksConfig(AppConfig):
 
         engine.env.on_rest = outbox.enqueue
         hooks.periodic_tasks += [PeriodicTask(send_webhooks, 0), PeriodicTask(outbox.prune_deliveries, 600)]
+        hooks.erased_with_run.append((WebhookDelivery, "stream_id"))
         hooks.pruned_with_stream.append((WebhookDelivery, "stream_id"))

@@ -24,6 +24,7 @@ from apps.webhooks import outbox, posting
 from apps.webhooks.models import WebhookDelivery
 from apps.webhooks.posting import Failure
 from ctxmesh import outages
+from ctxmesh.errors import Refusal
 from ctxmesh.specs.registry import RegistrySpec, Webhook
 
 logger = logging.getLogger(__name__)
@@ -107,7 +108,7 @@ class Sender:
             return
         try:
             future = calls.submit(posting.attempt(delivery, webhook))
-        except Run.DoesNotExist:
+        except (Run.DoesNotExist, Refusal):
             pass  # it has just been erased, and the delivery with it
         except posting.UnusableSecret as error:
             self._fail(delivery, Failure(str(error)))

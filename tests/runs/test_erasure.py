@@ -1,0 +1,175 @@
+"""Each test plants a marker wherever text can go, and then searches every table, Redis and the logs for it."""
+
+import secrets
+
+import pytest
+from aiohttp import web
+from django.apps import apps
+
+from apps.runs.payloads import MAX_INLINE_BYTES, PayloadText
+from apps.runs.runtime import hooks
+from tests.support import manifests
+from tests.support.agents import hang
+from tests.support.stage import accepted, failing, refusal, step
+from tests.support.teams import Talk, asks, delegate, form_team, hand_off, seat, stored_anywhere
+from tests.support.waiting import eventually
+from tests.support.webhooks import Receiver
+
+
+@pytest.fixture
+def marker():
+    return f"marker-{secrets.token_hex(6)}"
+
+
+def large(text):
+    """Return a value that is stored in parts, one within another."""
+    return {"parts": {str(n): text + str(n) * MAX_INLINE_BYTES for n in range(2)}, "rest": [text] * 400}
+
+
+def holders(stage, text):
+    redis = stage.platform.redis
+    readers = {b"string": redis.get, b"hash": redis.hgetall, b"set": redis.smembers}
+    readers |= {b"list": lambda key: redis.lrange(key, 0, -1), b"zset": lambda key: redis.zrange(key, 0, -1)}
+    keys = [key for key in redis.scan_iter() if text in repr((key, readers.get(redis.type(key), str)(key)))]
+    return {*stored_anywhere(stage.platform, text), *keys}
+
+
+def tables_naming(stage, id):
+    return {each for each in stored_anywhere(stage.platform, id) if not each.endswith(".log")}
+
+
+def erase(stage, run, api=None):
+    return (api or stage.api).delete(f"/api/runs/{run['id']}")
+
+
+def audited(stage):
+    query = (
+        "SELECT action, target, detail FROM registry_auditentry WHERE namespace = %s AND action <> 'apply' ORDER BY id"
+    )
+    return stage.platform.sql(query, [stage.namespace])
+
+
+def test_every_table_that_names_a_run_is_known_to_erasure():
+    """A new one goes in `hooks.erased_with_run`. A `RemoteTask` holds no text, and goes once its run has."""
+    naming = {
+        each for each in apps.get_models() if {"run_id", "root_id"} & {field.attname for field in each._meta.fields}
+    }
+    others = {each.__name__ for each in naming - {model for model, _ in hooks.erased_with_run}}
+    assert others == {"Run", "Event", "TurnEntry", "IdempotencyKey", "RunTerm", "RemoteTask"}
+    with_parts = [each for each in apps.get_models() if any(isinstance(f, PayloadText) for f in each._meta.fields)]
+    assert [each.__name__ for each in with_parts] == ["Run"]
+
+
+def test_nothing_is_left_of_a_workflow_its_forks_and_their_webhooks(stage, marker):
+    stage.apply(manifests.registry(webhooks=[Receiver(stage, status=500).webhook]))
+    stage.agent("boss", asks(delegate("echo", marker)))
+    stage.agent("broken", failing(message=marker))
+    form_team(stage, "boss", ["echo"])
+    steps = [step("copy", next="team"), step("team", "boss", approval=True, next="last"), step("last", "broken")]
+    body = {"spec": {"registryRef": "main", "description": marker, "steps": steps}, "conversationId": marker}
+    body |= {"input": large(marker), "labels": {"order": marker}}
+
+    def start():
+        return accepted(stage.post("/api/workflows/runs", headers={"Idempotency-Key": marker}, **body))
+
+    run = stage.rest(start())
+    stage.decide(run, reason=marker).raise_for_status()
+    assert stage.rest(run)["error"]["message"] == marker
+    fork = stage.rest(accepted(stage.api.post(f"/api/runs/{run['id']}/fork", json={"fromStep": "team"})))
+    stage.cancel(fork)
+    again = stage.rest(accepted(stage.api.post(f"/api/runs/{fork['id']}/fork", json={"fromStep": "team"})))
+    bystander = stage.rest(stage.start_agent("echo", large("other")))
+    before = holders(stage, marker)
+    assert before >= {"runs_run", "runs_event", "runs_payloadpart", "runs_turnentry", "workflows_pin"}
+    assert before >= {"registry_auditentry", "webhooks_webhookdelivery"}
+
+    unfinished = erase(stage, run)
+    assert refusal(unfinished) == (409, "not_finished")
+    assert f"{again['id']}, a fork, is requires_action" in unfinished.text
+    assert (holders(stage, marker), stage.get(run)["status"]) == (before, "failed")
+    stage.cancel(again)
+    assert erase(stage, run).status_code == 204
+
+    assert holders(stage, marker) == set()
+    assert [tables_naming(stage, each["id"]) for each in (run, fork, again)] == [{"registry_auditentry"}] * 3
+    assert stage.get(bystander) == bystander
+    assert ("approve", f"Run/{run['id']}", '{"kind":"step_approval"}') in audited(stage)
+    assert audited(stage)[-3][:2] == ("erase", f"Run/{run['id']}")
+    assert refusal(erase(stage, run)) == (404, "not_found")
+    # The key is free again, and the spec is stored anew by a server that remembers having stored it.
+    restarted = stage.rest(start())
+    assert restarted["id"] != run["id"]
+    assert "workflows_pin" in holders(stage, marker)
+    stage.cancel(restarted)
+
+
+def test_a_spec_stays_while_another_run_has_it(stage, marker):
+    spec = {"registryRef": "main", "description": marker, "steps": [step("go")]}
+    first, second = (stage.rest(accepted(stage.post("/api/workflows/runs", spec=spec))) for _ in range(2))
+    erase(stage, first).raise_for_status()
+    assert holders(stage, marker) == {"workflows_pin"}
+    erase(stage, second).raise_for_status()
+    assert holders(stage, marker) == set()
+
+
+def test_a_runs_messages_and_dead_letters_go_with_it(stage, marker):
+    stage.apply(manifests.registry(guards={"maxDeliveries": 1}))
+    stage.agent("receiver", failing(message=marker))
+    stage.agent("sender", lambda call: web.Response(status=202))
+    run = stage.start_agent("sender")
+    headers = {"Authorization": stage.calls("sender", 1)[0].headers["Authorization"], "Idempotency-Key": marker}
+    accepted(stage.api.post("/api/mesh/hops?target=receiver&mode=async", json=large(marker), headers=headers))
+    eventually(lambda: "runs_deadletter" in holders(stage, marker))
+    stage.cancel(run)
+    erase(stage, run).raise_for_status()
+    assert holders(stage, marker) == set()
+
+
+def test_a_turn_goes_with_its_handoffs_and_a_conversation_with_all_its_turns(stage, marker):
+    stage.agent("desk", lambda call: {"toolCalls": [{"id": "c", **hand_off("echo", summary=str(call.input)[:99])}]})
+    form_team(stage, {"agentRef": "desk", "transferTo": ["echo"]}, [seat("echo")])
+    talk, first, second = Talk(stage, team="crew", labels={"customer": marker}), f"{marker}-1", large(f"{marker}-2")
+    answer = talk.say([large(first), second])
+    later = talk.say(second)
+    assert answer["handoffFromRunId"]
+
+    erase(stage, answer).raise_for_status()
+    assert holders(stage, first) == set()
+    assert stage.get(later) == later
+    talk.say("more")
+    assert [each["content"] for each in stage.calls("echo")[-1].body["history"]] == [second, second]
+
+    stage.agent("echo", hang)
+    busy = talk.send(marker)
+    assert refusal(stage.api.delete(talk.path)) == (409, "not_finished")
+    stage.cancel(busy)
+    assert stage.api.delete(talk.path).status_code == 204
+    assert (holders(stage, marker), tables_naming(stage, talk.id)) == (set(), {"registry_auditentry"})
+    assert audited(stage)[-1] == ("erase", f"Conversation/{talk.id}", '{"runs":3}')
+    assert refusal(talk.post("Anyone?")) == (404, "not_found")
+
+
+def test_an_a2a_task_goes_with_its_run(stage, marker):
+    stage.workflow([step("go")])
+    message = {"messageId": marker, "contextId": marker, "role": "ROLE_USER", "parts": [{"text": marker}]}
+    request = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message}}
+    reply = stage.api.post(f"/a2a/{stage.namespace}/workflows/flow", json=request, headers={"A2A-Version": "1.0"})
+    assert "runs_servedtask" in holders(stage, marker)
+    erase(stage, stage.rest(reply.json()["result"]["task"])).raise_for_status()
+    assert holders(stage, marker) == set()
+
+
+def test_only_its_owner_or_an_editor_erases_a_run_and_only_at_its_root(stage):
+    ann, ben, viewer, editor = map(stage.client, ("ann", "ben", "vi", "ed"), ("runner", "runner", "viewer", "editor"))
+    stage.workflow([step("go")])
+    own, forked = (stage.rest(stage.start(api=ann)) for _ in range(2))
+    stage.rest(accepted(editor.post(f"/api/runs/{forked['id']}/fork", json={"fromStep": "go"})))
+    talk = Talk(stage, ann, agent="echo")
+
+    for path in (f"/api/runs/{own['id']}", talk.path):
+        assert [each.delete(path).status_code for each in (ben, viewer)] == [404, 403]
+    assert refusal(erase(stage, stage.children(own)[0], ann)) == (409, "not_a_root")
+    assert refusal(erase(stage, forked, ann)) == (403, "forbidden")
+    assert [each.status_code for each in (erase(stage, own, ann), erase(stage, forked, editor))] == [204, 204]
+    assert ann.delete(talk.path).status_code == 204
+    assert stage.api.get("/api/runs", params={"namespace": stage.namespace}).json()["results"] == []
