@@ -23,6 +23,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from datetime import UTC, datetime
 from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar, Concatenate, Literal, ParamSpec, Self, TypeVar
@@ -158,10 +159,13 @@ class AsyncClient:
         require_approval: bool = False,
         conversation_id: str | None = None,
         scopes: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
         """Start a stored workflow by its name, or an inline one from its spec."""
-        options = _given(requireApproval=require_approval or None, conversationId=conversation_id, scopes=scopes)
+        options = _given(
+            requireApproval=require_approval or None, conversationId=conversation_id, scopes=scopes, labels=labels
+        )
         body = {"namespace": self.namespace, "input": input, **options}
         if isinstance(workflow, str):
             return await self._run(f"/api/workflows/{_segment(workflow)}/runs", body, idempotency_key)
@@ -174,9 +178,10 @@ class AsyncClient:
         *,
         plan: bool = False,
         scopes: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        options = _given(agent=agent, plan=plan or None, scopes=scopes)
+        options = _given(agent=agent, plan=plan or None, scopes=scopes, labels=labels)
         return await self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
 
     async def start_team(
@@ -186,9 +191,10 @@ class AsyncClient:
         *,
         plan: bool = False,
         scopes: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        options = _given(team=team, plan=plan or None, scopes=scopes)
+        options = _given(team=team, plan=plan or None, scopes=scopes, labels=labels)
         return await self._run("/api/runs", {"namespace": self.namespace, "input": input, **options}, idempotency_key)
 
     async def fork(
@@ -212,10 +218,28 @@ class AsyncClient:
         status: str | None = None,
         workflow: str | None = None,
         agent: str | None = None,
+        team: str | None = None,
+        user: str | None = None,
         conversation_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        created_after: datetime | None = None,
+        created_before: datetime | None = None,
+        finished: bool | None = None,
         root: bool = False,
     ) -> AsyncGenerator[Run, None]:
-        filters = {"status": status, "workflow": workflow, "agent": agent, "conversationId": conversation_id}
+        """Yield the runs that match all of the filters, newest first. `labels` and `team` match root runs."""
+        filters = {
+            "status": status,
+            "workflow": workflow,
+            "agent": agent,
+            "team": team,
+            "user": user,
+            "conversationId": conversation_id,
+            "label": [f"{key}={value}" for key, value in (labels or {}).items()],
+            "createdAfter": created_after and created_after.astimezone(UTC).isoformat(),
+            "createdBefore": created_before and created_before.astimezone(UTC).isoformat(),
+            "finished": finished,
+        }
         async for each in self._list("/api/runs", namespace=self.namespace, root=root or None, **filters):
             yield Run.model_validate(each)
 
@@ -258,6 +282,10 @@ class AsyncClient:
     async def cancel(self, run_id: str) -> Run:
         return await self._run(f"{_run_path(run_id)}/cancel", {})
 
+    async def erase(self, run_id: str) -> None:
+        """Erase a finished root run for good, with all that it stored, its handoffs, its messages and its forks."""
+        await self.request("DELETE", _run_path(run_id))
+
     async def approvals(self) -> AsyncGenerator[Run, None]:
         """Return the runs, in any namespace and at any depth, that wait for this user's decision."""
         async for each in self._list("/api/approvals"):
@@ -285,12 +313,18 @@ class AsyncClient:
 
     # Conversations
 
-    async def start_conversation(self, *, team: str | None = None, agent: str | None = None) -> Conversation:
-        body = _given(namespace=self.namespace, team=team, agent=agent)
+    async def start_conversation(
+        self, *, team: str | None = None, agent: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> Conversation:
+        body = _given(namespace=self.namespace, team=team, agent=agent, labels=labels)
         return Conversation.model_validate(await self.request("POST", "/api/conversations", body))
 
     async def conversation(self, conversation_id: str) -> Conversation:
         return Conversation.model_validate(await self.request("GET", _conversation_path(conversation_id)))
+
+    async def erase_conversation(self, conversation_id: str) -> None:
+        """Erase a conversation for good, with its transcript and its runs."""
+        await self.request("DELETE", _conversation_path(conversation_id))
 
     async def messages(self, conversation_id: str) -> AsyncGenerator[Message, None]:
         async for each in self._list(f"{_conversation_path(conversation_id)}/messages"):
@@ -302,9 +336,10 @@ class AsyncClient:
         input: Json,
         *,
         if_busy: Literal["enqueue", "reject", "interrupt"] = "enqueue",
+        labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        body = {"input": input, "ifBusy": if_busy}
+        body = {"input": input, "ifBusy": if_busy, **_given(labels=labels)}
         return await self._run(f"{_conversation_path(conversation_id)}/messages", body, idempotency_key)
 
     async def answer(self, run_id: str, timeout: float = math.inf) -> Run:
@@ -541,11 +576,13 @@ class Client:
     events = _blocking_iterator(AsyncClient.events)
     stream = _blocking_iterator(AsyncClient.stream)
     cancel = _blocking(AsyncClient.cancel)
+    erase = _blocking(AsyncClient.erase)
     approvals = _blocking_iterator(AsyncClient.approvals)
     resume = _blocking(AsyncClient.resume)
     complete = _blocking(AsyncClient.complete)
     start_conversation = _blocking(AsyncClient.start_conversation)
     conversation = _blocking(AsyncClient.conversation)
+    erase_conversation = _blocking(AsyncClient.erase_conversation)
     messages = _blocking_iterator(AsyncClient.messages)
     send = _blocking(AsyncClient.send)
     answer = _blocking(AsyncClient.answer)

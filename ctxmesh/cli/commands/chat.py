@@ -16,15 +16,19 @@ from ctxmesh.wire import Event, Run
 @click.command(help=f"{__doc__}\n\nCtrl-C cancels the turn in progress, and Ctrl-D leaves.")
 @click.argument("target", metavar="[team/NAME | agent/NAME]", required=False)
 @click.option("--conversation", "conversation_id", metavar="ID", help="Carry on an earlier conversation.")
+@options.labels("A label for each run of a new conversation.")
 @options.api_client
-def command(client: Client, target: str | None, conversation_id: str | None, output: str) -> None:
+def command(
+    client: Client, target: str | None, conversation_id: str | None, labels: dict[str, str] | None, output: str
+) -> None:
     if target and not conversation_id:
         plural, name = kinds.target(target, "agentteams", "agentdeployments")
-        conversation = client.start_conversation(**{"team" if plural == "agentteams" else "agent": name})
-    elif conversation_id and not target:
+        team, agent = (name, None) if plural == "agentteams" else (None, name)
+        conversation = client.start_conversation(team=team, agent=agent, labels=labels)
+    elif conversation_id and not (target or labels):
         conversation = client.conversation(conversation_id)
     else:
-        raise click.UsageError("Give either a team or an agent, or --conversation.")
+        raise click.UsageError("Give either a team or an agent, with any labels, or --conversation.")
     printing.note(f"Conversation {conversation.id} with {conversation.active_agent}")
 
     all_answered = True

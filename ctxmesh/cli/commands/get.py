@@ -4,21 +4,32 @@ from itertools import islice
 
 import click
 
-from ctxmesh.cli.terminal import kinds, options, printing, runs
+from ctxmesh.cli.terminal import kinds, options, printing, selection
 from ctxmesh.client import Client
+from ctxmesh.wire import Run
 
 
 @click.command(help=f"{__doc__}\n\nKIND is runs, or one of {', '.join(kinds.RESOURCES)}. KIND/NAME works too.")
 @click.argument("kind")
 @click.argument("name", required=False)
-@click.option("--status", help="For runs: only those with this status.")
+@selection.filters
+@click.option("--sub-runs", is_flag=True, help="List runs at any depth, and not only roots.")
 @click.option("--limit", type=click.IntRange(1), default=50, show_default=True, help="For runs: how many to list.")
 @options.api_client
-def command(client: Client, kind: str, name: str | None, status: str | None, limit: int, output: str) -> None:
+def command(
+    client: Client, kind: str, name: str | None, filters: selection.Filters, sub_runs: bool, limit: int, output: str
+) -> None:
     if name is None:
         kind, _, name = kind.partition("/")
-    if (plural := kinds.plural(kind)) == "runs":
-        _runs(client, name, status, limit, output)
+    plural = kinds.plural(kind)
+    if plural == "runs" and not name:
+        found = list(islice(client.runs(root=not sub_runs, **filters), limit))
+        selection.show(found, output, f"No {'such ' * bool(filters)}runs in {client.namespace}.")
+        return
+    if filters or sub_runs:
+        raise click.UsageError("Filters are for a list of runs.")
+    if plural == "runs":
+        _show_run(client.run(name), output)
         return
     resources = [client.resource(plural, name)] if name else list(client.resources(plural))
     if output != "text":
@@ -32,10 +43,8 @@ def command(client: Client, kind: str, name: str | None, status: str | None, lim
     printing.table(("NAME", "VALIDATED", "GENERATION", "REMARKS"), rows, f"No {plural} in {client.namespace}.")
 
 
-def _runs(client: Client, run_id: str, status: str | None, limit: int, output: str) -> None:
-    found = [client.run(run_id)] if run_id else list(islice(client.runs(status=status, root=True), limit))
-    if output != "text":
-        printing.data(found[0].as_json() if run_id else [each.as_json() for each in found], output)
-        return
-    rows = [(each.id, runs.subject(each), each.status, each.user or "", f"{each.created_at:%F %T}") for each in found]
-    printing.table(("ID", "OF", "STATUS", "USER", "CREATED (UTC)"), rows, f"No runs in {client.namespace}.")
+def _show_run(run: Run, output: str) -> None:
+    if output == "text":
+        selection.show([run], output, "")
+    else:
+        printing.data(run.as_json(), output)

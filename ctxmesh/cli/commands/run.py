@@ -11,6 +11,7 @@ from ctxmesh.jsontext import Json
 @click.argument("target", metavar="workflow/NAME | agent/NAME | team/NAME")
 @click.option("-i", "--input", type=options.JsonText(), default="{}", help="JSON, @FILE, or - for standard input.")
 @click.option("--scope", "scopes", multiple=True, help="Give the run only these of your scopes. Can be repeated.")
+@options.labels("A label to find the run by.")
 @click.option("--require-approval", is_flag=True, help="For a workflow: start no step until it is approved.")
 @click.option("--plan", is_flag=True, help="For an agent or a team: have it plan a workflow for you to approve.")
 @options.wait
@@ -21,6 +22,7 @@ def command(
     target: str,
     input: Json,
     scopes: tuple[str, ...],
+    labels: dict[str, str] | None,
     require_approval: bool,
     plan: bool,
     wait: bool,
@@ -32,9 +34,14 @@ def command(
         raise click.UsageError("--require-approval is for a workflow, and --plan for an agent or a team.")
     if plural == "workflows":
         run = client.start_workflow(
-            name, input, require_approval=require_approval, scopes=scopes or None, idempotency_key=idempotency_key
+            name,
+            input,
+            require_approval=require_approval,
+            scopes=scopes or None,
+            labels=labels,
+            idempotency_key=idempotency_key,
         )
     else:
         start = client.start_team if plural == "agentteams" else client.start_agent
-        run = start(name, input, plan=plan, scopes=scopes or None, idempotency_key=idempotency_key)
+        run = start(name, input, plan=plan, scopes=scopes or None, labels=labels, idempotency_key=idempotency_key)
     runs.report(client, run, output, wait)

@@ -40,6 +40,21 @@ def files(*, required: bool = True) -> Callable[[Callable[..., None]], Callable[
     )
 
 
+def labels(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Return the option --label, whose value is a dict, or None if it is not given."""
+
+    def gather(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+        gathered: dict[str, str] = {}
+        for key, equals, value in (each.partition("=") for each in pairs):
+            if not (key and equals) or gathered.setdefault(key, value) != value:
+                raise click.BadParameter("should be KEY=VALUE, with one value for each key")
+        return gathered or None
+
+    return click.option(
+        "-l", "--label", "labels", multiple=True, metavar="KEY=VALUE", callback=gather, help=f"{help} Can be repeated."
+    )
+
+
 def connect(namespace: str) -> Client:
     """Return a client of the platform that the environment names, or else of a `ctxmesh dev` in this folder."""
     local = envfile.DEFAULT_DIRECTORY / "env"
