@@ -25,6 +25,17 @@ def parse_networks(text: str) -> list[Network]:
     return [ip_network(each.strip(), strict=False) for each in text.split(",") if each.strip()]
 
 
+def is_secure(url: str) -> bool:
+    """Tell whether nobody on the network can answer for the URL: it uses TLS, or it is on this machine."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "http":
+            return parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return False
+    return parts.scheme == "https" and bool(parts.hostname)
+
+
 def check_address(host: str, denied: Sequence[Network]) -> None:
     try:
         address = ip_address(host.partition("%")[0])

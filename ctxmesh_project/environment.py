@@ -1,5 +1,6 @@
 """The environment variables that configure the platform. No error quotes a value that may hold a password."""
 
+import json
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -10,12 +11,22 @@ from django.core.exceptions import ImproperlyConfigured
 from psycopg.conninfo import conninfo_to_dict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, ValidationError, field_validator
 from pydantic_core import PydanticCustomError, PydanticUseDefault
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ctxmesh import outbound
+from ctxmesh.errors import Refusal
+from ctxmesh.shapes import Name, Shape
 
 Duration = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 PositiveDuration = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class RoleRule(Shape):
+    """The role that the members of one of an issuer's groups have in a namespace."""
+
+    group: str = Field(min_length=1)
+    namespace: Name
+    role: Literal["guest", "viewer", "runner", "editor"]
 
 
 class Environment(BaseSettings):
@@ -32,6 +43,13 @@ class Environment(BaseSettings):
     CTXMESH_SECRETS_DIR: str = ""
     CTXMESH_RATE_LIMIT: NonNegativeInt = 6000
     CTXMESH_DENIED_NETWORKS: str = "169.254.0.0/16,fe80::/10,fd00:ec2::/32"
+
+    CTXMESH_OIDC_ISSUER: str = ""
+    CTXMESH_OIDC_AUDIENCE: str = ""
+    CTXMESH_OIDC_ROLES: Annotated[list[RoleRule], NoDecode] = []
+    CTXMESH_OIDC_GROUPS_CLAIM: str = "groups"
+    CTXMESH_OIDC_CLIENT_ID: str = ""
+    CTXMESH_OIDC_CLIENT_SECRET: str = Field("", repr=False)
 
     CTXMESH_CONCURRENCY: PositiveInt = 500
     CTXMESH_LEASE_SECONDS: PositiveDuration = 8
@@ -66,7 +84,7 @@ class Environment(BaseSettings):
         """Return this process's variables, or raise `ImproperlyConfigured` with the name of each bad one."""
         try:
             outbound.Proxy.from_environment()
-            return cls()
+            return cls()._with_whole_sign_in()
         except ValidationError as error:
             faults = (f"{each['loc'][0]} {each['msg'].split(' ', 1)[1]}." for each in error.errors())
             raise ImproperlyConfigured(" ".join(faults)) from None  # each message begins "Input should"
@@ -79,6 +97,39 @@ class Environment(BaseSettings):
         if not text:
             raise PydanticUseDefault
         return text.lower()
+
+    def _with_whole_sign_in(self) -> Self:
+        """Refuse sign-in settings that lack their other half, and so would be ignored."""
+        uses = self.CTXMESH_OIDC_AUDIENCE or self.CTXMESH_OIDC_CLIENT_ID
+        if bool(self.CTXMESH_OIDC_CLIENT_ID) != bool(self.CTXMESH_OIDC_CLIENT_SECRET):
+            raise ValueError("CTXMESH_OIDC_CLIENT_ID and CTXMESH_OIDC_CLIENT_SECRET go together.")
+        if self.CTXMESH_OIDC_ISSUER and not uses:
+            raise ValueError(
+                "CTXMESH_OIDC_ISSUER needs CTXMESH_OIDC_AUDIENCE for the API, or CTXMESH_OIDC_CLIENT_ID for the admin."
+            )
+        if (uses or self.CTXMESH_OIDC_ROLES) and not self.CTXMESH_OIDC_ISSUER:
+            raise ValueError("The other settings for OpenID Connect need CTXMESH_OIDC_ISSUER.")
+        return self
+
+    @field_validator("CTXMESH_OIDC_ISSUER")
+    @classmethod
+    def _is_secure(cls, url: str) -> str:
+        if url and not outbound.is_secure(url):
+            raise PydanticCustomError("issuer", "Input should be an https:// address, or an http:// one on loopback")
+        return url
+
+    @field_validator("CTXMESH_OIDC_ROLES", mode="before")
+    @classmethod
+    def _lists_rules(cls, text: str | list[RoleRule]) -> list[RoleRule]:
+        problem = 'Input should be a JSON list, such as [{"group": "*", "namespace": "shop", "role": "guest"}]'
+        try:
+            if isinstance(rules := json.loads(text or "[]") if isinstance(text, str) else text, list):
+                return [RoleRule.parse(rule, at=(index,)) for index, rule in enumerate(rules)]
+        except Refusal as refusal:
+            problem = f"Input has a malformed rule: {'; '.join(map(str, refusal.faults))}"
+        except ValueError:
+            pass
+        raise PydanticCustomError("rules", "{problem}", {"problem": problem})
 
     @field_validator("CTXMESH_DENIED_NETWORKS")
     @classmethod

@@ -102,11 +102,21 @@ ASGI_APPLICATION = "ctxmesh_project.asgi.application"
 
 RATE_LIMIT = env.CTXMESH_RATE_LIMIT
 
+OIDC_ISSUER = env.CTXMESH_OIDC_ISSUER
+OIDC_AUDIENCE = env.CTXMESH_OIDC_AUDIENCE
+OIDC_ROLES = [rule.written() for rule in env.CTXMESH_OIDC_ROLES]
+OIDC_GROUPS_CLAIM = env.CTXMESH_OIDC_GROUPS_CLAIM
+OIDC_CLIENT_ID = env.CTXMESH_OIDC_CLIENT_ID
+OIDC_CLIENT_SECRET = env.CTXMESH_OIDC_CLIENT_SECRET
+
 # It names the sender of a large body, or refuses, before the body is read.
 UPLOAD_AUTHENTICATOR = "apps.accounts.authentication.uploader"
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["apps.accounts.authentication.TokenAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "apps.accounts.authentication.TokenAuthentication",
+        "apps.accounts.authentication.OidcAuthentication",
+    ],
     "DEFAULT_PERMISSION_CLASSES": ["apps.core.authentication.HasCaller"],
     "DEFAULT_THROTTLE_CLASSES": ["apps.accounts.ratelimit.TokenThrottle"],
     "DEFAULT_PARSER_CLASSES": ["apps.core.formats.JsonParser"],

@@ -9,6 +9,7 @@ from django.conf import settings
 from ctxmesh.client import Client
 from tests.support import environment, forking
 from tests.support.agents import Agents
+from tests.support.issuer import Issuer
 from tests.support.local import LocalStage
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
@@ -47,9 +48,16 @@ def migrated_postgres(postgres, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def platform(migrated_postgres, tmp_path_factory):
+def issuer():
+    """The OpenID Connect issuer that the shared platform trusts."""
+    with Issuer() as issuer:
+        yield issuer
+
+
+@pytest.fixture(scope="session")
+def platform(migrated_postgres, tmp_path_factory, issuer):
     """The platform that all tests share, with one worker. Keep to your own `namespace`, and break nothing."""
-    with Platform(migrated_postgres, tmp_path_factory.mktemp("platform")) as platform:
+    with Platform(migrated_postgres, tmp_path_factory.mktemp("platform"), env=issuer.env) as platform:
         yield platform
 
 

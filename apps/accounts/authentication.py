@@ -7,6 +7,7 @@ from django.contrib import auth
 from django.http import HttpRequest
 
 from apps.accounts import keys, tokens
+from apps.accounts.oidc import claims, identities
 from apps.core.authentication import BearerAuthentication, authenticate, bearer
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
@@ -16,7 +17,16 @@ class TokenAuthentication(BearerAuthentication):
     """Accepts the tokens that `ctxmesh token create` makes."""
 
     def caller_for(self, token: str) -> Caller | None:
-        return tokens.caller_for(token)
+        return tokens.caller_for(token) if token.startswith(tokens.MARK) else None
+
+
+class OidcAuthentication(BearerAuthentication):
+    """Accepts the JWTs that the issuer in the settings makes for this API."""
+
+    def caller_for(self, token: str) -> Caller | None:
+        if settings.OIDC_AUDIENCE and claims.is_from_issuer(token):
+            return identities.caller_for(claims.verify(token, settings.OIDC_AUDIENCE))
+        return None
 
 
 def uploader(request: HttpRequest) -> str:
@@ -31,6 +41,6 @@ def uploader(request: HttpRequest) -> str:
     try:
         return f"user {authenticate(token).user_id}"
     except Refusal:
-        if token.count(".") != 2:  # not a JWT, so not a run token
+        if token.count(".") != 2 or claims.is_from_issuer(token):  # so it is no run token
             raise
     return f"namespace {keys.verify(token)['aud'].partition('/')[0]}"

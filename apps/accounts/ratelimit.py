@@ -1,9 +1,9 @@
-"""Requests a minute for each token, counted in Redis so that all API processes share one count."""
+"""Requests a minute for each API token or each user of an issuer, counted in Redis so that processes share a count."""
 
 import logging
 import math
 import time
-from typing import Any
+from typing import Any, cast
 
 from django.conf import settings
 from redis import RedisError
@@ -13,6 +13,7 @@ from rest_framework.throttling import BaseThrottle
 from apps.accounts import tokens
 from apps.core import fairness, redis
 from ctxmesh.errors import Refusal
+from ctxmesh.roles import Caller
 
 logger = logging.getLogger(__name__)
 
@@ -34,16 +35,18 @@ class TokenThrottle(BaseThrottle):
 
     def allow_request(self, request: Request, view: Any) -> bool:
         if not fairness.has_namespace():  # or else it was counted before it waited for its namespace's share
-            spend(str(request.auth))
+            spend(cast(Caller, request.user), str(request.auth))
         return True
 
 
-def spend(token: str) -> None:
+def spend(caller: Caller, token: str) -> None:
     """Count one request, and refuse it if it is one too many. While Redis is away, requests pass uncounted."""
     global _paused_until
     if not settings.RATE_LIMIT or time.monotonic() < _paused_until:
         return
-    key = f"ctxmesh:rate:{tokens.digest(token)[:32]}"
+    # An issuer gives its users as many tokens as they ask for.
+    who, owner = ("user", caller.user_id) if caller.is_external else ("token", tokens.digest(token)[:32])
+    key = f"ctxmesh:rate:{owner}"
     try:
         count, remaining = redis.client().execute_command("EVAL", _COUNT, 1, key, WINDOW_MILLISECONDS)
     except RedisError as error:
@@ -52,5 +55,5 @@ def spend(token: str) -> None:
         return
     if count > settings.RATE_LIMIT:
         wait = max(1, math.ceil(remaining / 1000))
-        message = f"This token has made its {settings.RATE_LIMIT:,} requests of this minute. Try again in {wait} s."
+        message = f"This {who} has made the {settings.RATE_LIMIT:,} requests of this minute. Try again in {wait} s."
         raise Refusal(429, "rate_limited", message, retry_after=wait)

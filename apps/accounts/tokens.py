@@ -14,13 +14,17 @@ from pydantic import Field
 from apps.accounts import audit, users
 from apps.accounts.models import Token
 from apps.core import prepared
+from ctxmesh import patterns
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.jsontext import Json
 from ctxmesh.resources.conditions import timestamp
 from ctxmesh.roles import Caller
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.text import Scope
 
-PREFIX_LENGTH = len("ctxm_") + 11
+MARK = "ctxm_"
+PREFIX_LENGTH = len(MARK) + 11
+MAX_SCOPES = 100
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 # Every request runs this, and the ORM would spend several times longer building it than PostgreSQL does answering.
@@ -33,7 +37,7 @@ _CALLER = """
 
 
 class _Grant(Shape):
-    scopes: list[Scope] = Field(max_length=100)
+    scopes: list[Scope] = Field(max_length=MAX_SCOPES)
 
 
 @transaction.atomic
@@ -59,7 +63,7 @@ def issue(
         users.set_superuser(caller, user, True)
     if namespace is not None:
         users.set_role(caller, user, namespace, role)
-    token = f"ctxm_{secrets.token_hex(28)}"
+    token = f"{MARK}{secrets.token_hex(28)}"
     row = Token.objects.create(
         user=user, prefix=token[:PREFIX_LENGTH], digest=digest(token), scopes=grant.scopes, expires_at=expires_at
     )
@@ -88,6 +92,14 @@ def caller_for(token: str) -> Caller | None:
     if expires_at and expires_at <= timezone.now():
         raise expired(expires_at)
     return Caller(user_id, username, is_superuser, scopes=tuple(scopes), expires_at=expires_at).granted(roles or {})
+
+
+def well_formed_scopes(words: Sequence[Json]) -> list[str]:
+    """Return those of another issuer's scopes that a token of ours could have."""
+    fitting = (
+        word for word in words if isinstance(word, str) and len(word) <= 200 and re.fullmatch(patterns.SCOPE, word)
+    )
+    return list(dict.fromkeys(fitting))[:MAX_SCOPES]
 
 
 def expired(at: datetime) -> Refusal:

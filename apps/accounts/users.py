@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from apps.accounts import audit
-from apps.accounts.models import RoleBinding
+from apps.accounts.models import ExternalIdentity, RoleBinding
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.roles import Caller, Role
 from ctxmesh.shapes import Name, Shape
@@ -28,6 +28,7 @@ def find(username: str) -> User:
 
 def ensure(username: str) -> User:
     """Return the user, made if need be. A new one is staff, and can open the admin once they are given a password."""
+    require_local(username)
     try:
         User._meta.get_field("username").clean(username, None)
     except ValidationError as error:
@@ -61,6 +62,12 @@ def set_active(caller: Caller | None, user: User, active: bool) -> None:
 
 def set_superuser(caller: Caller | None, user: User, superuser: bool) -> None:
     _set_flag(caller, user, "is_superuser", superuser)
+
+
+def require_local(username: str) -> None:
+    """Refuse a token or a password to a user of an issuer, since it would outlive their access there."""
+    if username.isprintable() and ExternalIdentity.objects.filter(user__username=username).exists():
+        raise Refusal(409, "external_user", f"{username!r} signs in at an issuer, and has no token or password here.")
 
 
 def require_superuser(caller: Caller | None) -> None:

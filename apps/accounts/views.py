@@ -31,6 +31,8 @@ class JsonWebKeySet(Shape):
 
 
 class WhoAmI(ApiView):
+    open_to_guests = ("GET",)
+
     @documented("whoami", returns=Identity, tag="platform")
     def get(self, request: Request) -> Json:
         """The token's user, with their roles."""

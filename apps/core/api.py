@@ -19,12 +19,12 @@ from rest_framework.views import APIView
 from apps.core import fairness
 from apps.core.authentication import unknown_token
 from apps.core.openapi import query_parameters
-from ctxmesh import jsontext, limits
+from ctxmesh import guests, jsontext, limits
 from ctxmesh.engine.core import Gone
 from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json
-from ctxmesh.roles import Caller
+from ctxmesh.roles import Caller, closed_to_guests
 from ctxmesh.shapes import MAX_FAULTS
 
 logger = logging.getLogger(__name__)
@@ -33,17 +33,23 @@ logger = logging.getLogger(__name__)
 class ApiView(APIView):
     """A view that takes a token. Its handlers return a dict (200) or a response, or raise a `Refusal`."""
 
+    open_to_guests: tuple[str, ...] = ()
+    """The methods that a guest may use. Their handlers must show a guest only what `ctxmesh.guests` lets through."""
+    _namespace: str | None = None
+
     @property
     def caller(self) -> Caller:
         return cast(Caller, self.request.user)
 
     def claim(self, namespace: str) -> None:
         """Count this request against the namespace's share of the threads, before it changes anything."""
+        self._namespace = namespace
         if self.caller.can_read(namespace):
             fairness.claim_namespace(namespace)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
+        self._admit_or_refuse_guest(request)
         # PostgreSQL cannot compare text with a NUL, and no name has one.
         if "\0" in request.path:
             raise not_found("The path")
@@ -53,6 +59,18 @@ class ApiView(APIView):
             self._refuse_unknown_parameters(request)
         if "namespace" in kwargs:
             self.claim(kwargs["namespace"])
+
+    def _admit_or_refuse_guest(self, request: Request) -> None:
+        if isinstance(caller := request.user, Caller) and caller.guest_in:
+            if request.method in self.open_to_guests:
+                request.user = cast(Any, caller.admitted())
+            elif caller.is_only_a_guest:
+                raise closed_to_guests("This route")
+
+    def handle_exception(self, exc: Exception) -> Response:
+        caller = getattr(self.request, "_user", None)  # not `user`, which would try again to authenticate
+        is_guest = isinstance(caller, Caller) and caller.guest_in and self._namespace in (None, *caller.guest_in)
+        return super().handle_exception(guests.refusal(exc) if is_guest and isinstance(exc, Refusal) else exc)
 
     def _refuse_unknown_parameters(self, request: Request) -> None:
         """Refuse what is not documented: a mistyped filter must not list everything, nor a mistyped `dryRun` store."""

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, cast
 
+from django.conf import settings
 from django.http import HttpRequest
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.permissions import BasePermission
@@ -60,4 +61,5 @@ def authenticate(token: str) -> Caller:
 
 
 def unknown_token() -> Refusal:
-    return Refusal(401, "unauthenticated", "The token is unknown or revoked. `ctxmesh token create` makes one.")
+    source = f"Get one from {settings.OIDC_ISSUER}." if settings.OIDC_AUDIENCE else "`ctxmesh token create` makes one."
+    return Refusal(401, "unauthenticated", f"The token is unknown or revoked. {source}")

@@ -24,7 +24,7 @@ def current(namespace: str, revision: str | None = None) -> Catalog:
         return cached
     [latest] = execute("SELECT revision FROM registry_namespace WHERE name = %s", [namespace]).fetchone() or [None]
     if latest is None:
-        return Catalog(namespace, runners=roles.runners(namespace))
+        return Catalog(namespace, runners=roles.Runners(namespace))
     if cached and cached.revision == latest:
         return cached
     with _loading.setdefault(namespace, threading.Lock()):
@@ -32,7 +32,7 @@ def current(namespace: str, revision: str | None = None) -> Catalog:
         if not cached or cached.revision != latest:
             # The revision was read first, so the contents are at least as new as it: at worst they are loaded twice.
             entries, unreadable = _entries(namespace)
-            cached = Catalog(namespace, entries, latest, _tenant(namespace), roles.runners(namespace), unreadable)
+            cached = Catalog(namespace, entries, latest, _tenant(namespace), roles.Runners(namespace), unreadable)
             _cached[namespace] = cached
         return cached
 

@@ -3,7 +3,7 @@
 Checks and the engine ask it questions; it asks no database.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
@@ -49,7 +49,7 @@ class Catalog:
         entries: Iterable[Entry] = (),
         revision: str = "",
         tenant: tuple[str, TenantSpec] | None = None,
-        runners: Iterable[int] = (),
+        runners: Container[int] = (),
         unreadable: Iterable[tuple[type[Shape], str | None]] = (),
     ) -> None:
         self.namespace = namespace
@@ -57,7 +57,7 @@ class Catalog:
         self.tenant = tenant
         self.unreadable = frozenset(unreadable)
         """The stored resources that this version cannot read, by type and name. They are not among the entries."""
-        self._runners = frozenset(runners)
+        self._runners = runners
         self._entries: dict[tuple[type[Shape], str], Entry] = {}
         self._by_type: dict[type[Shape], dict[str, Any]] = {}
         for entry in entries:

@@ -95,7 +95,7 @@ def test_a_namespace_follows_its_oldest_tenant(apply, namespace):
 def test_who_may_run_follows_every_route_that_changes_a_user(apply, namespace):
     def may_run(user_id):
         answer = catalogs.current(namespace).may_run(user_id)
-        assert answer == roles.may_run(user_id, namespace)
+        assert answer == (user_id in roles.Runners(namespace))
         return answer
 
     apply(agent("a"))
