@@ -9,6 +9,7 @@ from apps.console import sections
 from apps.console.listing import filled, page_of
 from apps.console.pages import render
 from apps.console.visitors import namespaces
+from apps.runs.models import Run
 from ctxmesh.roles import Caller
 
 _FILTERS = ("namespace", "username", "action", "target")
@@ -17,7 +18,9 @@ _FILTERS = ("namespace", "username", "action", "target")
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     filters = {name: value for name, value in filled(request).items() if name in _FILTERS}
     page = page_of(request, AuditEntry.objects.filter(_visible_to(caller), **filters), ["-id"])
-    rows = [(entry, _link(entry)) for entry in page.rows]
+    named = [entry.target.removeprefix("Run/") for entry in page.rows if entry.target.startswith("Run/")]
+    stored_runs = set(map(str, Run.objects.filter(id__in=named).values_list("id", flat=True)))
+    rows = [(entry, _link(entry, stored_runs)) for entry in page.rows]
     return render(request, "audit", "Audit log", page=page, rows=rows, namespaces=namespaces(caller))
 
 
@@ -31,10 +34,10 @@ def _visible_to(caller: Caller) -> Q:
     return Q(namespace__in=wholly) | Q(namespace__in=["", *caller.roles], username=caller.username)
 
 
-def _link(entry: AuditEntry) -> str | None:
+def _link(entry: AuditEntry, stored_runs: set[str]) -> str | None:
     kind, _, name = entry.target.partition("/")
     if kind == "Run":
-        return reverse("admin:run", args=[name])
+        return reverse("admin:run", args=[name]) if name in stored_runs else None
     section = sections.BY_KIND.get(kind)
     page = "history" if entry.action == "delete" else "resource"
     return section.url_of(entry.namespace, name, page) if section else None

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from uuid import UUID
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -47,6 +48,8 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         page=page,
         turns=[(run, routing[run.id]) for run in turns],
         questions=questions(caller, list(runs.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[:3])),
+        labels=conversation.labels.items(),
+        can_erase=caller.can_run(conversation.namespace),
         can_send=caller.can_run(conversation.namespace) and caller.user_id == conversation.user_id,
     )
 
@@ -71,3 +74,9 @@ def send(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     text = request.POST.get("text", "").replace("\r\n", "\n")
     idempotency.once(caller.user_id, request.POST.get("once"), [str(id), text], lambda: services.send(caller, id, text))
     return redirect("admin:conversation", id)
+
+
+def erase(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    services.erase(caller, id)
+    messages.success(request, "The conversation is erased.")
+    return redirect("admin:conversations")

@@ -51,6 +51,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         run.label,
         run=run,
         ancestors=[above[each] for each in run.lineage],
+        labels=run.context.get("labels", {}).items(),
         cause=cause,
         held_up=[] if run.is_final else without_payloads(tree.filter(_HELD_UP)).order_by("ordinal")[:MAX_QUESTIONS],
         questions=questions(caller, list(asking)),
@@ -109,6 +110,12 @@ def cancel(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     ending = "is cancelled" if run.status == Status.CANCELLED else f"had already {run.status}"
     messages.info(request, f"{run.label} {ending}.")
     return back(request)
+
+
+def erase(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    services.erase(caller, id)
+    messages.success(request, "The run is erased.")
+    return redirect("admin:runs")
 
 
 def fork(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:

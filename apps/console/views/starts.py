@@ -11,6 +11,7 @@ from apps.console.sections import Section
 from apps.registry import resources
 from apps.runs import idempotency, services
 from apps.runs.models import Run
+from apps.runs.views import Input
 from apps.workflows import services as workflows
 from ctxmesh import jsontext
 from ctxmesh.engine.control import StartRequest
@@ -29,11 +30,12 @@ def start(request: HttpRequest, caller: Caller, section: Section, namespace: str
     refusal = None
     if text is not None:
         try:
-            terms, input = StartRequest(caller, namespace), _parse(text)
+            labels, input = _parse_labels(request.POST.get("labels", "")), _parse(text)
+            terms = StartRequest(caller, namespace, labels=labels)
             run = idempotency.once(
                 caller.user_id,
                 request.POST.get("once"),
-                [request.path, input, gated],
+                [request.path, input, gated, labels],
                 lambda: _start(terms, section, name, input, gated),
             )
             return redirect("admin:run", run.id)
@@ -65,6 +67,13 @@ def _parse(text: str) -> Json:
         return jsontext.loads(text)
     except jsontext.JsonError as error:
         raise Refusal(422, "invalid", f"The input {error}. Put plain text in double quotes.") from None
+
+
+def _parse_labels(text: str) -> dict[str, str]:
+    pairs = [line.partition("=") for line in text.splitlines() if line.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise Refusal(422, "invalid", "Write each label on a line of its own, as key=value.")
+    return Input.parse({"labels": {key.strip(): value.strip() for key, _, value in pairs}}, "The form").labels
 
 
 def blank(schema: Json) -> Json:

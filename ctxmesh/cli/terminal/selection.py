@@ -32,7 +32,7 @@ class Moment(click.ParamType[datetime]):
                 return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
             moment = datetime.fromisoformat(value)
             return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        self.fail("should be an age such as 90m, 12h or 7d, or a time such as 2026-12-24T18:00", param, ctx)
+        raise click.BadParameter("should be an age such as 90m, 12h or 7d, or a time such as 2026-12-24T18:00")
 
 
 _OPTIONS = {
