@@ -43,11 +43,14 @@ _PLAIN_REFUSALS = {
 
 
 def run(shown: Json) -> Json:
-    """Return a guest's view of a run. Of a sub-run, which they meet only when it asks them, that is its question."""
+    """Return a guest's view of a run.
+
+    Of one that agents started, which they meet only when it asks them, it is the question.
+    """
     action, waiting_for = shown["requiresAction"], shown["waitingFor"]
     of_question = _OF_ANY_QUESTION + (_OF_THEIR_QUESTION if action and action["by"] == "owner" else ())
     return {
-        **_only(shown, _OF_ANY_RUN + (() if shown["parentRunId"] else _OF_A_ROOT)),
+        **_only(shown, _OF_ANY_RUN + (() if shown["parentRunId"] or shown["senderRunId"] else _OF_A_ROOT)),
         "error": _error(shown["error"]),
         "requiresAction": action and _only(action, of_question),
         "waitingFor": waiting_for and {"reason": waiting_for["reason"], "message": "It will go on by itself."},

@@ -21,7 +21,10 @@ class Conversation(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
-        indexes = [models.Index(name="conversation_newest", fields=["namespace", "created_at", "id"])]
+        indexes = [
+            models.Index(name="conversation_newest", fields=["namespace", "created_at", "id"]),
+            models.Index(name="conversation_of_user", fields=["user_id", "created_at", "id"]),
+        ]
 
     def __str__(self) -> str:
         return str(self.id)

@@ -13,7 +13,7 @@ from apps.core.pagination import paginate
 from apps.runs import live
 from apps.runs.models import Event
 from apps.runs.views import AgentOrTeam, Input, StartingView
-from ctxmesh import wire
+from ctxmesh import guests, wire
 from ctxmesh.engine.conversations.executor import IfBusy
 from ctxmesh.engine.conversations.state import as_history
 from ctxmesh.engine.runs import timestamp
@@ -34,29 +34,39 @@ class SendMessage(Input):
     """While an earlier message is being answered: wait in order, answer 409, or cancel the earlier ones."""
 
 
-class Conversations(ApiView):
+class ConversationView(StartingView):
+    def described(self, conversation: Conversation) -> Json:
+        shown = _conversation_json(conversation)
+        return guests.conversation(shown) if self.caller.is_guest(conversation.namespace) else shown
+
+
+class Conversations(ConversationView):
+    open_to_guests = ("GET", "POST")
+
     @documented("listConversations", page_of=wire.Conversation, query={"namespace": str})
     def get(self, request: Request) -> Response:
         """Conversations, newest first."""
         found = services.conversations(self.caller)
         if namespace := request.query_params.get("namespace"):
             found = found.filter(namespace=namespace)
-        return paginate(request, found, ["-created_at", "-id"], _conversation_json)
+        return paginate(request, found, ["-created_at", "-id"], self.described)
 
     @documented("startConversation", body=StartConversation, returns=wire.Conversation, status=201)
     def post(self, request: Request) -> Response:
         """Open a conversation with a team or an agent."""
         body = StartConversation.parse(request.data)
-        self.claim(body.namespace)
+        self.claim_for_start(body.namespace)
         conversation = services.create(self.caller, body.namespace, body.agent, body.team, body.labels)
-        return Response(_conversation_json(conversation), 201)
+        return Response(self.described(conversation), 201)
 
 
-class OneConversation(ApiView):
+class OneConversation(ConversationView):
+    open_to_guests = ("GET",)
+
     @documented("getConversation", returns=wire.Conversation)
     def get(self, request: Request, id: UUID) -> Json:
         """One conversation, with its active agent."""
-        return _conversation_json(services.get(self.caller, id))
+        return self.described(services.get(self.caller, id))
 
     @documented("eraseConversation", status=204)
     def delete(self, request: Request, id: UUID) -> Response:
@@ -66,22 +76,28 @@ class OneConversation(ApiView):
 
 
 class Messages(StartingView):
+    open_to_guests = ("GET", "POST")
+
     @documented("listMessages", page_of=wire.Message)
     def get(self, request: Request, id: UUID) -> Response:
         """The transcript, oldest first."""
-        return paginate(request, services.get(self.caller, id).messages.all(), ["position"], _message_json)
+        conversation = services.get(self.caller, id)
+        render = _message_for_a_guest if self.caller.is_guest(conversation.namespace) else _message_json
+        return paginate(request, conversation.messages.all(), ["position"], render)
 
     @documented("sendMessage", body=SendMessage, returns=wire.Run, status=202)
     def post(self, request: Request, id: UUID) -> Response:
         """Start a run of the active agent. An `Idempotency-Key` header makes the request safe to repeat."""
         body, trace = SendMessage.parse(request.data), request.headers.get("traceparent", "")
-        self.claim(services.get(self.caller, id).namespace)
+        self.claim_for_start(services.get(self.caller, id).namespace)
         return self.accept(
             request, lambda: services.send(self.caller, id, body.input, body.if_busy, body.scopes, trace, body.labels)
         )
 
 
 class Events(ApiView):
+    open_to_guests = ("GET",)
+
     @documented("listConversationEvents", page_of=wire.Event)
     def get(self, request: Request, id: UUID) -> Json:
         """The events of all of its runs. With `Accept: text/event-stream`, live, for as long as the client reads."""
@@ -105,3 +121,7 @@ def _conversation_json(conversation: Conversation) -> Json:
 
 def _message_json(message: Message) -> Json:
     return {**as_history(message), "runId": str(message.run_id), "createdAt": timestamp(message.created_at)}
+
+
+def _message_for_a_guest(message: Message) -> Json:
+    return guests.message(_message_json(message))

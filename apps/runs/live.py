@@ -1,13 +1,15 @@
 """Responses that outlast their view: `?wait` and event streams. They hold no thread and no connection meanwhile."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from uuid import UUID
 
+from cachetools import LRUCache
 from django.db import DatabaseError, InterfaceError
 from django.db.models import QuerySet
 from django.http import HttpResponseBase, StreamingHttpResponse
@@ -19,11 +21,12 @@ from apps.core.pagination import first_rows, paginate
 from apps.runs import visibility
 from apps.runs.models import Event, Run, Stream
 from apps.runs.watcher import watcher
-from ctxmesh import jsontext
+from ctxmesh import guests, jsontext
 from ctxmesh.engine.runs import event_json
 from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.failures import AT_REST
 from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
 
 MAX_BATCH_ROWS = 500
 KEEP_ALIVE_SECONDS = 15
@@ -42,11 +45,16 @@ async def at_rest(run: Run, seconds: float) -> Run:
     return run
 
 
-def answer_at_rest(run: Run, seconds: float) -> HttpResponseBase:
+def answer_at_rest(caller: Caller, run: Run, seconds: float) -> HttpResponseBase:
     async def body() -> AsyncIterator[bytes]:
-        yield jsontext.dumps((await at_rest(run, seconds)).shown())
+        yield jsontext.dumps(visibility.shown(caller, await at_rest(run, min(seconds, _seconds_left(caller)))))
 
     return StreamingHttpResponse(body(), content_type="application/json")
+
+
+def _seconds_left(caller: Caller) -> float:
+    """Return the time until the caller's token expires. No response outlasts it."""
+    return caller.expires_at.timestamp() - time.time() if caller.expires_at else math.inf
 
 
 class _Batch(NamedTuple):
@@ -66,34 +74,44 @@ class Feed:
     owner_id: int
     events: QuerySet[Event]
     run_id: UUID | None = None
+    is_for_a_guest: bool = False
 
     def respond(self, request: Request) -> Json:
+        caller = cast(Caller, request.user)
+        if caller.is_guest(self.namespace) and not self.is_for_a_guest:
+            return replace(self, events=visibility.for_a_guest(self.events), is_for_a_guest=True).respond(request)
         if "text/event-stream" not in request.headers.get("Accept", ""):
-            return paginate(request, self.events, ["seq"], event_json)
+            return paginate(request, self.events, ["seq"], self._shown)
         after = request.headers.get("Last-Event-ID") or "0"
         if not (after.isascii() and after.isdecimal() and len(after) < 19):
             raise invalid("The request is malformed", [Fault(("Last-Event-ID",), "should be an event's seq")])
         token = bearer(request)
 
         def may_read() -> bool:
-            return visibility.can_see(authenticate(token), self.namespace, self.owner_id)
+            reader = authenticate(token)
+            return visibility.can_see(
+                reader.admitted() if self.is_for_a_guest else reader, self.namespace, self.owner_id
+            )
 
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-        return StreamingHttpResponse(self._stream(int(after), may_read), "text/event-stream", headers=headers)
+        return StreamingHttpResponse(self._stream(caller, int(after), may_read), "text/event-stream", headers=headers)
 
-    async def _stream(self, after: int, may_read: Callable[[], bool]) -> AsyncIterator[bytes]:
+    async def _stream(self, caller: Caller, after: int, may_read: Callable[[], bool]) -> AsyncIterator[bytes]:
         """Yield events until the run ends, the reader loses access, or an error comes. The client may resume."""
         checked = time.monotonic()
+        speakers: LRUCache[str, bool] = LRUCache(MAX_BATCH_ROWS)
         with watcher().events(self.stream_id, self.run_id) as watch, suppress(DatabaseError, InterfaceError, Refusal):
             watch.seen, watch.changed = after, True
             yield b": connected\n\n"
-            while True:
+            while _seconds_left(caller) > 0:
                 if time.monotonic() - checked > RECHECK_SECONDS and (watch.changed or watch.deltas):
                     checked = time.monotonic()
                     if not await connections.off_loop(may_read):
                         return
                 while watch.deltas:
-                    yield b"data: %b\n\n" % jsontext.dumps(watch.deltas.popleft())
+                    delta = watch.deltas.popleft()
+                    if delta := await self._for_a_guest(delta, speakers) if self.is_for_a_guest else delta:
+                        yield b"data: %b\n\n" % jsontext.dumps(delta)
                 if watch.changed:
                     watch.changed = False
                     events, watch.seen, has_more, ended = await connections.off_loop(lambda: self._read(watch.seen))
@@ -102,8 +120,18 @@ class Feed:
                         watch.wake()
                     elif ended:
                         return
-                if not await watch.wait(KEEP_ALIVE_SECONDS):
+                if not await watch.wait(min(KEEP_ALIVE_SECONDS, _seconds_left(caller))):
                     yield b": keep-alive\n\n"
+
+    async def _for_a_guest(self, delta: Json, speakers: LRUCache[str, bool]) -> Json:
+        """Return the live text if its run is one that a guest sees, or else None. `speakers` remembers which are."""
+        if (run_id := delta["runId"]) not in speakers:
+            seen = Run.objects.filter(visibility.STARTED_BY_A_PERSON, id=run_id)
+            speakers[run_id] = await connections.off_loop(seen.exists)
+        return guests.event(delta) if speakers[run_id] and delta["type"] in guests.EVENTS else None
+
+    def _shown(self, event: Event) -> Json:
+        return guests.event(event_json(event)) if self.is_for_a_guest else event_json(event)
 
     def _read(self, after: int) -> _Batch:
         # In this order: all that was committed with these two facts is then visible to the query for events.
@@ -111,4 +139,4 @@ class Feed:
         last = Stream.objects.filter(id=self.stream_id).values_list("last_seq", flat=True).first() or 0
         rows, has_more = first_rows(self.events.filter(seq__gt=after), ["seq"], MAX_BATCH_ROWS)
         reached = rows[-1].seq if rows else after
-        return _Batch(list(map(event_json, rows)), reached if has_more else max(reached, last), has_more, ended)
+        return _Batch(list(map(self._shown, rows)), reached if has_more else max(reached, last), has_more, ended)

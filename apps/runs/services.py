@@ -63,8 +63,10 @@ def decide(
         entry = audit.entry(caller, "approve" if approve else "deny", run.namespace, f"Run/{run.id}", detail)
         uow.writes.append(entry.save)
 
-    engine.on_run(controllable(caller, run_id).id, action)
-    return visibility.run(caller, run_id)
+    asking = visibility.run(caller, run_id, also=visibility.has_asked_its_owner)
+    caller.require(asking.namespace, "run")
+    engine.on_run(asking.id, action)
+    return visibility.run(caller, run_id, also=lambda run: True)
 
 
 def erase(caller: Caller, run_id: UUID) -> None:
@@ -81,4 +83,6 @@ def _conversation_of(terms: StartRequest) -> UUID | None:
         if (stream.namespace, stream.conversation_owner_id) != (terms.namespace, terms.caller.user_id):
             raise not_found("The conversation")
         return stream.id
+    if terms.conversation_id and terms.caller.is_guest(terms.namespace):  # agents may keep a memory under any label
+        raise not_found("The conversation")
     return None

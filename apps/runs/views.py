@@ -15,7 +15,7 @@ from apps.core.pagination import paginate
 from apps.runs import idempotency, live, services, visibility
 from apps.runs.filters import NEWEST_FIRST, Query, RunFilters
 from apps.runs.models import Run
-from ctxmesh import wire
+from ctxmesh import guests, wire
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.errors import not_found
 from ctxmesh.failures import AT_REST
@@ -39,11 +39,24 @@ class Start(Input):
     namespace: Name = "default"
 
 
-class StartingView(ApiView):
+class RunView(ApiView):
+    """A view that answers with runs."""
+
+    def shown(self, run: Run) -> Json:
+        return visibility.shown(self.caller, run)
+
+
+class StartingView(RunView):
     """A view that starts runs."""
 
+    def claim_for_start(self, namespace: str) -> None:
+        """Claim the namespace, and refuse a guest whose request has a field that is not for guests."""
+        self.claim(namespace)
+        if self.caller.is_guest(namespace):
+            guests.check_request(self.request.data)
+
     def start_request(self, body: Start, conversation_id: str | None = None) -> StartRequest:
-        self.claim(body.namespace)
+        self.claim_for_start(body.namespace)
         traceparent = self.request.META.get("HTTP_TRACEPARENT", "")
         return StartRequest(self.caller, body.namespace, body.scopes, traceparent, conversation_id, body.labels)
 
@@ -53,7 +66,7 @@ class StartingView(ApiView):
         run = idempotency.once(self.caller.user_id, key, [request.path.rstrip("/"), request.data], start)
         if not visibility.can_see(self.caller, run.namespace, run.user_id):
             raise not_found("The run")
-        return Response(run.shown(), 202, headers={"Location": f"/api/runs/{run.id}"})
+        return Response(self.shown(run), 202, headers={"Location": f"/api/runs/{run.id}"})
 
 
 class AgentOrTeam(Shape):
@@ -91,6 +104,8 @@ class WaitQuery(Query):
 
 
 class Runs(StartingView):
+    open_to_guests = ("GET", "POST")
+
     @documented(
         "listRuns",
         page_of=wire.Run,
@@ -110,7 +125,7 @@ class Runs(StartingView):
         if filters.namespace:
             self.claim(filters.namespace)
         runs = filters.narrow(visibility.runs(self.caller), roots_only=filters.root)
-        return paginate(request, runs, NEWEST_FIRST, Run.shown, Run.BYTES)
+        return paginate(request, runs, NEWEST_FIRST, self.shown, Run.BYTES)
 
     @documented("startRun", body=StartAgent, returns=wire.Run, status=202)
     def post(self, request: Request) -> Response:
@@ -120,13 +135,15 @@ class Runs(StartingView):
         return self.accept(request, lambda: services.start_agent(terms, body.input, body.agent, body.team, body.plan))
 
 
-class OneRun(ApiView):
+class OneRun(RunView):
+    open_to_guests = ("GET",)
+
     @documented("getRun", returns=wire.Run, query={"wait": float})
     def get(self, request: Request, id: UUID) -> Json:
         """One run. With `wait`, the answer is held until it is final or needs a person, for up to 60 seconds."""
         wait = min(WaitQuery.parse(request.query_params.dict(), "The query").wait, MAX_WAIT_SECONDS)
-        run = visibility.run(self.caller, id)
-        return live.answer_at_rest(run, wait) if wait and run.status not in AT_REST else run.shown()
+        run = visibility.run(self.caller, id, also=visibility.asks_its_owner)
+        return live.answer_at_rest(self.caller, run, wait) if wait and run.status not in AT_REST else self.shown(run)
 
     @documented("eraseRun", status=204)
     def delete(self, request: Request, id: UUID) -> Response:
@@ -135,14 +152,21 @@ class OneRun(ApiView):
         return Response(status=204)
 
 
-class RunTree(ApiView):
+class RunTree(RunView):
+    open_to_guests = ("GET",)
+
     @documented("getRunTree", page_of=wire.Run)
     def get(self, request: Request, id: UUID) -> Response:
         """The run and its descendants, oldest first."""
-        return paginate(request, visibility.subtree(visibility.run(self.caller, id)), ["ordinal"], Run.shown, Run.BYTES)
+        top = visibility.run(self.caller, id)
+        tree = visibility.subtree(top)
+        seen = tree.filter(id=top.id) if self.caller.is_guest(top.namespace) else tree
+        return paginate(request, seen, ["ordinal"], self.shown, Run.BYTES)
 
 
 class RunEvents(ApiView):
+    open_to_guests = ("GET",)
+
     @documented("listRunEvents", page_of=wire.Event)
     def get(self, request: Request, id: UUID) -> Json:
         """The events of the run and its descendants. With `Accept: text/event-stream`, live, until the run is final."""
@@ -150,24 +174,30 @@ class RunEvents(ApiView):
         return live.Feed(run.stream_id, run.namespace, run.user_id, visibility.events(run), run.id).respond(request)
 
 
-class Cancel(ApiView):
+class Cancel(RunView):
+    open_to_guests = ("POST",)
+
     @documented("cancelRun", returns=wire.Run)
     def post(self, request: Request, id: UUID) -> Json:
         """Cancel the run and all below it. A final run stays as it is."""
-        return services.cancel(self.caller, id).shown()
+        return self.shown(services.cancel(self.caller, id))
 
 
-class Resume(ApiView):
+class Resume(RunView):
+    open_to_guests = ("POST",)
+
     @documented("resumeRun", body=Decision, returns=wire.Run)
     def post(self, request: Request, id: UUID) -> Json:
         """Approve, answer or deny what the run has paused for."""
         body = Decision.parse(request.data)
         approve = body.decision == "approve"
-        return services.decide(self.caller, id, approve, body.action_id, body.reason, body.output).shown()
+        return self.shown(services.decide(self.caller, id, approve, body.action_id, body.reason, body.output))
 
 
-class Approvals(ApiView):
+class Approvals(RunView):
+    open_to_guests = ("GET",)
+
     @documented("listApprovals", page_of=wire.Run, tag="runs")
     def get(self, request: Request) -> Response:
         """Every run, at any depth, that waits for a decision which this user may make. Oldest first."""
-        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], Run.shown, Run.BYTES)
+        return paginate(request, visibility.approvals(self.caller), ["created_at", "id"], self.shown, Run.BYTES)

@@ -47,6 +47,8 @@ class WorkflowRuns(StartingView):
 
 
 class StoredRuns(WorkflowRuns):
+    open_to_guests = ("POST",)
+
     @documented("startWorkflow", body=StartWorkflow, returns=wire.Run, status=202)
     def post(self, request: Request, name: str) -> Response:
         """Start a stored workflow. An `Idempotency-Key` header makes the request safe to repeat."""

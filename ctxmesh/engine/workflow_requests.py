@@ -31,6 +31,9 @@ def context_of(run: Run) -> WorkflowContext:
 
 def for_caller(catalog: Catalog, caller: Caller, workflow: str | WorkflowSpec, input: Json) -> RunRequest:
     """Return the request for a root run of a stored workflow, given by name, or of an inline one. It can be costly."""
+    preconditions.require_open(
+        catalog, caller, WorkflowSpec, "workflow", workflow if isinstance(workflow, str) else INLINE
+    )
     if isinstance(workflow, str):
         request = alone(pin_stored(catalog, workflow), workflow, input)
     else:

@@ -190,6 +190,8 @@ class AgentSpec(Shape):
     """The agents that may call it. Empty means any member of its registry."""
     direct_invoke: bool = True
     """If false, a runner reaches it only through a stored workflow or team."""
+    guests: bool = False
+    """Users with the role `guest` may start it and talk to it."""
     external: bool = False
     """Someone else's agent: it takes delegations only, and never sees a conversation's history."""
     scopes: list[Scope] = Field([], max_length=100)

@@ -83,6 +83,8 @@ class TeamSpec(Shape):
     """Bounds on the sub-runs below the supervisor."""
     routing: Routing = Routing()
     """Bounds for each user message."""
+    guests: bool = False
+    """Users with the role `guest` may start it and talk to it."""
 
     @cached_property
     def lead(self) -> TeamMember:

@@ -223,6 +223,9 @@ spec:
                 directInvoke:
                   description: 'If false, a runner reaches it only through a stored workflow or team. Default: true.'
                   type: boolean
+                guests:
+                  description: 'Users with the role `guest` may start it and talk to it. Default: false.'
+                  type: boolean
                 external:
                   description: "Someone else's agent: it takes delegations only, and never sees a conversation's history. Default: false."
                   type: boolean

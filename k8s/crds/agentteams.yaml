@@ -182,6 +182,9 @@ spec:
                       type: integer
                       minimum: 0
                       maximum: 100000
+                guests:
+                  description: 'Users with the role `guest` may start it and talk to it. Default: false.'
+                  type: boolean
             status:
               description: What the platform has found. It ignores what others write here.
               type: object

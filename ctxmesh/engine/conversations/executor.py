@@ -52,7 +52,9 @@ class TurnExecutor(AgentExecutor):
     def send(self, uow: UnitOfWork, terms: StartRequest, input: Json, if_busy: IfBusy = "enqueue") -> Run:
         """Take a user's message, and return the run that will answer it."""
         conversation, caller = self._conversation(uow), terms.caller
-        if not uow.catalog.get(TeamSpec, conversation.team or ""):
+        if conversation.team and uow.catalog.get(TeamSpec, conversation.team):
+            preconditions.require_still_open(uow.catalog, caller, conversation.team)
+        else:
             preconditions.first_agent(uow.catalog, caller, conversation.active_agent, team=None)
         if conversation.current_run_id and if_busy == "reject":
             raise Refusal(409, "conversation_busy", "The conversation is still answering an earlier message.")
