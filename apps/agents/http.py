@@ -18,7 +18,7 @@ from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
 
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
     body = jsontext.dumps(call.body())
-    url = dialing.invoke_url(call.catalog.endpoint(call.agent) or "")
+    url = dialing.invoke_url(call.spec.endpoint or call.catalog.endpoint(call.agent) or "")
     return _post(call, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
 
 

@@ -59,7 +59,9 @@ class Remote:
             if (secret := credentials.read(namespace, name)) is None:
                 raise RemoteError(f"has no credential in $CTXMESH_SECRETS_DIR/{namespace}/{name} on the worker")
             headers["Authorization"] = f"Bearer {secret}"
-        return cls(namespace, call.agent, call.catalog.endpoint(call.agent) or "", headers, secret)
+        return cls(
+            namespace, call.agent, call.spec.endpoint or call.catalog.endpoint(call.agent) or "", headers, secret
+        )
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[tuple[Client, AgentCard]]:
