@@ -12,9 +12,12 @@ from typing import Any
 
 from allauth.core import ratelimit
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from unfold.forms import AuthenticationForm
+
+from apps.accounts.roles import caller_for
 
 THROTTLED = "throttled"
 TOO_MANY = f"There have been too many attempts. Try again in {settings.LOGIN_WINDOW_SECONDS // 60} minutes."
@@ -36,6 +39,15 @@ class LoginForm(AuthenticationForm):  # type: ignore[misc]
             ratelimit.clear(self.request, action=action, key=key)
         return cleaned
 
+    def confirm_login_allowed(self, user: User) -> None:
+        super().confirm_login_allowed(user)
+        if caller_for(user).is_only_a_guest:
+            raise ValidationError(no_role(user.username), "guest")
+
+
+def no_role(username: str) -> str:
+    return f"{username} has no role that opens the admin."
+
 
 def remember_device(request: HttpRequest, response: HttpResponse) -> None:
     """Mark the browser as one in which the request's user has logged in."""
@@ -55,8 +67,12 @@ def _limits(request: HttpRequest, username: str) -> dict[str, str]:
     """Return the entries of ACCOUNT_RATE_LIMITS that a guess counts against, each with the key that it counts under."""
     if device := request.get_signed_cookie(DEVICE_COOKIE, None, salt=username, max_age=DEVICE_COOKIE_AGE):
         return {"login_device": device, "login_user_known_devices": username}
-    address = _network(request.META.get("REMOTE_ADDR", ""))
+    address = network_of(request)
     return {"login_address": address, "login_user_at_address": f"{username} {address}", "login_user": username}
+
+
+def network_of(request: HttpRequest) -> str:
+    return _network(request.META.get("REMOTE_ADDR", ""))
 
 
 def _network(address: str) -> str:

@@ -19,9 +19,15 @@ from apps.console.visitors import caller_of
 
 class ConsoleSite(UnfoldAdminSite):  # type: ignore[misc]
     login_form = logins.LoginForm
+    login_template = "console/login.html"
+
+    def has_permission(self, request: HttpRequest) -> bool:
+        return bool(super().has_permission(request)) and not caller_of(request).is_only_a_guest
 
     def login(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        response: HttpResponse = super().login(request, extra_context)
+        response: HttpResponse = super().login(
+            request, {"has_single_sign_on": bool(settings.OIDC_CLIENT_ID), **(extra_context or {})}
+        )
         form = getattr(response, "context_data", {}).get("form")
         if form and form.has_error(NON_FIELD_ERRORS, logins.THROTTLED):
             response.status_code = 429

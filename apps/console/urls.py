@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import URLPattern, path, register_converter
 
-from apps.console import sections
+from apps.console import sections, single_sign_on
 from apps.console.pages import View, guarded
 from apps.console.site import site
 from apps.console.views import (
@@ -73,6 +73,8 @@ def _of_resources(prefix: str) -> list[URLPattern]:
 
 urlpatterns = [
     path("login/", site.login, name="login"),
+    path("login/sso/", single_sign_on.start, name="sso"),
+    path("login/sso/callback/", single_sign_on.callback, name="sso_callback"),
     path("logout/", site.admin_view(site.logout), name="logout"),
     path("password/", site.admin_view(site.password_change), name="password_change"),
     path("password/done/", site.admin_view(site.password_change_done), name="password_change_done"),

@@ -33,6 +33,10 @@ Send = Callable[[Mapping[str, Any]], Awaitable[None]]
 _password_thread = ThreadPoolExecutor(1, thread_name_prefix="passwords")
 _PASSWORD_FORMS = re.compile("/admin/(login|password|users/[0-9]+/password)/")
 
+# Signing in waits for the issuer, which may be slow. That too has threads of its own.
+_sign_in_threads = ThreadPoolExecutor(4, thread_name_prefix="sign-in")
+_SIGN_IN = "/admin/login/sso/"
+
 # The API has no sessions, forms or static files, so its requests do not pay for the rest of the middleware.
 _API_MIDDLEWARE: list[Callable[[Any], Any]] = [SecurityMiddleware, CommonMiddleware, XFrameOptionsMiddleware]
 
@@ -66,9 +70,9 @@ class Handler(ASGIHandler):
                 body = await uploads.read(scope, receive, holding)
             except (Refusal, RequestDataTooBig, DatabaseError, InterfaceError) as error:
                 return error_response(error)
-            if _hashes_a_password(scope):
+            if threads := _threads_of_its_own(scope):
                 respond = connections.borrowed()(self._respond)
-                return await asyncio.get_running_loop().run_in_executor(_password_thread, respond, scope, body)
+                return await asyncio.get_running_loop().run_in_executor(threads, respond, scope, body)
             return await connections.off_loop(lambda: self._respond(scope, body))
 
     def _respond(self, scope: dict[str, Any], body: bytes) -> HttpResponseBase:
@@ -95,5 +99,7 @@ class Handler(ASGIHandler):
                 sending.result()
 
 
-def _hashes_a_password(scope: dict[str, Any]) -> bool:
-    return bool(scope["method"] == "POST" and _PASSWORD_FORMS.fullmatch(scope["path"]))
+def _threads_of_its_own(scope: dict[str, Any]) -> ThreadPoolExecutor | None:
+    if scope["method"] == "POST" and _PASSWORD_FORMS.fullmatch(scope["path"]):
+        return _password_thread
+    return _sign_in_threads if scope["path"].startswith(_SIGN_IN) else None

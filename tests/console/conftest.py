@@ -2,11 +2,21 @@ from contextlib import ExitStack, closing
 
 import pytest
 from aiohttp import web
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support import manifests
 from tests.support.console import Visitor
+from tests.support.programs import program
 from tests.support.stage import failing
 from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the session: while Playwright runs, so does an event loop, and the ORM refuses to work beside one."""
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def every_route(namespace="shop", name="flow", id=None):
         "<slug:prefix>": "ctxm_0",
         "<global:section>": "tenants",
     }
-    routes = [str(each.pattern) for each in urlpatterns if each.name not in ("login", "logout")]
+    routes = [str(each.pattern) for each in urlpatterns if each.name not in ("login", "sso", "sso_callback", "logout")]
     return [re.sub("<.*?>", lambda part: values.get(part[0], "workflows"), route) for route in routes]
 
 

@@ -3,23 +3,14 @@
 import re
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import manifests
 from tests.support.console import PASSWORD, give_password
-from tests.support.programs import program
 from tests.support.stage import Gate, failing, step
 from tests.support.teams import answers, asks, delegate, form_team, hand_off, seat
 
 MARKUP = '</textarea></pre></title></svg>"><img id="injected" src="x"><b>bold</b>'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    """Not for the session: while Playwright runs, so does an event loop, and the ORM refuses to work beside one."""
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from django.contrib.auth import password_validation, update_session_auth_hash
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
@@ -18,7 +19,9 @@ from ctxmesh.roles import Caller, Role
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     users.require_superuser(caller)
-    rows = User.objects.filter(username__icontains=filled(request).get("name", "")).prefetch_related("role_bindings")
+    name = filled(request).get("name", "")
+    rows = User.objects.filter(Q(username__icontains=name) | Q(email__icontains=name))
+    rows = rows.select_related("identity").prefetch_related("role_bindings")
     return render(request, "users", "Users", page=page_of(request, rows, ["username"]))
 
 
@@ -58,6 +61,7 @@ def set_standing(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
 @transaction.atomic
 def set_password(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     person, password = _find(caller, id), request.POST.get("password", "")
+    users.require_local(person.username)
     try:
         password_validation.validate_password(password, person)
     except ValidationError as error:
