@@ -3,7 +3,19 @@
 import sys
 from importlib import import_module
 
-ALL = ("engine", "takeover", "timers", "scale", "fairness", "refusals", "hops", "telemetry", "console", "mirror")
+ALL = (
+    "engine",
+    "takeover",
+    "timers",
+    "scale",
+    "fairness",
+    "refusals",
+    "hops",
+    "telemetry",
+    "console",
+    "filters",
+    "mirror",
+)
 
 for name in sys.argv[1:] or ALL:
     if name not in ALL:

@@ -5,7 +5,7 @@ from typing import Annotated
 from uuid import UUID
 
 from django.contrib.auth.models import User
-from django.db.models import Exists, F, OuterRef, QuerySet
+from django.db.models import Exists, F, Max, Min, OuterRef, Q, QuerySet
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator
 
 from apps.runs import terms
@@ -59,7 +59,8 @@ class RunFilters(Query):
         if wanted := self._terms():
             # The time is read from the term's own index, or a page of a common label would sort all of its runs.
             runs = runs.filter(terms__term=wanted[0]).annotate(listed_at=F("terms__created_at"))
-            runs = runs.filter(*(Exists(RunTerm.objects.filter(run=OuterRef("id"), term=each)) for each in wanted[1:]))
+            for term in wanted[1:]:
+                runs = _also_with(term, runs)
         else:
             runs = (runs.filter(parent_id=None) if roots_only else runs).annotate(listed_at=F("created_at"))
         lookups = {
@@ -82,3 +83,12 @@ class RunFilters(Query):
     def _terms(self) -> list[UUID]:
         labels = [terms.label(*each.split("=", 1)) if "=" in each else terms.label_value(each) for each in self.label]
         return labels if self.team is None else [*labels, terms.team(self.team)]
+
+
+def _also_with(term: UUID, runs: QuerySet[Run]) -> QuerySet[Run]:
+    """Narrow by a further term, and to the time in which that was in use: an old release's label is common but old."""
+    rows = RunTerm.objects.filter(term=term)
+    first, last = rows.aggregate(first=Min("created_at"), last=Max("created_at")).values()
+    if first is None:
+        return runs.none()
+    return runs.filter(Exists(rows.filter(run=OuterRef("id"))), Q(listed_at__range=(first, last)))
