@@ -42,6 +42,7 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
 
 
 def roll_back(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
+    caller.require(namespace, "edit")
     number = _number(request.POST.get("to", ""))
     applied = resources.roll_back(caller, section.kind, namespace, name, number)
     outcome = "was already" if applied.change == "unchanged" else "is again"
