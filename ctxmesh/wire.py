@@ -239,6 +239,8 @@ class Lineage(Wire):
     root_run_id: str | None = None
     parent_run_id: str | None = None
     spawn_depth: int = 0
+    operation_id: str | None = None
+    """The same for every retry of one step or item, where `id` is not."""
 
 
 class Tool(Wire):

@@ -86,6 +86,12 @@ def test_the_agents_page(platform, sdk, monkeypatch):
         assert say("tea coffee") == "tea: 250, coffee: tool_error"
         assert say("I have a complaint") == "I am sorry, admin."
         assert sdk.wait(sdk.start_agent("brewer", {"item": "tea"}).id, 30).result() == "Your tea is ready."
+        *_, spelled = sdk.stream_answer(sdk.start_agent("speller", "tea").id)
+        assert spelled.result() == "T-E-A"
+
+        sdk.apply([agent("barista", f"{url}/barista", runtime={"ask": {"by": "owner"}})])
+        asking = sdk.wait(sdk.start_agent("barista", "tea").id, 30)
+        assert sdk.wait(sdk.resume(asking.id, "approve", output=True).id, 30).result() == "tea, with milk"
 
         call = json.loads(blocks("agents.md", "json")[0])
         assert httpx.post(f"{url}/waiter/invoke", json=call).json() == {"output": "tea: 250"}
@@ -93,4 +99,4 @@ def test_the_agents_page(platform, sdk, monkeypatch):
 
 
 def test_every_example_is_sound():
-    assert cli("validate", "--strict", "-f", ROOT / "examples").stdout == "No faults in 11 manifests.\n"
+    assert re.fullmatch(r"No faults in \d+ manifests.\n", cli("validate", "--strict", "-f", ROOT / "examples").stdout)

@@ -60,7 +60,7 @@ def _messages() -> Iterator[str]:
 
 
 class Line:
-    """The line that shows an agent's answer. On a terminal, a hosted agent's is typed as its model writes it."""
+    """The line that shows an agent's answer. On a terminal, live text is typed as it is written."""
 
     def __init__(self, live: bool) -> None:
         self._live, self._typed, self._reached = live, "", 0

@@ -77,7 +77,7 @@ def api_client(function: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-class JsonText(click.ParamType[Json]):
+class JsonText(click.ParamType):  # type: ignore[type-arg]  # the SDK allows a click where it is not generic
     """An option whose value is JSON, or `@FILE`, or `-` for standard input."""
 
     name = "json"

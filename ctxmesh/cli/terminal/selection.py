@@ -21,7 +21,7 @@ Filters = dict[str, Any]
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-class Moment(click.ParamType[datetime]):
+class Moment(click.ParamType):  # type: ignore[type-arg]  # the SDK allows a click where it is not generic
     """An option whose value is an age, or a date or time in ISO 8601. As in all output, UTC is the default."""
 
     name = "when"
