@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-dep
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib  # pip would do this on one core
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
-.PHONY: help install demo test check chaos benchmark lock servers
+.PHONY: help install demo test check sdk chaos benchmark lock servers
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -23,6 +23,9 @@ check: install ## Lint, check types and imports, and look for drift
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest --quiet tests/test_drift.py
+
+sdk: install ## Install ctxmesh-sdk in bare environments, and try it there
+	.ci/sdk
 
 chaos: install servers ## Break things under load, and check that every run still ends right
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -8,9 +8,11 @@ from django.core.management import call_command
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import ctxmesh
 from tests.support.platform import ROOT, cli
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+SDK = tomllib.loads((ROOT / "sdk/pyproject.toml").read_text())["project"]
 ASKED_FOR = {
     "requirements.txt": PROJECT["dependencies"],
     "requirements-dev.txt": PROJECT["dependencies"] + PROJECT["optional-dependencies"]["dev"],
@@ -48,6 +50,13 @@ def test_pins_are_exactly_what_the_project_needs(file):
 
 def test_development_uses_the_versions_that_production_does():
     assert pins("requirements.txt").items() <= pins("requirements-dev.txt").items()
+
+
+def test_the_sdk_has_the_platforms_version_and_can_be_installed_beside_it():
+    pinned = pins("requirements.txt")
+    assert SDK["version"] == PROJECT["version"] == ctxmesh.__version__
+    for each in applicable(SDK["dependencies"]):
+        assert each.specifier.contains(pinned[canonicalize_name(each.name)]), each
 
 
 def test_migrations_match_the_models(db):

@@ -108,13 +108,14 @@ class Feed:
                     checked = time.monotonic()
                     if not await connections.off_loop(may_read):
                         return
-                while watch.deltas:
+                is_stale, watch.changed = watch.changed, False
+                batch = await connections.off_loop(lambda: self._read(watch.seen)) if is_stale else None
+                while watch.deltas:  # after the read, or text that came meanwhile would follow the end of its run
                     delta = watch.deltas.popleft()
                     if delta := await self._for_a_guest(delta, speakers) if self.is_for_a_guest else delta:
                         yield b"data: %b\n\n" % jsontext.dumps(delta)
-                if watch.changed:
-                    watch.changed = False
-                    events, watch.seen, has_more, ended = await connections.off_loop(lambda: self._read(watch.seen))
+                if batch:
+                    events, watch.seen, has_more, ended = batch
                     yield b"".join(b"id: %d\ndata: %b\n\n" % (each["seq"], jsontext.dumps(each)) for each in events)
                     if has_more:
                         watch.wake()
