@@ -207,7 +207,7 @@ def _spawn(uow: UnitOfWork, run: Run, spawn: Spawn) -> None:
             uow.effects.executes.append(ExecuteMessage.of(run))
     if len(spawn.children) > 1:  # they all travel in one chord, so that its counter is their join
         uow.budget.worker_id = None
-    budgets.spend(uow, run, len(spawn.children))
+    budgets.spend(uow, run, sum(child.kind != "body" for child in spawn.children))
     for request in spawn.children:
         launch(uow, _create_child(uow, run, request), request)
 
@@ -360,6 +360,7 @@ def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = No
     if run.agent and (run.worker_id or gives_up_its_turn):
         budgets.unpark(uow, run.agent)
     run.worker_id = run.due_at = run.action = run.approver = run.waiting_for = run.awaited_signal = None
+    uow.called_back.discard(run.id)
     run.deadline = min(filter(None, (until, run.expires_at)), default=None)
     if run.status != status:
         run.status = status
