@@ -1,7 +1,9 @@
 """Each test plants a marker wherever text can go, and then searches every table, Redis and the logs for it."""
 
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 from aiohttp import web
 from django.apps import apps
@@ -101,6 +103,20 @@ def test_nothing_is_left_of_a_workflow_its_forks_and_their_webhooks(stage, marke
     assert restarted["id"] != run["id"]
     assert "workflows_pin" in holders(stage, marker)
     stage.cancel(restarted)
+
+
+def test_a_fork_that_races_an_erasure_of_its_source_is_not_made(stage, marker):
+    run = stage.run([step("go")], marker)
+    blocked = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with psycopg.connect(stage.platform.database_url) as obstacle, ThreadPoolExecutor() as threads:
+        obstacle.execute("SELECT FROM runs_run WHERE id = %s FOR UPDATE", [run["id"]])
+        erasure = threads.submit(erase, stage, run)
+        eventually(lambda: stage.platform.sql(blocked))
+        fork = threads.submit(stage.api.post, f"/api/runs/{run['id']}/fork", json={"fromStep": "go"})
+        eventually(lambda: len(stage.platform.sql(blocked)) == 2)
+        obstacle.rollback()
+    assert (erasure.result().status_code, refusal(fork.result())) == (204, (404, "not_found"))
+    assert holders(stage, marker) == set()
 
 
 def test_a_spec_stays_while_another_run_has_it(stage, marker):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
+from apps.runs.terms import fork_of
 from tests.support.manifests import workflow
 from tests.support.platform import Platform, sql, unconfigured_environment
 from tests.support.stage import accepted, refusal, step
@@ -98,6 +99,19 @@ def test_tokens_keep_their_roles_and_scopes_and_a_revoked_one_stays_so(upgraded)
         assert only_keys_of(before, upgraded.users[user].get("/api/whoami").json()) == before
     assert upgraded.users["gone"].get("/api/whoami").status_code == 401
     assert upgraded.users["rita"].get(upgraded.path("metered 1")).status_code == 404
+
+
+def test_old_runs_are_found_by_their_team_and_an_old_fork_by_its_source(upgraded):
+    def roots(**query):
+        return {run["id"] for run in upgraded.get("/api/runs", root=True, **query)["results"]}
+
+    runs = upgraded.notes["runs"]
+    assert roots(team="outer") == {runs["delegation"]}
+    assert roots(team="desk") == roots(conversationId=upgraded.notes["conversation"]) != set()
+    forks = sql(
+        upgraded.database_url, "SELECT run_id::text FROM runs_runterm WHERE term = %s", [fork_of(runs["report"])]
+    )
+    assert (runs["fork"],) in forks
 
 
 def test_the_audit_log_is_kept(upgraded):
