@@ -4,8 +4,7 @@ import hashlib
 import re
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from django.db import transaction
 from django.utils import timezone
@@ -14,7 +13,7 @@ from pydantic import Field
 from apps.accounts import audit, users
 from apps.accounts.models import Token
 from apps.core import prepared
-from ctxmesh import patterns
+from ctxmesh import moments, patterns
 from ctxmesh.errors import Fault, Refusal, invalid, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.resources.conditions import timestamp
@@ -25,7 +24,6 @@ from ctxmesh.specs.text import Scope
 MARK = "ctxm_"
 PREFIX_LENGTH = len(MARK) + 11
 MAX_SCOPES = 100
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 # Every request runs this, and the ORM would spend several times longer building it than PostgreSQL does answering.
 _CALLER = """
@@ -111,14 +109,7 @@ def digest(token: str) -> str:
 
 
 def _expiry(text: str) -> datetime:
-    """Return the moment that a duration such as `30d`, or a date or time in ISO 8601, stands for."""
-    now, problem = timezone.now(), "should be a duration such as 90m, 12h or 30d, or a date such as 2030-01-31"
-    with suppress(ValueError, OverflowError):
-        if duration := re.fullmatch("([0-9]+)([smhdw])", text):
-            moment = now + timedelta(**{_UNITS[duration[2]]: int(duration[1])})
-        else:
-            moment = datetime.fromisoformat(text)
-        if (moment := moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)) > now:
-            return moment
-        problem = "should be in the future"
-    raise invalid("The token is malformed", [Fault(("expires",), problem)])
+    if (moment := moments.parse(text, "from now")) and moment > timezone.now():
+        return moment
+    wanted = "in the future" if moment else "a duration such as 90m, 12h or 30d, or a date such as 2030-01-31"
+    raise invalid("The token is malformed", [Fault(("expires",), f"should be {wanted}")])

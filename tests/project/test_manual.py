@@ -1,13 +1,10 @@
 """The examples in the tutorial and the pages on agents, commands and the client do what the pages say."""
 
 import json
-import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import pytest
@@ -17,24 +14,8 @@ from apps.devtools.stack.ports import free_port
 from apps.devtools.stack.processes import Process
 from ctxmesh.kit import Agent, application
 from tests.support.manifests import agent, registry, team
+from tests.support.manual import blocks, listens, replay
 from tests.support.platform import ROOT, cli
-
-
-def blocks(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
-    assert found
-    return found
-
-
-def replay(page, folder, env):
-    """Run the page's commands in one shell. Each must print the lines shown, in order; `…` stands for anything."""
-    steps = [step.splitlines() for step in re.split(r"(?m)^\$ ", "".join(blocks(page, "console")))[1:]]
-    script = "exec 2>&1\n" + "".join(f"{command}\necho '<end>'\n" for command, *_ in steps)
-    env = {**env, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"}
-    printed = subprocess.run(["bash", "-c", script], cwd=folder, env=env, capture_output=True, text=True).stdout
-    for (command, *shown), output in zip(steps, printed.split("<end>\n")[:-1], strict=True):
-        pattern = r"\n(.*\n)*?".join(re.escape(line).replace("…", ".*") for line in shown)
-        assert re.search(f"(?m)^{pattern}$", output), f"$ {command}\n{output}"
 
 
 @pytest.fixture
@@ -48,11 +29,6 @@ def checkout(tmp_path):
     process.wait_until(lambda: "refunder" in process.output() and listens(port))
     yield tmp_path
     process.kill()
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def test_the_tutorial_and_the_commands_page(checkout, platform, namespace):

@@ -1,15 +1,14 @@
 """Choosing runs by filters on the command line, and acting on all that match."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import wraps
 from typing import Any
 
 import click
 
+from ctxmesh import moments
 from ctxmesh.cli.terminal import options, printing, runs
 from ctxmesh.client import Unreachable
 from ctxmesh.errors import Refusal
@@ -18,8 +17,6 @@ from ctxmesh.wire import Run
 Filters = dict[str, Any]
 """Those that were given, as arguments for `Client.runs`."""
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-
 
 class Moment(click.ParamType):  # type: ignore[type-arg]  # the SDK allows a click where it is not generic
     """An option whose value is an age, or a date or time in ISO 8601. As in all output, UTC is the default."""
@@ -27,11 +24,8 @@ class Moment(click.ParamType):  # type: ignore[type-arg]  # the SDK allows a cli
     name = "when"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> datetime:
-        with suppress(ValueError, OverflowError):
-            if age := re.fullmatch("([0-9]+)([smhdw])", value):
-                return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-            moment = datetime.fromisoformat(value)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        if moment := moments.parse(value, "ago"):
+            return moment
         raise click.BadParameter("should be an age such as 90m, 12h or 7d, or a time such as 2026-12-24T18:00")
 
 
