@@ -59,6 +59,7 @@ def again(uow: UnitOfWork, last: Run, registry: str, failures: int = 0) -> Run:
     """Deliver once more what `last` failed to."""
     assert last.sender_id
     carried = RunContext(path=last.context["path"], scopes=last.context["scopes"], registry=registry, retry=failures)
+    carried["retry_of"] = str(last.id)
     return _deliver(uow, uow.get(last.sender_id), headers_of(last), uow.payload(last.id, "input"), carried)
 
 

@@ -117,6 +117,7 @@ SAVE_TERMS = """
     SELECT run_id, term, created_at FROM json_populate_recordset(NULL::runs_runterm, %s)
 """
 HOLD_PIN = "SELECT FROM workflows_pin WHERE id = %s FOR KEY SHARE"
+DROP_TURN_ENTRY = "DELETE FROM runs_turnentry WHERE run_id = %s AND seq = %s"
 SAVE_PIN = """
     INSERT INTO workflows_pin (id, specs, used_at) VALUES (%s, %s, now()) ON CONFLICT (id) DO UPDATE SET used_at = now()
 """

@@ -153,6 +153,8 @@ class PostgresStore:
         params = {name: to_json(value).decode() for name, value in rows.items()}
         if execute(queries.SAVE, {**params, "ids": uuid_array(row["id"] for row in changed)}).rowcount != len(changed):
             raise StaleWrite("A run was changed without the lock of its stream.")
+        for dropped in changes.dropped_turn_entries:
+            execute(queries.DROP_TURN_ENTRY, dropped)
 
     def _save_pins(self, pins: Sequence[Pin]) -> None:
         with self._pins_lock:

@@ -12,7 +12,7 @@ from uuid import UUID
 from ctxmesh import jsontext
 from ctxmesh.engine.conversations.state import EXECUTOR, Conversation, Message
 from ctxmesh.engine.runs import Event, PayloadName, Run
-from ctxmesh.engine.store import Changes, StaleWrite, Stream
+from ctxmesh.engine.store import Changes, StaleWrite, Stream, TurnEntry
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
@@ -34,7 +34,7 @@ class MemoryStore:
         """By stream."""
         self._children: dict[UUID | None, list[UUID]] = defaultdict(list)
         self._payloads: dict[tuple[UUID, PayloadName], bytes] = {}
-        self._turn_entries: dict[UUID, list[bytes]] = defaultdict(list)
+        self._turn_entries: dict[UUID, dict[int, tuple[datetime, bytes]]] = defaultdict(dict)
         self._pins: dict[str, bytes] = {}
         self._values: dict[UUID, bytes] = {}
         self._after_commit: list[Callable[[], None]] = []
@@ -89,7 +89,10 @@ class MemoryStore:
         return next((run.id for run in in_time if top.id in (*run.lineage, run.id)), None)
 
     def load_turn_entries(self, run_id: UUID, first: int) -> list[Json]:
-        return [json.loads(each) for each in self._turn_entries[run_id][first:]]
+        return [json.loads(text) for seq, (_, text) in self._turn_entries[run_id].items() if seq >= first]
+
+    def turn_log(self, run_id: UUID) -> list[TurnEntry]:
+        return [TurnEntry(run_id, seq, at, json.loads(text)) for seq, (at, text) in self._turn_entries[run_id].items()]
 
     def load_events(self, run: Run, type: str, own_only: bool) -> list[Event]:
         of_tree = [each for each in self.events[run.stream_id] if each.type == type and each.root_id == run.root_id]
@@ -131,7 +134,9 @@ class MemoryStore:
         for event in changes.events:
             self.events[event.stream_id].append(replace(event, data=_as_stored(event.data)))
         for entry in changes.turn_entries:
-            self._turn_entries[entry.run_id].append(jsontext.dumps(entry.data))
+            self._turn_entries[entry.run_id][entry.seq] = entry.at, jsontext.dumps(entry.data)
+        for run_id, seq in changes.dropped_turn_entries:
+            del self._turn_entries[run_id][seq]
         self._values |= {value_id: jsontext.dumps(value.data) for value_id, value in changes.values.items()}
         self._pins |= {pin.id: jsontext.dumps(pin.written) for pin in changes.pins if pin.id not in self._pins}
 

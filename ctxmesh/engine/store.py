@@ -30,7 +30,7 @@ class Stream:
 
 
 class TurnEntry(NamedTuple):
-    """One entry of the log of an agent's turns, to which entries are only ever added."""
+    """One entry of the log of an agent's turns. It never changes."""
 
     run_id: UUID
     seq: int
@@ -54,6 +54,8 @@ class Changes:
     """The store saves those that differ from what it loaded, and the output of any that has now succeeded."""
     events: list[Event] = field(default_factory=list)
     turn_entries: list[TurnEntry] = field(default_factory=list)
+    dropped_turn_entries: list[tuple[UUID, int]] = field(default_factory=list)
+    """The run and the `seq` of each entry that a new one supersedes."""
     pins: list[Pin] = field(default_factory=list)
     values: dict[UUID, KeptValue] = field(default_factory=dict)
     """By id. One that is stored already stays as it is."""

@@ -226,6 +226,15 @@ class UnitOfWork:
             raise NewerVersion(f"Run {run_id} has the format {run.version}.")
         return run
 
+    def peek(self, run_id: UUID) -> Run | None:
+        """Return a final run of any stream, only to be read, or None if it has been erased."""
+        run = self._runs.get(run_id) or next(
+            (each for each in self.env.store.load_runs([run_id]) if each.id == run_id), None
+        )
+        if run and run.version > VERSION:
+            raise NewerVersion(f"Run {run_id} has the format {run.version}.")
+        return run
+
     def adopt(self, runs: Sequence[Run]) -> None:
         """Take in runs that were loaded under this lock. One that is at hand already stays as it is."""
         for run in runs:
@@ -306,6 +315,9 @@ class UnitOfWork:
     def append_turn_entry(self, run: Run, seq: int, data: Json) -> None:
         self._new.turn_entries.append(TurnEntry(run.id, seq, self.now, data))
 
+    def drop_turn_entry(self, run: Run, seq: int) -> None:
+        self._new.dropped_turn_entries.append((run.id, seq))
+
     def turn_entries(self, run: Run, first: int) -> list[Json]:
         new = [each for each in self._new.turn_entries if each.run_id == run.id]
         stored = [] if new and new[0].seq <= first else self.env.store.load_turn_entries(run.id, first)
@@ -339,6 +351,7 @@ class UnitOfWork:
             changes.streams.append(self.stream)
         changes.events += self._new.events
         changes.turn_entries += self._new.turn_entries
+        changes.dropped_turn_entries += self._new.dropped_turn_entries
         changes.pins += self._new.pins
         changes.values |= self._new.values
         for run in self._runs.values():

@@ -8,6 +8,7 @@ from uuid import UUID
 from ctxmesh import jsontext
 from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.agents import replies
+from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations import state
 from ctxmesh.engine.conversations.executor import TurnExecutor, new_conversation
@@ -38,6 +39,7 @@ class LocalCall:
     key: str
     at: float
     """On the stage's clock, in seconds."""
+    invocation: Invocation
 
     @property
     def input(self):
@@ -211,7 +213,7 @@ class LocalStage:
         return self.get(run)
 
     def _call(self, invocation):
-        call = LocalCall(_as_sent(invocation.body()), invocation.key, self.runtime.now.timestamp())
+        call = LocalCall(_as_sent(invocation.body()), invocation.key, self.runtime.now.timestamp(), invocation)
         self._calls[invocation.agent].append(call)
         return _reply(self._handlers[invocation.agent](call))
 

@@ -73,8 +73,7 @@ def release(uow: UnitOfWork, run: Run, succeeded: bool, count: int = 1) -> None:
         _cap_holder(uow, run).delegations -= count
 
 
-def result(uow: UnitOfWork, run: Run, call: ToolCall) -> Result:
-    child = uow.get(ids.child_id(run.id, call["child"]))
+def result(uow: UnitOfWork, child: Run) -> Result:
     if failure := child.failure:
         return error_result(failure.type, f"{child.label} failed: {failure.message}")
     return Result(content=uow.payload(child.id, "output"), isError=False)
@@ -95,6 +94,8 @@ def _plan(catalog: Catalog, run: Run, call: ToolCall) -> RunRequest | RouteError
         return error
     if request.context.setdefault("registry", team.registry_ref) != team.registry_ref:
         return RouteError("cross_registry_denied", f"{target.name!r} belongs to another registry.", target.workflow)
+    if request.agent and "retry_of" in call:
+        request.context["retry_of"] = call["retry_of"]
     path, scopes = agent_requests.path_through(run), agent_requests.scopes_of(catalog, run)
     return replace(request, context={**request.context, "path": path, "scopes": scopes})
 

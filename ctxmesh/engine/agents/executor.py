@@ -12,7 +12,7 @@ from typing import Any
 from ctxmesh import access, outages
 from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import context_of
-from ctxmesh.engine.agents import asking, delegation, revisions, tool_names, turns
+from ctxmesh.engine.agents import asking, delegation, retries, revisions, tool_names, turns
 from ctxmesh.engine.agents.invocation import Invocation, ReplyCheck, Screened, Turn
 from ctxmesh.engine.agents.replies import (
     Done,
@@ -113,6 +113,9 @@ class AgentExecutor(Executor):
         spec = revisions.choose(uow, run)
         if not state and not spec.model and (error := self._review_policy(uow, run, spec)):
             return fail(FailureType.PLATFORM_ERROR, error)
+        if not state and spec.model and retries.take_over(uow, run):
+            state.update(turn=0, phase="tools")  # its own turns, which maxTurns bounds, count from 1
+            return Proceed()
         state.setdefault("turn", 1)
         state.setdefault("phase", "call")
         if not state.get("busy"):  # a call that is delivered again after a crash gets all of its time again
@@ -149,7 +152,7 @@ class AgentExecutor(Executor):
             outcome = _deliver_again(uow, run, reply)
             if not (isinstance(outcome, Fail) and state["phase"] == "tool"):
                 return outcome
-            reply = ToolOutput(error_result(FailureType.TOOL_ERROR, outcome.failure.message))
+            reply = ToolOutput(error_result(outcome.failure.type, outcome.failure.message))
         cause = state.get("cause")
         for key in _REDELIVERY:
             state.pop(key, None)
@@ -194,7 +197,7 @@ class AgentExecutor(Executor):
         spec = revisions.spec_of(uow, run)
         if not (spec and spec.model):  # it is sent only its latest turn's results
             run.state.pop("result_bytes", None)
-        turns.add(uow, run, turn)
+        turns.add(uow, run, turn, replaces_state=bool(spec and not spec.model))
         run.state["phase"] = "tools"
 
     def next_turn(self, uow: UnitOfWork, run: Run) -> Outcome:
@@ -279,6 +282,8 @@ def _deliver_again(uow: UnitOfWork, run: Run, outage: Outage) -> Outcome:
     if outage.busy:
         state.pop("gives_up", None)  # the agent was reached
         state["busy"], reason, ends = True, WaitReason.AGENT_BUSY, state["until"]
+        if ends <= now and state["phase"] == "tool":
+            return expired(f"The tool did not answer in time. {outage.message}")
     else:
         spec = revisions.spec_of(uow, run)
         seconds = spec.unavailable_seconds if spec else 0

@@ -33,6 +33,8 @@ class Turn(TypedDict):
     state: Json
     calls: list[ToolCall]
     model_call: NotRequired[ModelCall]
+    taken_over: NotRequired[bool]
+    """It is a copy of a turn of an earlier attempt."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,9 @@ class ReplyCheck:
         if (model_call := reply.model_call) and self.guardrails.applies_to("output"):
             # The same text is in the reply, whose hits are the ones that count.
             text = self.guardrails.screen(model_call["text"], "output")
+            if isinstance(reply, Done) and not isinstance(reply.output, str) and screening.value != reply.output:
+                # A pattern can match a whole field of the output, and nothing in the text that it was read from.
+                text = replace(text, value=jsontext.dumps(screening.value).decode())
             is_withheld = text.blocked or screening.blocked
             reply = replace(reply, model_call={**model_call, "text": "" if is_withheld else text.value})
         match reply:

@@ -39,6 +39,8 @@ class ToolCall(TypedDict):
     retry_of: NotRequired[str]
     """The sub-run that served it for an earlier attempt, and did not succeed."""
     result: NotRequired[Result]
+    finished_at: NotRequired[str | None]
+    """When its sub-run ended. Its result is taken only once the others of its turn have ended too."""
 
 
 class ModelCall(TypedDict):

@@ -4,19 +4,21 @@ Turns are kept as a log, from which any worker can carry on at any point. An ent
 
 - a whole `Turn`, as the agent gave it;
 - `{"call": INDEX, …}`, with what has since become of one call of that turn;
-- `{"model_call": …}`, for a model's reply that asked for no tool.
+- `{"model_call": …}`, for a model's reply that asked for no tool;
+- `{"state": …}`, with the `state` of the turn before it if that is large. Such a state tends to hold all the earlier
+  ones, so it is dropped when the next turn comes. No other entry is ever changed or dropped.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ctxmesh import jsontext, limits
-from ctxmesh.engine import budgets, checks
+from ctxmesh.engine import budgets, checks, ids
 from ctxmesh.engine.agents import asking, delegation, revisions, routing
 from ctxmesh.engine.agents.invocation import Turn
 from ctxmesh.engine.agents.replies import ModelCall, Result, ToolCall, error_result
 from ctxmesh.engine.agents.routing import ASK, DELEGATE, HAND_OFF, RouteError
 from ctxmesh.engine.outcomes import Ask, Decision, HandOff, Invoke, Outcome, Spawn, fail
-from ctxmesh.engine.runs import Run
+from ctxmesh.engine.runs import Run, timestamp
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
@@ -24,14 +26,23 @@ from ctxmesh.specs.agent import ToolPolicy
 
 MAX_RESULT_BYTES = 4 * limits.PAYLOAD_BYTES
 """The most of tools' results that one call to an agent carries."""
+MAX_INLINE_STATE_BYTES = 1024
 
 HandOffPlanner = Callable[[UnitOfWork, Run, ToolCall], HandOff]
 """Returns what a `handoff_to` call would do, or raises `RouteError`."""
 
 
-def add(uow: UnitOfWork, run: Run, turn: Turn) -> None:
+def add(uow: UnitOfWork, run: Run, turn: Turn, replaces_state: bool = False) -> None:
+    """Log a turn. `replaces_state` is for an agent that is only ever sent its latest `state`."""
+    if (superseded := run.state.pop("state_entry", None)) is not None:
+        uow.drop_turn_entry(run, superseded)
     run.state["turn_entry"] = run.state.get("entries", 0)
-    _append(uow, run, turn)
+    if not replaces_state or len(jsontext.dumps(turn["state"])) <= MAX_INLINE_STATE_BYTES:
+        _append(uow, run, turn)
+    else:
+        _append(uow, run, {**turn, "state": None})
+        run.state["state_entry"] = run.state["entries"]
+        _append(uow, run, {"state": turn["state"]})
     uow.memo.pop(("turn", run.id), None)
 
 
@@ -60,6 +71,8 @@ def replay(entries: Iterable[Json]) -> list[Turn]:
         elif "call" in entry:
             progress: Json = {key: value for key, value in entry.items() if key != "call"}
             turns[-1]["calls"][entry["call"]].update(progress)
+        elif "state" in entry:
+            turns[-1]["state"] = entry["state"]
     return turns
 
 
@@ -92,13 +105,17 @@ class ToolTurn:
         outcome = self._vet() or self._seek_approval() or self._ask()
         outcome = outcome or self._hand_off(plan_hand_off) or self._use_tool() or self._delegate()
         if outcome is None:
-            delegated = [call for call in self._calls if "result" not in call]
-            self._take_results(delegated, [delegation.result(self._uow, self._run, call) for call in delegated])
+            self._collect_delegations()
         self._log()
         return outcome
 
     def answered(self, result: Result) -> None:
         self._take_results([self.current], [result])
+        self._log()
+
+    def settle(self, results: Mapping[int, Result]) -> None:
+        """Give the calls at these positions the results that they got elsewhere."""
+        self._take_results([self._calls[index] for index in results], list(results.values()))
         self._log()
 
     def decided(self, decision: Decision) -> None:
@@ -194,6 +211,7 @@ class ToolTurn:
                     message = f"{chosen.successor.agent} has the conversation."
                     raise RouteError("transfer_already_chosen", message, hand_off.successor.agent)
                 chosen = hand_off
+                call["result"] = Result(content=f"{chosen.successor.agent} has the conversation.", isError=False)
             except RouteError as error:
                 routing.refuse(self._uow, self._run, call, error)
         return chosen
@@ -211,6 +229,13 @@ class ToolTurn:
         calls = self._unstarted(DELEGATE)
         children = delegation.start(self._uow, self._run, calls) if calls else []
         return Spawn(children) if children else None
+
+    def _collect_delegations(self) -> None:
+        calls = [call for call in self._calls if "result" not in call]
+        children = [self._uow.get(ids.child_id(self._run.id, call["child"])) for call in calls]
+        self._take_results(calls, [delegation.result(self._uow, child) for child in children])
+        for call, child in zip(calls, children, strict=True):
+            call["finished_at"] = timestamp(child.finished_at)
 
     def _point_at(self, call: ToolCall) -> None:
         self._run.state["call"] = next(index for index, each in enumerate(self._calls) if each is call)
