@@ -267,6 +267,7 @@ class Worker(models.Model):
     name = models.TextField()
     slots = models.IntegerField()
     lease_ends_at = models.DateTimeField()
+    backend_pid = models.IntegerField(null=True, help_text="Its heartbeat's session, unless a pooler is in between.")
 
     def __str__(self) -> str:
         return self.name

@@ -161,11 +161,16 @@ NAMESPACES_WITH_DUE_RUNS = """
 OVERDUE_RUNS = f"SELECT id FROM runs_run WHERE deadline <= now() AND {_READABLE} ORDER BY deadline LIMIT %s"
 HEARTBEAT = """
     WITH beat AS (
-        INSERT INTO runs_worker (id, name, slots, lease_ends_at)
-        VALUES (%(id)s, %(name)s, %(slots)s, now() + make_interval(secs => %(lease)s))
-        ON CONFLICT (id) DO UPDATE SET slots = excluded.slots, lease_ends_at = excluded.lease_ends_at
+        INSERT INTO runs_worker (id, name, slots, lease_ends_at, backend_pid)
+        VALUES (%(id)s, %(name)s, %(slots)s, now() + make_interval(secs => %(lease)s), %(backend_pid)s)
+        ON CONFLICT (id) DO UPDATE
+        SET slots = excluded.slots, lease_ends_at = excluded.lease_ends_at, backend_pid = excluded.backend_pid
     )
     SELECT id, attempt FROM runs_run WHERE worker_id = %(id)s
+"""
+SHORTEN_LEASES_OF_DISCONNECTED = """
+    UPDATE runs_worker SET lease_ends_at = least(lease_ends_at, now() + make_interval(secs => %s)), backend_pid = NULL
+    WHERE backend_pid NOT IN (SELECT pid FROM pg_stat_activity)
 """
 LOST_LEASES = f"""
     SELECT id, attempt FROM runs_run WHERE worker_id IS NOT NULL AND {_READABLE}

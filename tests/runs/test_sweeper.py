@@ -19,3 +19,12 @@ def test_a_lapsed_lease_is_no_proof_if_the_query_for_it_waited_through_an_outage
     monkeypatch.setattr(sweeper, "requeue", requeued.append)
     sweeper.requeue_calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
     assert (bool(requeued), models.Worker.objects.exists()) == (not outage, outage)
+
+
+def test_only_a_worker_whose_connection_has_closed_has_its_lease_shortened(db):
+    [(connected,)] = sweeper.execute("SELECT pg_backend_pid()")
+    later = timezone.now() + timedelta(hours=1)
+    for name, pid in {"connected": connected, "behind a pooler": None, "killed": 2**30}.items():
+        models.Worker.objects.create(id=uuid4(), name=name, slots=1, lease_ends_at=later, backend_pid=pid)
+    sweeper.shorten_leases_of_disconnected(2)
+    assert [each.name for each in models.Worker.objects.exclude(lease_ends_at=later)] == ["killed"]

@@ -13,7 +13,7 @@ class SlotUsage(NamedTuple):
 
 
 def reserve(slots: int) -> int:
-    """Threads beyond a worker's slots. A flood cannot take them, so another namespace's run starts at once."""
+    """Tasks beyond a worker's slots. A flood cannot take them, so another namespace's run starts at once."""
     return max(2, slots // 8)
 
 

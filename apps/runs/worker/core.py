@@ -177,6 +177,7 @@ class Worker:
         self.slots.report()
         sweeper.requeue(list(self._heartbeat.dropped))
         if self._heartbeat.is_steady:
+            sweeper.shorten_leases_of_disconnected(max(settings.LEASE_SECONDS / 4, 2 * self._heartbeat.interval))
             sweeper.requeue_calls_of_lost_workers(lambda: self._heartbeat.is_steady)
 
     def _abort_all(self) -> None:

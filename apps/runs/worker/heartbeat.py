@@ -62,5 +62,6 @@ class Heartbeat:
             self._connection = database.connect_outside_pool()
         worker = {"id": self._worker_id, "name": socket.gethostname(), "slots": self._slots.on_offer}
         with database.wrap_database_errors:
-            rows = self._connection.execute(queries.HEARTBEAT, {**worker, "lease": settings.LEASE_SECONDS})
+            lease = {"lease": settings.LEASE_SECONDS, "backend_pid": self._connection.backend_pid}
+            rows = self._connection.execute(queries.HEARTBEAT, worker | lease)
             return {Lease(*row) for row in rows}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import resource
 from concurrent import futures
 from contextlib import ExitStack
 from typing import Any
@@ -57,6 +58,9 @@ def attach(sender: Any, **_: Any) -> None:
 
 def _start(worker: Worker, stack: ExitStack, health_port: int | None) -> None:
     require_secret_key()
+    files, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= files < (needed := 2 * worker.slots.size + 1024):  # each call holds a socket, and the usual limit is 1,024
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed if most < 0 else min(needed, most), most))
     stack.enter_context(probes.serving(health_port, lambda: worker.is_healthy and _event_loop_answers()))
     for context in hooks.worker_contexts:
         stack.enter_context(context())

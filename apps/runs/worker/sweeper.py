@@ -17,6 +17,7 @@ from ctxmesh.engine.core import Job
 from ctxmesh.engine.effects import Effects
 
 BATCH = 1000
+MAX_LOST_AT_ONCE = 10_000
 
 
 def sweep() -> None:
@@ -27,9 +28,14 @@ def sweep() -> None:
         publisher.publish(Effects(backlogged=namespaces))
 
 
+def shorten_leases_of_disconnected(seconds: float) -> None:
+    """Give workers whose heartbeat's connection has closed, as a killed one's does, only so long to make another."""
+    execute(queries.SHORTEN_LEASES_OF_DISCONNECTED, [seconds])
+
+
 def requeue_calls_of_lost_workers(is_steady: Callable[[], bool]) -> None:
     """Take back the calls of workers whose leases have lapsed, unless an outage of the database may be the cause."""
-    lost = [Lease(*row) for row in execute(queries.LOST_LEASES, [BATCH])]
+    lost = [Lease(*row) for row in execute(queries.LOST_LEASES, [MAX_LOST_AT_ONCE])]
     if not is_steady():  # asked again, because the query may have waited for a connection through an outage
         return
     requeue(lost)
