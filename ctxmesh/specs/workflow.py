@@ -45,6 +45,7 @@ def _few_keys(value: Any) -> Any:
 
 
 StepName = Annotated[str, Field(pattern=patterns.STEP_NAME, max_length=63)]
+StepKind = Literal["call", "value", "decision", "wait", "ask", "map", "loop", "parallel"]
 Completion = Literal["all", "any", "settled"]
 Target = Annotated[str, Field(max_length=63)]
 Expression = Annotated[str, Field(max_length=MAX_EXPRESSION_LENGTH)]
@@ -209,6 +210,32 @@ class Step(Shape):
     on_error: Target = ""
     """The step that handles any failure which `catch` does not."""
 
+    @cached_property
+    def kind(self) -> StepKind:
+        """Return what the step does. A `call` runs an agent or a workflow."""
+        kinds: tuple[StepKind, ...] = ("map", "loop", "parallel", "value", "wait", "ask")
+        otherwise: StepKind = "call" if self.agent_ref or self.workflow_ref else "decision"
+        return next((kind for kind in kinds if getattr(self, kind) is not None), otherwise)
+
+    @property
+    def is_plain(self) -> bool:
+        """Tell whether it is a call with no edges or catchers. As a body, it needs no run but the one that it calls."""
+        return self.kind == "call" and not (self.onward or self.branches or self.catch or self.on_error)
+
+    @property
+    def has_output(self) -> bool:
+        return self.kind != "decision" and not (self.wait and self.wait.signal is None)
+
+    @property
+    def onward(self) -> str:
+        """Return the step that follows a success when no branch holds, or an empty name if the path ends."""
+        construct = self.map or self.parallel
+        return self.next or self.default or (construct.join if construct else self.loop.then if self.loop else "")
+
+    @property
+    def can_end(self) -> bool:
+        return not self.onward or any(not branch.to for branch in self.branches)
+
     @property
     def catchers(self) -> list[Catcher]:
         return [*self.catch, Catcher(errors=[ANY_FAILURE], next=self.on_error)] if self.on_error else self.catch
@@ -252,6 +279,8 @@ class WorkflowSpec(Shape):
     """Bounds on the sub-runs of one run. A nested run with none is bound only by the budgets around it."""
     timeout_seconds: Seconds | None = None
     """The longest that a run may take."""
+    guests: bool = False
+    """Users with the role `guest` may start it."""
 
     @cached_property
     def by_name(self) -> dict[str, Step]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ctxmesh.specs.approval import Approver
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.compiler.references import referenced_workflows
 from ctxmesh.workflow.graph import edges
+from ctxmesh.workflow.scopes import Layout
 
 
 @dataclass(frozen=True)
 class Gate:
-    """The approval that one step of a workflow needs."""
+    """The approval, or the answer, that one step of a workflow needs from a person."""
 
     workflow: str
     step: str
@@ -37,10 +39,13 @@ class Version:
     def reached(self) -> dict[str, WorkflowSpec]:
         return {**referenced_workflows(self.spec, self.specs), self.name: self.spec}
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.spec)
+
     def gates_of(self, names: Collection[str]) -> Iterator[Gate]:
         """Yield the gates on the named steps, on their bodies, and in all that they nest."""
-        steps = [step for step in self.spec.steps if step.name in names]
-        steps += [self.spec.by_name[step.body] for step in steps if step.body]
+        steps = [each for step in self.spec.steps if step.name in names for each in self.layout.within(step)]
         yield from _gates_on(self.name, steps)
         for nested in dict.fromkeys(step.workflow_ref for step in steps if step.workflow_ref):
             for name, spec in Version(nested, self.specs).reached.items():
@@ -64,12 +69,13 @@ def added_since(old: Version, today: Version, running: Version, from_step: str) 
     if not changed:
         kept = set(running.gates_of(running.spec.by_name))
     else:
-        kept = {gate for gate in running.gates_of([from_step]) if gate.workflow == running.name}
+        step = running.spec.by_name[from_step]
+        kept = set(_gates_on(running.name, [step, *map(running.spec.by_name.__getitem__, step.bodies)]))
     yield from (gate for gate in today.gates_of(everywhere) if gate not in kept)
 
 
 def _gates_on(workflow: str, steps: list[Step]) -> Iterator[Gate]:
-    return (Gate(workflow, step.name, step.gate.by) for step in steps if step.gate)
+    return (Gate(workflow, step.name, each.by) for step in steps for each in (step.gate, step.ask) if each)
 
 
 def _hashes(version: Version) -> dict[str, str]:
@@ -77,9 +83,13 @@ def _hashes(version: Version) -> dict[str, str]:
 
 
 def _routes(version: Version) -> dict[tuple[str, str], list[tuple[str, str]]]:
-    """Return each step's ways out, in order, since the first branch that holds is taken."""
+    """Return each step's ways out, in order, since the first branch that holds is taken.
+
+    A value counts too, since it may be a branch's condition under another name.
+    """
     routes = {(name, ""): [("start", spec.first.name)] for name, spec in version.reached.items()}
     for name, spec in version.reached.items():
+        routes |= {(name, step.name): [(repr(step.value), "")] for step in spec.steps if step.kind == "value"}
         for edge in edges(spec):
             routes.setdefault((name, edge.source), []).append((edge.label, edge.target))
     return routes

@@ -1,4 +1,4 @@
-"""This module lists a workflow's edges, and the steps that it can end with."""
+"""This module lists a workflow's edges."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,19 +48,3 @@ def _outgoing(step: Step) -> Iterator[tuple[str, EdgeKind, str, Path]]:
     for index, catcher in enumerate(step.catch):
         yield catcher.next, "catch", f"catch {', '.join(catcher.errors)}", ("catch", index, "next")
     yield step.on_error, "catch", "on error", ("onError",)
-
-
-def final_steps(spec: WorkflowSpec) -> list[Step]:
-    """Return the steps whose output can be the workflow's."""
-    targets = {spec.first.name} | {edge.target for edge in edges(spec) if edge.kind != "body"}
-    return [step for step in spec.steps if step.name in targets and _can_end(step)]
-
-
-def _can_end(step: Step) -> bool:
-    if step.map:
-        return not step.map.join
-    if step.parallel:
-        return not step.parallel.join
-    if step.loop:
-        return not step.loop.then
-    return not (step.next or step.default) or any(not branch.to for branch in step.branches)

@@ -326,6 +326,9 @@ spec:
                   maximum: 31622400
                   minimum: 0
                   exclusiveMinimum: true
+                guests:
+                  description: 'Users with the role `guest` may start it. Default: false.'
+                  type: boolean
             status:
               description: What the platform has found. It ignores what others write here.
               type: object

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from uuid import UUID
 
 import pytest
 from aiohttp import web
@@ -26,6 +27,7 @@ def test_a_call_carries_its_run_its_schema_and_the_callers_trace(stage):
     )
     [call], [child] = stage.calls("echo"), stage.children(run)
     lineage = {"id": child["id"], "rootRunId": run["id"], "parentRunId": run["id"], "spawnDepth": 1}
+    assert UUID(call.body["run"].pop("operationId"))
     assert call.body == {"input": {"n": 1}, "run": lineage, "outputSchema": NUMBERED}
     assert call.headers["traceparent"].split("-")[1] == run["traceId"] == "ab" * 16
     assert call.headers["X-Conversation-Id"] == "c7"

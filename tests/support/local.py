@@ -14,7 +14,7 @@ from ctxmesh.engine.conversations import state
 from ctxmesh.engine.conversations.executor import TurnExecutor, new_conversation
 from ctxmesh.engine.local import LocalRuntime
 from ctxmesh.engine.runs import event_json
-from ctxmesh.engine.workflows import forks
+from ctxmesh.engine.workflows import forks, retries, signals
 from ctxmesh.errors import Refusal
 from ctxmesh.resources import conditions, validation
 from ctxmesh.resources.manifests import parse
@@ -139,7 +139,15 @@ class LocalStage:
         return self._settled(run)
 
     def fork(self, run, from_step, latest=False, by=ADMIN):
-        return self._start(by, forks.request_for(self.engine.env, by, self.store.runs[_id(run)], from_step, latest))
+        request = forks.request_for(self.engine.env, by, self.store.runs[_id(run)], from_step, latest)
+        return self._start_fork(run, by, request)
+
+    def retry(self, run, by=ADMIN):
+        return self._start_fork(run, by, retries.request_for(self.engine.env, by, self.store.runs[_id(run)]))
+
+    def signal(self, run, name, payload=None, by=ADMIN):
+        self.engine.on_run(_id(run), lambda uow, it: signals.send(uow, it, by, name, payload))
+        return self._settled(run)
 
     def open_conversation(self, agent=None, team=None, by=ADMIN):
         conversation = new_conversation(self.engine.new_id(), self.catalog, by, agent, team)
@@ -207,6 +215,11 @@ class LocalStage:
         terms = StartRequest(by, NAMESPACE, **terms)
         run = self.engine.on_new_stream(NAMESPACE, lambda uow: control.start(uow, terms, request))
         return self._settled({"id": str(run.id)})
+
+    def _start_fork(self, source, by, request):
+        fork = self._start(by, request)
+        self.engine.on_run(_id(source), lambda uow, it: forks.link(it, _id(fork)))
+        return fork
 
     def _settled(self, run):
         self.runtime.run_until_idle()

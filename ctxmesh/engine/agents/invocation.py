@@ -103,7 +103,8 @@ class Invocation(Work):
 def lineage(run: Run) -> Json:
     """Return the `run` field of the body that an agent is sent."""
     parent_id = run.parent_id and str(run.parent_id)
-    return {"id": str(run.id), "rootRunId": str(run.root_id), "parentRunId": parent_id, "spawnDepth": run.depth}
+    ids = {"id": str(run.id), "rootRunId": str(run.root_id), "parentRunId": parent_id}
+    return {**ids, "spawnDepth": run.depth, "operationId": run.operation_id}
 
 
 def schema_error(output_schema: Json, output: Json) -> str | None:

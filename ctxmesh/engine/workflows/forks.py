@@ -8,22 +8,27 @@ from dataclasses import dataclass, field, replace
 from uuid import UUID
 
 from ctxmesh import schemas
-from ctxmesh.engine import ids, preconditions, workflow_requests
+from ctxmesh.engine import preconditions, workflow_requests
 from ctxmesh.engine.agents import turns
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Event, Run, RunContext
 from ctxmesh.engine.store import Store
 from ctxmesh.engine.transaction import Environment
-from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
+from ctxmesh.engine.workflows.outputs import Outputs
+from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
-from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow import gates
 from ctxmesh.workflow.gates import Gate, Version
 from ctxmesh.workflow.progress import OutputRef
+from ctxmesh.workflow.scopes import Body, Layout
+
+MAX_LINKS = 100
+"""How many of its forks a run lists."""
 
 
 @dataclass(frozen=True)
@@ -38,32 +43,66 @@ class Arrival:
     """The event with which it left the last of them."""
 
 
+class Fork:
+    """A new run of an old one's workflow. It gives the caller no more than starting the workflow afresh today would."""
+
+    def __init__(self, env: Environment, caller: Caller, source: Run, latest: bool) -> None:
+        self._store, self._caller, self._source = env.store, caller, source
+        pin, self._catalog = env.pin(source.pin_id), env.store.catalog(source.namespace, None)
+        catalog, input = self._catalog, env.store.load_payload(source.id, "input")
+        old = self.old = Version(source.workflow or INLINE, pin.specs)
+        request = workflow_requests.for_caller(catalog, caller, source.workflow or old.spec, input)
+        specs = {**catalog.all(WorkflowSpec), old.name: workflow_requests.spec_of(request)}
+        self._today = self.running = Version(old.name, specs)
+        if not latest:
+            _require_still_reachable(catalog, caller, old, self._today)
+            request, self.running = replace(workflow_requests.alone(pin, old.name, input), context=request.context), old
+            request.context["registry"] = old.spec.registry_ref  # its budget and its timeout are today's
+        self._request = request
+
+    def gates_skipped(self, step: str, arrival: Arrival) -> list[Gate]:
+        """Return the gates that a fork from this step would go round."""
+        passed = _gates_passed(self._store, self._source, self.old, arrival)
+        on_tools = _todays_gates_on_tools(self._store, self._catalog, self._source, arrival)
+        return list(dict.fromkeys([*passed, *on_tools, *gates.added_since(self.old, self._today, self.running, step)]))
+
+    def request(self, state: dict[str, Json], reused: Json, skipped: list[Gate]) -> RunRequest:
+        """Return the request for a run that asks for these gates again, and then goes on from this state."""
+        source, request = self._source, self._request
+        asked = [vars(gate) for gate in skipped if not gate.yields_to(self._caller.can_edit(source.namespace))]
+        state = {**request.state, **state, "gates": asked, "origin": origin_of(state, skipped)}
+        context = RunContext(forked_from=str(source.id), path=source.context.get("path", []))
+        request = replace(request, context=request.context | context, state=state, reused=reused)
+        is_reviewed = workflow_requests.context_of(source).get("reviewed")
+        return workflow_requests.for_review(request) if is_reviewed else request
+
+
 def request_for(env: Environment, caller: Caller, source: Run, from_step: str, latest: bool) -> RunRequest:
-    """Return the request for a fork. It gives the caller no more than starting the workflow afresh today would."""
+    require_workflow(source, "forked")
+    old = Version(source.workflow or INLINE, env.pin(source.pin_id).specs)
+    step, arrival = _find(old, arrivals(env, source), from_step)
+    fork, outputs = Fork(env, caller, source, latest), Outputs(env.store)
+    reused = _fitting(fork.running, step, {name: outputs.read(source.id, at) for name, at in arrival.outputs.items()})
+    state = {"step": step, "error": arrival.error, "outputs": {name: name for name in reused}}
+    return fork.request(state, reused, fork.gates_skipped(step, arrival))
+
+
+def require_workflow(source: Run, done: str) -> None:
     if source.kind != "workflow":
-        raise Refusal(422, "not_a_workflow", "Only a workflow's run can be forked. For a plan, fork the run below it.")
-    pin, catalog = env.pin(source.pin_id), env.store.catalog(source.namespace, None)
-    old = Version(source.workflow or INLINE, pin.specs)
-    step, arrival = _find(old.spec, arrivals(env, source), from_step)
+        instead = (
+            "For a body, take the run above it." if source.kind == "body" else "For a plan, take the run below it."
+        )
+        raise Refusal(422, "not_a_workflow", f"Only a workflow's run can be {done}. {instead}")
 
-    input = env.store.load_payload(source.id, "input")
-    request = workflow_requests.for_caller(catalog, caller, source.workflow or old.spec, input)
-    today = running = Version(old.name, {**catalog.all(WorkflowSpec), old.name: workflow_requests.spec_of(request)})
-    if not latest:
-        _require_still_reachable(catalog, caller, old, today)
-        request, running = replace(workflow_requests.alone(pin, old.name, input), context=request.context), old
-        request.context["registry"] = old.spec.registry_ref  # its budget and its timeout are today's
 
-    reused = _fitting(running.spec, step, {name: _read(env.store, source, at) for name, at in arrival.outputs.items()})
-    passed = _gates_passed(env.store, source, old, arrival)
-    on_tools = _todays_gates_on_tools(env.store, catalog, source, arrival)
-    skipped = list(dict.fromkeys([*passed, *on_tools, *gates.added_since(old, today, running, step)]))
-    asked = [vars(gate) for gate in skipped if not gate.yields_to(caller.can_edit(source.namespace))]
-    start = {"step": step, "error": arrival.error, "outputs": {name: name for name in reused}}
-    state = {**request.state, **start, "gates": asked, "origin": {**start, "gates": list(map(vars, skipped))}}
-    context = RunContext(forked_from=str(source.id), path=source.context.get("path", []))
-    request = replace(request, context=request.context | context, state=state, reused=reused)
-    return workflow_requests.for_review(request) if workflow_requests.context_of(source).get("reviewed") else request
+def origin_of(state: dict[str, Json], skipped: list[Gate]) -> Json:
+    """Return what a run that begins with this state must remember of it, so that it can be forked in turn."""
+    return {key: state[key] for key in ("step", "error", "outputs")} | {"gates": [vars(each) for each in skipped]}
+
+
+def link(source: Run, fork_id: UUID) -> None:
+    """Note a fork on its old run, under that run's lock."""
+    source.context["forks"] = [*source.context.get("forks", []), str(fork_id)][-MAX_LINKS:]
 
 
 def arrivals(env: Environment, run: Run) -> dict[str, Arrival]:
@@ -75,31 +114,23 @@ def arrivals(env: Environment, run: Run) -> dict[str, Arrival]:
     for event in env.store.load_events(run, "step", own_only=True):
         step = spec.by_name[event.data["step"]]
         arrival = replace(arrival, passed=arrival.passed | {step.name}, seq=event.seq)
-        if event.data["status"] == "succeeded":
-            names = [step.name, step.loop.do] if step.loop else [step.name]
-            arrival = replace(arrival, outputs=arrival.outputs | dict.fromkeys(names, event.data["outputAt"]))
-        else:
+        if event.data["status"] != "succeeded":
             arrival = replace(arrival, error=event.data["error"])
+        elif (output := event.data["outputAt"]) is not None:
+            exports = event.data.get("exports", {step.loop.do: output} if step.loop else {})
+            arrival = replace(arrival, outputs=arrival.outputs | exports | {step.name: output})
         if event.data["next"]:
             found[event.data["next"]] = arrival
     return found
 
 
-def _find(spec: WorkflowSpec, reached: dict[str, Arrival], from_step: str) -> tuple[str, Arrival]:
-    """Find the step among those that the run came to. A body stands for its map or loop."""
+def _find(old: Version, reached: dict[str, Arrival], from_step: str) -> tuple[str, Arrival]:
+    """Find the step among those that the run came to. One in a body stands for the step that runs the body."""
     for name in reversed(reached):
-        if from_step in (name, spec.by_name[name].body):
+        if any(each.name == from_step for each in old.layout.within(old.spec.by_name[name])):
             return name, reached[name]
     message = f"the run never came to that step{did_you_mean(from_step, reached)}; it came to {', '.join(reached)}"
     raise invalid("The run cannot be forked", [Fault(("fromStep",), message)])
-
-
-def _read(store: Store, source: Run, ref: OutputRef) -> Json:
-    if isinstance(ref, str):
-        return store.load_payload(source.id, "reused")[ref]
-    if isinstance(ref, int):
-        return store.load_payload(ids.child_id(source.id, ref), "output")
-    return [output for _, output in sorted(store.load_outputs(source.id, *ref).items())]
 
 
 def _gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> Iterator[Gate]:
@@ -149,21 +180,44 @@ def _require_still_reachable(catalog: Catalog, caller: Caller, old: Version, tod
         preconditions.require_direct(catalog, caller, agent)
 
 
-def _fitting(spec: WorkflowSpec, from_step: str, outputs: dict[str, Json]) -> dict[str, Json]:
+def _fitting(version: Version, from_step: str, outputs: dict[str, Json]) -> dict[str, Json]:
     """Return the outputs of the steps that the spec has, provided that they fit its schemas."""
-    faults = []
-    if from_step not in spec.by_name or from_step in spec.bodies:
+    faults, spec, layout = [], version.spec, version.layout
+    if layout.home.get(from_step) is not layout.top:
         faults.append(Fault(("fromStep",), f"today's spec has no step {from_step!r} to start from"))
     kept = {name: output for name, output in outputs.items() if name in spec.by_name}
     for name, output in kept.items():
-        step, at = spec.by_name[name], ("steps", name, "output")
-        schema = spec.by_name[step.body or name].output_schema or {}
-        if not step.map:
-            faults += schemas.mismatches(schema, output, at)
-        elif not (wrong := schemas.mismatches({"type": "array"}, output, at)):
-            faults += [fault for n, item in enumerate(output) for fault in schemas.mismatches(schema, item, (*at, n))]
-        else:
-            faults += wrong
+        faults += _mismatches(layout, spec.by_name[name], output, ("steps", name, "output"))
     if faults:
         raise invalid("The run cannot be forked onto this spec", faults[: schemas.MAX_FAULTS])
     return kept
+
+
+def _mismatches(layout: Layout, step: Step, output: Json, at: Path) -> list[Fault]:
+    """Return where an output is not one that the step could have given."""
+    bodies, construct = layout.bodies_of(step.name), step.map or step.parallel
+    if not bodies:
+        return schemas.mismatches(step.output_schema or {}, output, at)
+    if construct is None:
+        return _mismatches_of_body(layout, bodies[0], output, at)
+    required = step.bodies if step.parallel and construct.completion != "any" else []
+    if wrong := schemas.mismatches({"type": "array" if step.map else "object", "required": required}, output, at):
+        return wrong
+    results: list[tuple[Body, Json, Path]]
+    if step.map:
+        results = [(bodies[0], each, (*at, item)) for item, each in enumerate(output)]
+    else:
+        results = [(body, output[body.first], (*at, body.first)) for body in bodies if body.first in output]
+    faults = []
+    for body, result, path in results:
+        if construct.completion != "settled":
+            faults += _mismatches_of_body(layout, body, result, path)
+        elif not isinstance(result, dict) or result.keys() not in ({"output"}, {"error"}):
+            faults.append(Fault(path, "should have either an output or an error"))
+        elif "output" in result:
+            faults += _mismatches_of_body(layout, body, result["output"], (*path, "output"))
+    return faults
+
+
+def _mismatches_of_body(layout: Layout, body: Body, output: Json, at: Path) -> list[Fault]:
+    return min((_mismatches(layout, end, output, at) for end in body.ends), key=len, default=[])

@@ -41,9 +41,12 @@ def _need(spec: WorkflowSpec, nested: Mapping[str, Need]) -> Need:
     onward: dict[str, Need] = {}
 
     def of_step(step: Step) -> Need:
-        work = spec.by_name.get(step.body or "", step)
-        below = nested.get(work.workflow_ref or "", Need())
-        return Need(1 + below.depth, 0 if step.map else 1 + below.spawns)
+        if step.kind == "call":
+            below = nested.get(step.workflow_ref or "", Need())
+            return Need(1 + below.depth, 1 + below.spawns)
+        bodies = [Need(), *(from_step(first) for first in step.bodies if first in spec.by_name)]
+        total = max if step.parallel and step.parallel.completion == "any" else sum
+        return Need(max(each.depth for each in bodies), 0 if step.map else total(each.spawns for each in bodies))
 
     def from_step(name: str) -> Need:
         if name not in onward:

@@ -16,9 +16,9 @@ from ctxmesh.specs.verdicts import Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.compiler.budget import budget_warnings
 from ctxmesh.workflow.compiler.expressions import check_expressions
-from ctxmesh.workflow.compiler.flow import Flow
 from ctxmesh.workflow.compiler.references import AgentFacts, World, cycle_among, reference_faults, referenced_workflows
 from ctxmesh.workflow.compiler.structure import structure_faults, structure_warnings
+from ctxmesh.workflow.scopes import Layout
 
 MAX_FAULTS = 500
 
@@ -61,12 +61,12 @@ def _check_graph(spec: WorkflowSpec, referenced: Mapping[str, WorkflowSpec]) -> 
 
     Every apply checks every workflow of its namespace, so it is remembered.
     """
-    flow, verdict = Flow(spec), Verdict()
+    layout, verdict = Layout(spec), Verdict()
     passes = (
-        structure_faults(spec),
-        structure_warnings(spec, flow),
+        structure_faults(spec, layout),
+        structure_warnings(spec, layout),
         budget_warnings(spec, referenced),
-        check_expressions(spec, referenced, flow),
+        check_expressions(spec, referenced, layout),
     )
     # A body that two steps share is checked for each, and may well have the same fault both times.
     seen: set[Fault | Advice] = set()

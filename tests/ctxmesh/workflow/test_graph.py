@@ -2,7 +2,7 @@ import re
 
 from ctxmesh.cli.terminal import mermaid
 from ctxmesh.specs.team import TeamSpec
-from ctxmesh.workflow.graph import edges, final_steps
+from ctxmesh.workflow.graph import edges
 from tests.support.compiling import spec, step
 
 EVERY_CONSTRUCT = spec(
@@ -23,10 +23,6 @@ def test_edges_come_in_the_order_written():
         ("fan", "join", "end"),
         ("again", "body", "body"),
     ]
-
-
-def test_a_body_is_not_a_final_step():
-    assert [each.name for each in final_steps(EVERY_CONSTRUCT)] == ["again", "end"]
 
 
 def test_mermaid_draws_each_construct():

@@ -29,7 +29,7 @@ def test_a_fork_reuses_what_came_before_its_step_and_links_to_its_source(local, 
     assert (forked["output"], forked["forkedFromRunId"]) == ({"all": [1, 2]}, failed["id"])
     again = local.fork(forked, "z")
     assert (again["output"], local.steps(again), len(local.calls("echo"))) == ({"all": [1, 2]}, ["z"], 3)
-    assert local.get(failed) == failed
+    assert local.get(failed) == {**failed, "forkRunIds": [forked["id"]]}
 
 
 def test_a_body_stands_for_its_map(local, failed):

@@ -24,11 +24,11 @@ BRANCHES = [{"when": "true", "to": "body"}]
         (step("a", next="body", branches=BRANCHES), ": step 'a' sets more than one control-flow construct: next and"),
         (step("a", next="body", default="body"), ": step 'a' sets more than one control-flow construct: next and"),
         (step("a", map=MAP, loop=LOOP), ": step 'a' sets more than one control-flow construct: map and loop"),
-        (step("a", map=MAP, onError="body"), ".onError: onError is not supported on a map or a loop"),
+        (step("a", map=MAP, onError="body"), ".onError: onError is not supported on a map, a loop"),
         (step("a", loop=LOOP, catch=[{"errors": ["*"], "next": "body"}]), ".catch: catch is not supported"),
         (step("a", map=MAP | {"do": "a"}), ".map.do: step 'a' is a body"),
         (step("a", map=MAP | {"as": "input"}), ".map.as: 'input' is already a variable"),
-        (step("a", agentRef=None), ": step 'a' needs an agentRef, a workflowRef, a map or a loop"),
+        (step("a", agentRef=None), ": step 'a' needs one of agentRef, workflowRef, value"),
         (step("a", outputSchema={"type": "text"}), ".outputSchema.type: is not a valid JSON Schema"),
         (
             step("a", catch=[{"errors": ["timeout", "toolError"], "next": "body"}]),
@@ -42,9 +42,11 @@ def test_a_broken_rule_is_one_fault_at_its_path(first, fault):
 
 
 @pytest.mark.parametrize("routing", [{"next": "a"}, {"onError": "a"}, {"default": "a"}])
-def test_a_body_has_no_edges_or_catchers(routing):
+def test_no_edge_leads_out_of_a_body(routing):
     [found] = faults(step("a", map=MAP), step("body", **routing))
-    assert "step 'body' is a body" in found
+    assert found.startswith(
+        f"spec.steps[1].{next(iter(routing))}: step 'body' is in the body of map 'a', and step 'a' is on"
+    )
 
 
 def test_all_faults_come_at_once_in_the_order_of_the_steps():

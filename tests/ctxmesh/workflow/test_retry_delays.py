@@ -1,6 +1,6 @@
 from ctxmesh.failures import FailureType
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow.interpreter import retry_delay
+from ctxmesh.workflow.visits.calls import retry_delay
 
 
 def delays(jitter, **fields):

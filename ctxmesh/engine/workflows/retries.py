@@ -1,0 +1,118 @@
+"""Retrying a workflow: a fork from where it stopped, which reuses all that had succeeded, at any depth.
+
+What it reuses is copied into the new run, so the old one may be pruned meanwhile.
+"""
+
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+from ctxmesh.engine import ids
+from ctxmesh.engine.outcomes import RunRequest
+from ctxmesh.engine.pins import INLINE
+from ctxmesh.engine.runs import Run, RunContext
+from ctxmesh.engine.transaction import Environment
+from ctxmesh.engine.workflows import forks
+from ctxmesh.engine.workflows.host import CHECKPOINT
+from ctxmesh.engine.workflows.outputs import Outputs
+from ctxmesh.errors import Refusal
+from ctxmesh.failures import Status
+from ctxmesh.jsontext import Json
+from ctxmesh.roles import Caller
+from ctxmesh.specs.workflow import Step
+from ctxmesh.workflow.gates import Gate, Version
+from ctxmesh.workflow.progress import Checkpoint, OutputRef
+
+
+def request_for(env: Environment, caller: Caller, source: Run) -> RunRequest:
+    forks.require_workflow(source, "retried")
+    if not source.is_final or source.status == Status.SUCCEEDED:
+        raise Refusal(
+            409, "not_retryable", f"Only a run that has ended without success can be retried: it is {source.status}."
+        )
+    fork, copier, step = forks.Fork(env, caller, source, latest=False), _Copier(env, source), source.state["step"]
+    state, reused = copier.copy(source)
+    # Every call of a tool counts as passed, since an agent that is tried again goes on from its last one.
+    arrival = replace(forks.arrivals(env, source)[step], seq=sys.maxsize)
+    skipped = list(dict.fromkeys([*fork.gates_skipped(step, arrival), *copier.gates()]))
+    for nested in copier.nested_states:
+        nested["origin"] = forks.origin_of(nested, skipped)
+    request = fork.request({**state, "error": arrival.error}, reused, skipped)
+    return replace(request, context=request.context | RunContext(operation=source.operation_id))
+
+
+class _Copier:
+    """Makes the state and the reused outputs with which new runs go on where the old ones of one tree stopped."""
+
+    def __init__(self, env: Environment, top: Run) -> None:
+        self._store, self._outputs = env.store, Outputs(env.store)
+        specs = env.pin(top.pin_id).specs
+        self._versions = {name: Version(name, specs) for name in specs}
+        self._passed: dict[str, set[str]] = defaultdict(set)
+        """The steps, by workflow, that the new runs take as done."""
+        self.nested_states: list[dict[str, Json]] = []
+
+    def gates(self) -> list[Gate]:
+        return [gate for name, steps in self._passed.items() for gate in self._versions[name].gates_of(steps)]
+
+    def copy(self, run: Run) -> tuple[dict[str, Json], dict[str, Json]]:
+        old, version = run.state, self._versions[run.workflow_name or INLINE]
+        step, reused = version.spec.by_name[old["step"]], dict[str, Json]()
+
+        def reuse(key: str, ref: OutputRef | None) -> str | None:
+            if ref is None:
+                return None
+            reused[key] = self._outputs.read(run.id, ref)
+            return key
+
+        state: dict[str, Json] = {key: old[key] for key in ("step", "entered", "visits", "revisits") if key in old}
+        state |= {"phase": "enter", "error": old.get("error")}
+        state["outputs"] = {name: reuse(name, ref) for name, ref in old["outputs"].items()}
+        if "exports" in old:
+            state["exports"] = {name: reuse(f"/exports/{name}", ref) for name, ref in old["exports"].items()}
+        if kept := old.get("signals"):
+            refs = [reuse(f"/signals/{index}", each["ref"]) for index, each in enumerate(kept)]
+            state["signals"] = [{**each, "seq": 0, "ref": ref} for each, ref in zip(kept, refs, strict=True)]
+        passed = self._passed[version.name]
+        passed |= set(old["entered"]) - {step.name}
+        if old["phase"] == "succeeded" and "output" in old:
+            state |= {"phase": "succeeded", "output": reuse("/output", old["output"])}
+            passed.add(step.name)
+        elif old["phase"] != "enter" or old.get("is_resumed"):
+            checkpoint = reused[CHECKPOINT] = self._checkpoint(run, step)
+            state["is_resumed"] = True
+            for item, body in enumerate(version.layout.bodies_of(step.name)):
+                done = checkpoint.get("done", {})
+                if checkpoint.get("iterations") or (str(item) in done if step.parallel else done):
+                    passed |= {each.name for each in body.steps}
+        return state, reused
+
+    def _checkpoint(self, run: Run, step: Step) -> Checkpoint:
+        """Return how far the run came within its last step. One that was itself a retry adds to what it was given."""
+        state, first = run.state, run.state.get("first", 0)
+        given: Checkpoint = self._outputs.read(run.id, CHECKPOINT) if state.get("is_resumed") else {}
+        if state["phase"] == "enter" or first == run.children or (step.bodies and not state["index"]):
+            return given
+        if construct := step.map or step.parallel:
+            outputs = {} if construct.completion == "any" else self._store.load_outputs(run.id, first, run.children)
+            done = given.get("done", {}) | {str(item): output for item, output in outputs.items()}
+            failed = {str(each.item): each for each in self._store.load_unsuccessful(run.id, first, run.children)}
+            attempts = {item: each for item, each in given.get("attempts", {}).items() if item not in done}
+            attempts |= {item: self._carry_over(child) for item, child in failed.items() if item not in done}
+            return {"done": done, "attempts": attempts}
+        last_id = ids.child_id(run.id, run.children - 1)
+        last = next(each for each in self._store.load_runs([last_id]) if each.id == last_id)
+        if last.step != (step.body or step.name):
+            return given
+        finished = (last.item or 0) + (state["outputs"].get(step.name) == last.position)
+        attempts = {str(last.item or 0): self._carry_over(last)} if last.error else {}
+        return {"attempts": attempts, "iterations": finished if step.loop else 0}
+
+    def _carry_over(self, child: Run) -> Json:
+        attempt = {"run": str(child.id), "kind": child.kind}
+        if child.kind == "agent":
+            return attempt
+        state, reused = self.copy(child)
+        if child.kind == "workflow":
+            self.nested_states.append(state)
+        return {**attempt, "state": state, "reused": reused}

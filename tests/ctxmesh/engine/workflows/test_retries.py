@@ -1,0 +1,199 @@
+"""Retrying a run: what is reused, which gates are met again, and the names of operations."""
+
+from collections import Counter
+
+import pytest
+
+from tests.support.local import held, refused
+from tests.support.stage import ANY, failing, fan, step
+from tests.support.steps import ask, asking, loop, parallel, signal, value
+
+ROOMY = {"maxFanOut": 50, "maxTotalSpawns": 1000}
+
+
+@pytest.fixture
+def bad(local):
+    """The inputs on which the agent `work` fails."""
+    inputs = []
+    local.agent("work", lambda call: failing()(call) if call.input in inputs else {"output": call.input})
+    return inputs
+
+
+def inputs_of(local, agent="work"):
+    return [call.input for call in local.calls(agent)]
+
+
+def nested(name="body", workflow="nested", **fields):
+    return {"name": name, "workflowRef": workflow, "outputSchema": ANY, **fields}
+
+
+def test_a_map_redoes_only_the_items_that_did_not_succeed_however_often_it_is_retried(local, bad):
+    bad += [1, 3]
+    steps = [step("a", next="fan"), fan(join="end"), step("body", "work"), value("end", "steps.fan.output")]
+    first = local.run(steps, {"items": [*range(5)]})
+    bad.remove(1)
+    second = local.retry(first)
+    bad.clear()
+    third = local.retry(second)
+    assert (third["output"], inputs_of(local), len(local.calls("echo"))) == ([*range(5)], [0, 1, 1, 2, 3, 3, 4], 1)
+    assert (third["forkedFromRunId"], local.get(second)["forkRunIds"]) == (second["id"], [third["id"]])
+    assert local.fork(third, "end")["output"] == [*range(5)]
+
+
+def test_a_retry_needs_budget_only_for_what_is_left(local, bad):
+    bad.append(9)
+    steps = [fan(), step("body", "work")]
+    failed = local.run(steps, {"items": [*range(10)]})
+    local.workflow(steps, budget={"maxTotalSpawns": 1})
+    bad.clear()
+    assert local.retry(failed)["output"] == [*range(10)]
+
+
+def deep(local):
+    """Apply a workflow in which each call has an input of its own, and return the output that it should have."""
+
+    def call(name, at, **fields):
+        return step(name, "work", input={"at": f"'{name} ' + string({at})"}, **fields)
+
+    turn = "string(input.n) + ' ' + (has(steps.e) ? steps.e.output.at : '')"
+    inner = [
+        call("c", "input.n", next="again"),
+        loop("d", times=2),
+        call("d", turn, next="e"),
+        call("e", "steps.d.output.at"),
+    ]
+    local.workflow(inner, name="nested")
+    steps = [
+        fan(parallelism=2, join="z"),
+        call("body", "item", next="all"),
+        parallel("a", "b", "f", join="v"),
+        call("a", "item"),
+        call("b", "item", next="sub"),
+        nested("sub", input={"n": "item"}),
+        call("f", "item"),
+        value("v", "[steps.body.output, steps.all.output, steps.a.output, steps.b.output]"),
+        step("z", "work", input={"all": "steps.fan.output"}),
+    ]
+    return local.run(steps, {"items": [0, 1]}, budget=ROOMY)["output"]
+
+
+def test_whichever_call_fails_a_retry_gives_the_same_output_and_repeats_no_success(local, bad):
+    expected, every_input = deep(local), inputs_of(local)
+    for each in every_input:
+        bad[:], before = [each], len(local.calls("work"))
+        runs = [local.start({"items": [0, 1]})]
+        runs.append(local.retry(runs[0]))
+        bad.clear()
+        runs.append(local.retry(runs[1]))
+        assert [run["output"] for run in runs] == [None, None, expected]
+        paid = [c["input"] for run in runs for c in local.children(run) if c["agent"] and c["status"] == "succeeded"]
+        assert Counter(map(repr, paid)) == Counter(map(repr, every_input))
+        operations = {(repr(call.input), call.body["run"]["operationId"]) for call in local.calls("work")[before:]}
+        assert len(operations) == len({operation for _, operation in operations}) == len(every_input)
+
+
+def test_a_cancelled_settled_map_redoes_its_failed_and_unfinished_items(local):
+    local.agent("work", lambda call: [{"output": 0}, failing()(call), None][call.input])
+    local.workflow([fan(completion="settled"), step("body", "work")])
+    run = local.cancel(local.start({"items": [0, 1, 2]}))
+    local.agent("work")
+    assert (local.retry(run)["output"], inputs_of(local)) == ([{"output": n} for n in range(3)], [0, 1, 2, 1, 2])
+
+
+def test_a_retried_handler_sees_the_failure_that_it_was_to_handle(local):
+    local.agent("broken", failing()), local.agent("mender", failing("agent_error"))
+    failed = local.run([step("a", "broken", onError="b"), step("b", "mender", input={"node": "error.node"})])
+    local.agent("mender")
+    assert (local.retry(failed)["output"], len(local.calls("broken"))) == ({"node": "a"}, 1)
+
+
+def test_a_retry_keeps_answers_and_signals_whether_they_were_used_or_not(local, bad):
+    bad.append({})
+    steps = [ask("edit", next="a"), signal("a", next="pay"), step("pay", "work", next="b"), signal("b")]
+    local.workflow(steps, output="[steps.edit.output, steps.a.output, steps.b.output]")
+    run = local.start()
+    local.signal(run, "go", "used"), local.signal(run, "go", "kept"), local.decide(run, output="answer")
+    bad.clear()
+    assert local.retry(run)["output"] == ["answer", "used", "kept"]
+
+
+def test_a_retry_does_not_need_the_old_run_once_it_has_begun(local, bad):
+    bad.append(1)
+    local.workflow([step("a", next="b"), step("b", "work", next="c"), value("c", "steps.a.output")], name="nested")
+    local.workflow([step("audit", approval={"by": "editor"}, next="fan"), fan(), nested()])
+    run = local.start({"items": [0, 1]}, by=local.user("ron", "runner"))
+    again = local.retry(local.decide(run), by=local.user("ron", "runner"))
+    for old in [each for each in local.store.runs.values() if str(each.root_id) == run["id"]]:
+        del local.store.runs[old.id]
+        local.store._payloads = {key: text for key, text in local.store._payloads.items() if key[0] != old.id}
+    bad.clear()
+    assert local.decide(again)["output"] == [0, 1]
+
+
+def test_only_a_workflow_that_has_ended_without_success_is_retried(local):
+    local.agent("slow", held)
+    assert refused(local.retry, local.run([step("a")])) == (409, "not_retryable")
+    local.workflow([fan(), step("body", "slow", next="z"), step("z")])
+    run = local.start({"items": [1]})
+    assert refused(local.retry, run) == (409, "not_retryable")
+    local.cancel(run)
+    assert [refused(local.retry, each) for each in local.children(run)] == [(422, "not_a_workflow")] * 2
+
+
+AUDIT = step("audit", approval=True, next="pay")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [AUDIT, step("pay", "work")],
+        [ask("audit", next="pay"), step("pay", "work")],
+        [parallel("audit"), AUDIT, step("pay", "work")],
+        [parallel("audit", "later"), {**AUDIT, "next": ""}, signal("later", next="pay"), step("pay", "work")],
+        [loop("audit"), AUDIT, step("pay", "work")],
+        [nested()],
+    ],
+    ids=["before it", "a question", "in its body", "in another branch", "in its iteration", "in a nested workflow"],
+)
+def test_a_gate_on_what_is_reused_is_asked_again_before_anything_runs(local, bad, steps):
+    runner = local.user("ron", "runner")
+    bad.append({})
+    local.workflow([AUDIT, step("pay", "work")], name="nested"), local.workflow(steps)
+    run = local.start(by=runner)
+    local.decide(*asking(local, run))
+    if not local.get(run)["error"]:
+        local.signal(run, "go")
+    again = local.retry(run, by=runner)
+    assert (again["requiresAction"]["step"], len(local.calls("work"))) == ("audit", 1)
+    once_more = local.retry(local.decide(again, "deny"), by=runner)
+    assert (once_more["requiresAction"]["step"], len(local.calls("work"))) == ("audit", 1)
+    assert (local.decide(once_more)["status"], len(local.calls("work"))) == ("failed", 2)
+    assert local.retry(run)["status"] == "failed"  # an editor may decide it alone
+
+
+def test_the_gate_of_the_step_that_is_redone_is_asked_once(local, bad):
+    runner = local.user("ron", "runner")
+    bad.append({})
+    local.workflow([step("pay", "work", approval=True)])
+    again = local.retry(local.decide(local.start(by=runner)), by=runner)
+    bad.clear()
+    assert (again["status"], local.decide(again)["status"]) == ("requires_action", "succeeded")
+
+
+def operations(local):
+    return [call.body["run"]["operationId"] for call in local.calls("work")]
+
+
+def test_the_attempts_at_one_step_share_an_operation_and_nothing_else_does(local, bad):
+    bad.append({})
+    failed = local.run([step("a", "work", retries=1, retryDelaySeconds=0)])
+    local.retry(failed)
+    assert (len(operations(local)), len(set(operations(local)))) == (4, 1)
+    local.rest(local.fork(failed, "a")), local.rest(local.start())
+    assert len(set(operations(local))) == 3
+
+
+def test_each_visit_to_a_step_is_an_operation_of_its_own(local, bad):
+    failed = local.run([step("a", "work", next="a")], budget={"maxTotalSpawns": 2})
+    local.retry(failed)
+    assert len(set(operations(local))) == len(operations(local)) == 4
