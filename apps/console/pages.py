@@ -13,7 +13,9 @@ from django.views.decorators.http import require_http_methods
 
 from apps.console.site import site
 from apps.console.visitors import caller_of
+from apps.core.api import as_refusal
 from ctxmesh.cli.terminal.text import printable
+from ctxmesh.engine.core import Gone
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 
@@ -37,7 +39,8 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
                 raise Refusal(422, "invalid", "The request holds a NUL character.")
             request.POST = _as_typed(request.POST)  # type: ignore[assignment]
             return view(request, caller_of(request), **arguments)
-        except Refusal as refusal:
+        except (Refusal, Gone) as error:
+            refusal = as_refusal(error)
             if request.method == "POST" and refusal.code not in _DEAD_ENDS:
                 messages.error(request, refusal.message[:1000])
                 return back(request)

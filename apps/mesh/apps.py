@@ -13,4 +13,4 @@ class MeshConfig(AppConfig):
 
         engine.env.executors[deliveries.EXECUTOR] = deliveries.DeliveryExecutor()
         hooks.erased_with_run.append((DeadLetter, "stream_id"))
-        hooks.keep_stream.append(DeadLetter)
+        hooks.keep_stream.append(DeadLetter.objects.all())

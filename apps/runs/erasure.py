@@ -134,8 +134,10 @@ def _delete_trees(stream_id: UUID, root_ids: Collection[UUID]) -> int:
 
 
 def _delete_stream(stream_id: UUID) -> None:
-    for model, field in [*hooks.pruned_with_stream, (PayloadPart, "stream_id"), (Stream, "id")]:
+    for model, field in hooks.pruned_with_stream:
         model._default_manager.filter(**{field: stream_id}).delete()
+    PayloadPart.objects.filter(stream_id=stream_id).delete()
+    Stream.objects.filter(id=stream_id).delete()
 
 
 def _delete_unused_parts(stream_id: UUID) -> None:

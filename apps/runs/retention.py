@@ -47,7 +47,7 @@ def _prune_unused_pins() -> None:
 
 def _idle_since(cutoff: datetime) -> QuerySet[Stream, UUID]:
     recent = Run.objects.filter(stream_id=OuterRef("id"), parent_id=None).exclude(finished_at__lt=cutoff)
-    kept = [~Exists(model._default_manager.filter(stream_id=OuterRef("id"))) for model in hooks.keep_stream]
+    kept = [~Exists(rows.filter(stream_id=OuterRef("id"))) for rows in hooks.keep_stream]
     return Stream.objects.filter(~Exists(recent), *kept, id__lt=ids.first_at(cutoff)).values_list("id", flat=True)
 
 

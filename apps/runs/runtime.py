@@ -7,7 +7,7 @@ from random import SystemRandom
 from typing import Any
 
 from django.conf import settings
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from apps.core.periodic import PeriodicTask
@@ -35,8 +35,8 @@ class Hooks:
     """Models whose rows go when their stream does, each with the field that names the stream."""
     erased_with_run: list[tuple[type[Model], str]] = field(default_factory=list)
     """Models with a `run_id`, whose rows go when that run is erased, each with the field that names its stream."""
-    keep_stream: list[type[Model]] = field(default_factory=list)
-    """Models with a `stream_id`. A stream that has a row in one is not pruned."""
+    keep_stream: list[QuerySet[Any]] = field(default_factory=list)
+    """Rows with a `stream_id`. A stream that has one of them is not pruned."""
 
 
 def _publish(effects: Effects) -> None:

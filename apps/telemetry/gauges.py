@@ -10,6 +10,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from apps.core import redis
 from apps.mesh.models import DeadLetter
 from apps.runs.models import Run, Worker
+from apps.webhooks.models import WebhookDelivery
 from ctxmesh.failures import FINAL, Status
 
 
@@ -39,6 +40,12 @@ def of_namespaces(namespaces: Sequence[str]) -> Iterator[Metric]:
     for namespace, registry, count in letters.annotate(count=Count("*")):
         dead.add_metric([namespace, registry], count)
     yield dead
+
+    late = _gauge("ctxmesh_webhook_oldest_seconds", "The age of a registry's oldest undelivered webhook.", "registry")
+    pending = WebhookDelivery.objects.filter(namespace__in=namespaces, due_at__isnull=False)
+    for namespace, registry, oldest in pending.values_list("namespace", "registry").annotate(oldest=Min("created_at")):
+        late.add_metric([namespace, registry], max(0, (now - oldest).total_seconds()))
+    yield late
 
 
 def of_fleet() -> Iterator[Metric]:

@@ -20,4 +20,5 @@ class WebhooksConfig(AppConfig):
         engine.env.on_rest = outbox.enqueue
         hooks.periodic_tasks += [PeriodicTask(send_webhooks, 0), PeriodicTask(outbox.prune_deliveries, 600)]
         hooks.erased_with_run.append((WebhookDelivery, "stream_id"))
+        hooks.keep_stream.append(WebhookDelivery.objects.filter(due_at__isnull=False))
         hooks.pruned_with_stream.append((WebhookDelivery, "stream_id"))

@@ -175,6 +175,13 @@ def test_an_a2a_task_goes_with_its_run(stage, marker):
     assert holders(stage, marker) == set()
 
 
+def test_a_guest_erases_nothing(stage):
+    stage.agent("open", guests=True)
+    talk = Talk(stage, guest := stage.client("customer", "guest"), agent="open")
+    run = talk.say("Hello")
+    assert {erase(stage, run, guest).status_code, guest.delete(talk.path).status_code} == {403}
+
+
 def test_only_its_owner_or_an_editor_erases_a_run_and_only_at_its_root(stage):
     ann, ben, viewer, editor = map(stage.client, ("ann", "ben", "vi", "ed"), ("runner", "runner", "viewer", "editor"))
     stage.workflow([step("go")])

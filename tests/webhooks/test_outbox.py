@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from apps.registry import resources
-from apps.runs import services
+from apps.runs import retention, services
 from apps.runs.models import Run
 from apps.runs.runtime import engine
 from apps.webhooks import outbox
@@ -42,6 +42,16 @@ def test_a_namespace_without_webhooks_makes_no_query_for_them(db):
     with CaptureQueriesContext(connection) as captured:
         services.cancel(ROOT, run.id)
     assert [each["sql"] for each in captured if "auditentry" not in each["sql"]] == []
+
+
+def test_retention_spares_a_run_until_its_webhook_is_delivered(db, settings, monkeypatch):
+    services.cancel(ROOT, started(webhooks=[WEBHOOK]).id)
+    settings.RETENTION_DAYS, tomorrow = 0.5, timezone.now() + timedelta(days=1)
+    monkeypatch.setattr(timezone, "now", lambda: tomorrow)
+    retention.prune()
+    assert WebhookDelivery.objects.update(status="delivered", due_at=None, run=None) == Run.objects.count() == 1
+    retention.prune()
+    assert WebhookDelivery.objects.count() == Run.objects.count() == 0
 
 
 def test_old_deliveries_are_pruned_unless_they_are_pending(db):

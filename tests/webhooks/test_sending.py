@@ -36,11 +36,11 @@ def test_an_application_hears_of_a_question_at_any_depth_and_of_the_end_of_the_r
     subscribe(stage, app, ends)
     stage.workflow([step("pay", approval=True)], "inner")
     stage.workflow([{"name": "nest", "workflowRef": "inner"}])
-    root = stage.start({"large": "é\0" * 5000})
+    root = stage.start({"large": "é\0" * 5000}, labels={"order": "A-17"})
 
     [asked] = app.events(1)
     assert (asked["type"], asked["data"]["rootRunId"]) == ("run.requires_action", root["id"])
-    assert asked["data"]["id"] != root["id"]
+    assert (asked["data"]["parentRunId"], asked["data"]["labels"]) == (root["id"], {"order": "A-17"})
     assert asked["data"] == without_input(stage.get(asked["data"]))
     stage.decide(asked["data"], actionId=asked["data"]["requiresAction"]["id"]).raise_for_status()
 
@@ -79,6 +79,8 @@ def test_a_failure_is_shown_and_tried_again_under_the_same_id_for_a_day(stage):
         with closing(Visitor(stage.platform, f"{role}-{stage.namespace}")) as visitor:
             page = visitor.read(f"agentregistries/{stage.namespace}/main/")
         assert ("1 pending Last error" in page and "answered with the HTTP status 503." in page) == is_shown
+
+    assert f'webhook_oldest_seconds{{namespace="{stage.namespace}",registry="main"}}' in stage.api.get("/metrics").text
 
     flaky.status = 200
     age(stage, "23 hours")
