@@ -122,6 +122,14 @@ def test_a_question_is_listed_by_its_prompt_and_answered(ctxmesh, sdk, agents):
     assert sdk.wait(run.id).result()[0]["content"] == "A-17"
 
 
+def test_in_a_chat_the_next_line_that_fits_answers_the_agents_question(ctxmesh, sdk, agents):
+    asking = asks({"name": "ask_person", "arguments": {"question": "How many?", "schema": {"type": "integer"}}})
+    sdk.apply([registry(), agent("a", agents.add("a", asking), runtime={"ask": {"by": "owner"}})])
+    result = ctxmesh("chat", "agent/a", input="hello\nmany\n3\nagain\n")
+    assert (result.exit_code, result.stderr.count("a> How many?")) == (3, 2)
+    assert '"content": 3' in result.stdout
+
+
 def test_chat_follows_a_handoff_and_stays_with_the_new_agent(ctxmesh, sdk, agents):
     handoff = {"toolCalls": [{"id": "1", "name": "handoff_to", "arguments": {"target_agent": "back"}}]}
     front, back = agent("front", agents.add("front", lambda call: handoff)), agent("back", agents.add("back"))

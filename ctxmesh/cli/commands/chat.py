@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 
 import click
 
@@ -9,6 +11,7 @@ from ctxmesh import jsontext
 from ctxmesh.cli.terminal import kinds, options, printing, runs, turns
 from ctxmesh.cli.terminal.text import printable
 from ctxmesh.client import Client
+from ctxmesh.errors import Refusal
 from ctxmesh.failures import Status
 from ctxmesh.wire import Event, Run
 
@@ -90,10 +93,32 @@ class Line:
         self._typed, self._reached = "", 0
 
 
+def _answer(client: Client, line: Line, run: Run) -> None:
+    """Put a run's question to the user, until they give an answer that fits or someone else has decided."""
+    question = run.requires_action
+    assert question
+    line.abandon()
+    printing.note(f"{run.agent or run.workflow}> {question.prompt}")
+    for text in _messages():
+        answer = text
+        if (question.answer_schema or {}).get("type") != "string":
+            with suppress(jsontext.JsonError):
+                answer = jsontext.loads(text)
+        try:
+            client.resume(run.id, "approve", action_id=question.id, output=answer)
+            return
+        except Refusal as refusal:
+            printing.note(refusal.message, "red")
+            if refusal.status != 422:
+                return
+    printing.note(f"The question stays open: ctxmesh approve {run.id} --answer JSON", "yellow")
+    raise click.exceptions.Exit(runs.NEEDS_A_PERSON)
+
+
 def _turn(client: Client, conversation_id: str, message: str, line: Line) -> Run:
     run = client.send(conversation_id, message)
     try:
-        return turns.narrate(client, run.id, line.interject, line.type_out)
+        return turns.narrate(client, run.id, line.interject, line.type_out, partial(_answer, client, line))
     except KeyboardInterrupt:
         while (run := client.cancel(run.id)).handoff_to_run_id:
             run = client.run(run.handoff_to_run_id)

@@ -8,12 +8,21 @@ from ctxmesh.wire import Event, Run
 
 
 def narrate(
-    client: Client, run_id: str, tell: Callable[[str], None], type_out: Callable[[Event], None] = lambda _: None
+    client: Client,
+    run_id: str,
+    tell: Callable[[str], None],
+    type_out: Callable[[Event], None] = lambda _: None,
+    ask: Callable[[Run], None] | None = None,
 ) -> Run:
-    """Tell of each delegation and handoff, and return the run that answers the user."""
+    """Tell of each delegation and handoff, and return the run that answers the user.
+
+    `ask` is given each run that has a question for the user.
+    """
     while True:
         for event in client.stream(run_id):
-            if remark := _remark(event):
+            if ask and (asker := _asker(client, event)):
+                ask(asker)
+            elif remark := _remark(event):
                 tell(remark)
             elif event.type == "delta" and event.run_id == run_id:
                 type_out(event)
@@ -21,6 +30,13 @@ def narrate(
         if run.handoff_to_run_id is None:
             return run
         run_id = run.handoff_to_run_id
+
+
+def _asker(client: Client, event: Event) -> Run | None:
+    if event.type != "status" or event.data["status"] != Status.REQUIRES_ACTION:
+        return None
+    action = (run := client.run(event.run_id)).requires_action
+    return run if action and action.kind == "input" and action.as_json().get("by") == "owner" else None
 
 
 def _remark(event: Event) -> str | None:
