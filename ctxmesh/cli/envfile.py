@@ -1,5 +1,6 @@
-"""The file of `KEY=value` lines through which other processes join a running stack."""
+"""The file of `KEY=value` lines through which other processes join a running stack. A shell can source it."""
 
+import shlex
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +9,11 @@ DEFAULT_DIRECTORY = Path(".ctxmesh")
 
 
 def write(path: Path, settings: Mapping[str, str]) -> None:
-    write_privately(path, "".join(f"{name}={value}\n" for name, value in sorted(settings.items())))
+    write_privately(path, "".join(f"{name}={shlex.quote(value)}\n" for name, value in sorted(settings.items())))
 
 
 def read(path: Path) -> dict[str, str]:
-    return dict(line.split("=", 1) for line in path.read_text().splitlines() if "=" in line)
+    return dict(word.split("=", 1) for word in shlex.split(path.read_text()) if "=" in word)
 
 
 def write_privately(path: Path, text: str) -> None:
