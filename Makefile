@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-dep
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib  # pip would do this on one core
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
-.PHONY: help install demo test check sdk chaos benchmark lock servers
+.PHONY: help install demo test check sdk chaos benchmark compare lock servers
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -32,6 +32,10 @@ chaos: install servers ## Break things under load, and check that every run stil
 
 benchmark: install servers ## Measure speed and memory
 	$(BIN)/python -m benchmarks $(ARGS)
+
+compare: install servers ## Measure against Temporal and LangGraph; needs `temporal` on the PATH
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements-dev.txt -r pyproject.toml --extra peers
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 lock: install ## Pin the dependencies again after a change to pyproject.toml; ARGS=--upgrade takes the newest
 	$(LOCK) --output-file requirements.txt $(ARGS)

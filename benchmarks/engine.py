@@ -3,19 +3,15 @@
 import statistics
 from dataclasses import replace
 
-from benchmarks.workloads import MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds
+from benchmarks.workloads import COMPARED, MANY_CHAINS, NO_RATE_LIMIT, Workload, cpu_seconds
 from tests.support.agents import Agents
 from tests.support.platform import standalone
 from tests.support.stage import Stage
 
 REPEATS = 3
-WORKLOADS = {
-    "one chain of 20": Workload(1, steps=20),
-    "200 chains of 5": MANY_CHAINS,
-    "the same, under a tenant's quota and a maxConcurrency": replace(MANY_CHAINS, is_limited=True),
-    "a map of 500": Workload(1, items=500),
+WORKLOADS = COMPARED | {
     "a map of 5,000": Workload(1, items=5000),
-    "500 chains of 3, 1 s a call": Workload(500, steps=3, seconds=1),
+    "200 chains of 5, under a tenant's quota and a maxConcurrency": replace(MANY_CHAINS, is_limited=True),
 }
 _WRITTEN = "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database())"
 

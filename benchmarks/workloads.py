@@ -10,7 +10,8 @@ import psutil
 from tests.support.manifests import manifest
 from tests.support.stage import fan, step
 
-BUDGET = {"maxFanOut": 50, "maxTotalSpawns": 100_000}
+LANES = 50
+BUDGET = {"maxFanOut": LANES, "maxTotalSpawns": 100_000}
 
 
 async def sleepy_echo(call):
@@ -31,14 +32,18 @@ class Workload:
     def nodes(self):
         return self.runs * (self.items or self.steps)
 
+    @property
+    def payload(self):
+        return {"seconds": self.seconds}
+
     def time(self, stage):
         """Seconds from the first request until the last run has given the right output."""
         stage.agent("node", sleepy_echo, maxConcurrency=1000 if self.is_limited else 0)
         quota = {"maxActiveRuns": 5000} if self.is_limited else {}
         stage.apply(manifest("Tenant", stage.namespace, None, {"namespaces": [stage.namespace], "quota": quota}))
-        payload = {"seconds": self.seconds}
+        payload = self.payload
         if self.items:
-            stage.workflow([fan(parallelism=50), step("body", "node")], budget=BUDGET)
+            stage.workflow([fan(parallelism=LANES), step("body", "node")], budget=BUDGET)
             input, output = {"items": [payload] * self.items}, [payload] * self.items
         else:
             stage.workflow([self._link(index) for index in range(self.steps)], budget=BUDGET)
@@ -67,6 +72,12 @@ class Workload:
 
 
 MANY_CHAINS = Workload(200, steps=5)
+COMPARED = {
+    "one chain of 20": Workload(1, steps=20),
+    "200 chains of 5": MANY_CHAINS,
+    "a map of 500": Workload(1, items=500),
+    "500 chains of 3, 1 s a call": Workload(500, steps=3, seconds=1),
+}
 NO_RATE_LIMIT = {"CTXMESH_RATE_LIMIT": "0"}
 
 
