@@ -17,11 +17,12 @@ from ctxmesh import kit
 
 MAX_PACKAGES = 45
 HEAVY = {"anthropic", "celery", "django", "kubernetes", "mcp", "openai", "psycopg", "pydantic-ai-slim", "redis"}
+COMMAND = Path(sys.executable).with_name("ctxmesh")
 REVIEWS = Path(__file__).parent.parent / "examples/reviews"
 
 
 def command(*arguments):
-    return subprocess.run([Path(sys.executable).with_name("ctxmesh"), *arguments], capture_output=True, text=True)
+    return subprocess.run([COMMAND, *arguments], capture_output=True, text=True)
 
 
 def check_that_it_is_light_and_whole():
@@ -56,6 +57,19 @@ def check_the_kit_and_the_client():
         lines = httpx.post(f"{url}/invoke", json={"input": "Ada", "run": {"id": "r"}}).text.splitlines()
         assert list(map(json.loads, lines)) == [{"delta": "Hello, "}, {"delta": "Ada"}, {"output": "Hello, Ada"}]
         assert ctxmesh.Client(url).request("GET", "/")["name"] == "greeter"
+        check_the_launcher(url)
+
+
+def check_the_launcher(url):
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        listen, outbound = (f"127.0.0.1:{each.getsockname()[1]}" for each in (first, second))
+    options = ["--agent", "a/b", "--upstream", url, "--platform", url, "--listen", listen, "--outbound", outbound]
+    with subprocess.Popen([COMMAND, "launcher", *options], stderr=subprocess.PIPE, text=True) as launcher:
+        try:
+            assert any("calls on" in line for line in launcher.stderr), "The launcher did not start."
+            assert httpx.get(f"http://{listen}/healthz").json()["agent"] == "a/b"
+        finally:
+            launcher.terminate()
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ NOT_OUTPUTS = (Tools, ToolCall, Later)
 
 
 def streams(function: Function) -> bool:
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    """Tell whether the function is a generator, even under a decorator that is not one itself."""
+    forms = (function, inspect.unwrap(function))
+    return any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in forms)
 
 
 def output_type(function: Function, annotation: Any) -> Any:
@@ -32,28 +34,22 @@ def output_type(function: Function, annotation: Any) -> Any:
     outputs = [each for each in _outputs(yielded or Any) if each is not str]
     if returned not in (None, NoneType):
         outputs += [str if each is NoneType else each for each in _outputs(returned)]
-    return _union([_unwrapped(each) for each in outputs] or [str])
+    return _union(outputs or [str])
 
 
 async def run(function: Function, arguments: tuple[object, ...], on_delta: OnDelta) -> object:
     """Return what the function ends with. A generator's text goes to `on_delta` meanwhile."""
     if inspect.isasyncgenfunction(function):
-        outcome = await _drain(function(*arguments), on_delta)
-    elif inspect.isgeneratorfunction(function):
-        # It keeps one thread to its end, since a `with` block around a `yield` may rest on that thread's state.
-        loop = asyncio.get_running_loop()
-
-        async def send(text: str) -> None:
-            await on_delta(text)
-
-        def write(text: str) -> None:
-            asyncio.run_coroutine_threadsafe(send(text), loop).result()
-
-        outcome = await run_in_threadpool(_drain_blocking, function(*arguments), write)
+        outcome = function(*arguments)
     elif inspect.iscoroutinefunction(function):
         outcome = await function(*arguments)
     else:
         outcome = await run_in_threadpool(function, *arguments)
+    if inspect.isasyncgen(outcome) and streams(function):
+        outcome = await _drain(outcome, on_delta)
+    elif inspect.isgenerator(outcome) and streams(function):
+        # It keeps one thread to its end, since a `with` block around a `yield` may rest on that thread's state.
+        outcome = await run_in_threadpool(_drain_blocking, outcome, _from_thread(on_delta))
     return outcome.value if isinstance(outcome, Output) else outcome
 
 
@@ -67,6 +63,15 @@ async def _drain(items: AsyncGenerator[object, None], on_delta: OnDelta) -> obje
             elif item is not None:  # models' clients give None for a chunk that has no text
                 return item
     return "".join(pieces)
+
+
+def _from_thread(on_delta: OnDelta) -> Callable[[str], None]:
+    loop = asyncio.get_running_loop()
+
+    async def send(text: str) -> None:
+        await on_delta(text)
+
+    return lambda text: asyncio.run_coroutine_threadsafe(send(text), loop).result()
 
 
 def _drain_blocking(items: Generator[object, None, object], write: Callable[[str], None]) -> object:
@@ -94,4 +99,4 @@ def _unwrapped(annotation: Any) -> Any:
 
 
 def _union(choices: list[Any]) -> Any:
-    return reduce(operator.or_, choices)
+    return reduce(operator.or_, map(_unwrapped, choices))

@@ -1,6 +1,7 @@
 """The kit over real HTTP. The key set and the launcher are scripted here; tests/project runs it on the platform."""
 
 import asyncio
+import functools
 import json
 import threading
 import time
@@ -248,6 +249,15 @@ def test_a_generators_annotation_gives_its_output_type(serve):
     assert types == ["string", "object", "integer", "object"]
     assert invoke(f"{url}/returned", None).text == '{"delta":"a"}\n{"output":{"cents":2}}\n'
     assert "broke its own return type" in invoke(f"{url}/yielded", None).text
+
+
+def test_a_generator_streams_under_a_decorator(serve):
+    def text(_) -> Iterator[str]:
+        yield "a"
+
+    url = serve(agent(functools.wraps(text)(lambda input: text(input))))
+
+    assert invoke(url, None).text == '{"delta":"a"}\n{"output":"a"}\n'
 
 
 def test_a_generator_is_closed_where_it_ran_when_its_caller_hangs_up(serve):
