@@ -53,7 +53,7 @@ async def run(function: Function, arguments: tuple[object, ...], on_delta: OnDel
     return outcome.value if isinstance(outcome, Output) else outcome
 
 
-async def _drain(items: AsyncGenerator[object, None], on_delta: OnDelta) -> object:
+async def _drain(items: AsyncGenerator[object, Any], on_delta: OnDelta) -> object:
     pieces = []
     async with aclosing(items):
         async for item in items:
@@ -74,7 +74,7 @@ def _from_thread(on_delta: OnDelta) -> Callable[[str], None]:
     return lambda text: asyncio.run_coroutine_threadsafe(send(text), loop).result()
 
 
-def _drain_blocking(items: Generator[object, None, object], write: Callable[[str], None]) -> object:
+def _drain_blocking(items: Generator[object, Any, object], write: Callable[[str], None]) -> object:
     pieces: list[str] = []
     with closing(items):
         while True:
