@@ -203,6 +203,10 @@ class AsyncClient:
         body = {"fromStep": from_step, "latest": latest}
         return await self._run(f"{_run_path(run_id)}/fork", body, idempotency_key)
 
+    async def retry(self, run_id: str, *, idempotency_key: str | None = None) -> Run:
+        """Fork a workflow's run that did not succeed, redoing only the steps, items and branches that did not."""
+        return await self._run(f"{_run_path(run_id)}/retry", {}, idempotency_key)
+
     # Watching runs
 
     async def run(self, run_id: str, *, wait: float | None = None) -> Run:
@@ -306,6 +310,11 @@ class AsyncClient:
         """
         body = _given(decision=decision, actionId=action_id, reason=reason, output=output)
         return await self._run(f"{_run_path(run_id)}/resume", body)
+
+    async def signal(self, run_id: str, name: str, payload: Json = None, *, idempotency_key: str | None = None) -> Run:
+        """Send a signal. Its payload becomes the output of a step that waits for it, now or later, at any depth."""
+        path = f"{_run_path(run_id)}/signals/{_segment(name)}"
+        return await self._run(path, {"payload": payload}, idempotency_key)
 
     async def complete(self, run_id: str, reply: AgentReply) -> None:
         """Send an agent's late answer. The client's token is the run token of the call that it answers."""
@@ -569,6 +578,7 @@ class Client:
     start_agent = _blocking(AsyncClient.start_agent)
     start_team = _blocking(AsyncClient.start_team)
     fork = _blocking(AsyncClient.fork)
+    retry = _blocking(AsyncClient.retry)
     run = _blocking(AsyncClient.run)
     runs = _blocking_iterator(AsyncClient.runs)
     wait = _blocking(AsyncClient.wait)
@@ -579,6 +589,7 @@ class Client:
     erase = _blocking(AsyncClient.erase)
     approvals = _blocking_iterator(AsyncClient.approvals)
     resume = _blocking(AsyncClient.resume)
+    signal = _blocking(AsyncClient.signal)
     complete = _blocking(AsyncClient.complete)
     start_conversation = _blocking(AsyncClient.start_conversation)
     conversation = _blocking(AsyncClient.conversation)

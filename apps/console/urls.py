@@ -86,6 +86,7 @@ urlpatterns = [
     action("runs/<uuid:id>/cancel/", run.cancel, "cancel"),
     action("runs/<uuid:id>/erase/", run.erase, "erase_run"),
     action("runs/<uuid:id>/fork/", run.fork, "fork"),
+    action("runs/<uuid:id>/retry/", run.retry, "retry"),
     action("runs/<uuid:id>/decide/", approvals.decide, "decide"),
     page("approvals/", approvals.index, "approvals"),
     page("conversations/", conversations.index, "conversations"),

@@ -23,7 +23,7 @@ from ctxmesh.engine.pins import INLINE
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.roles import Caller
 
-KEPT_IN_AUDIT = frozenset({"kind", "fromStep", "run", "owner"})
+KEPT_IN_AUDIT = frozenset({"kind", "fromStep", "run", "owner", "signal"})
 """The details of an audit entry that hold only names. Any other, such as a decision's reason, goes with its run."""
 
 _HOLD_STREAM = "SELECT FROM runs_stream WHERE id = (SELECT stream_id FROM runs_run WHERE id = %s) FOR KEY SHARE"
@@ -32,6 +32,14 @@ _REFERENCES = f"""
         regexp_matches(concat({", ".join(PAYLOAD_COLUMNS)}), '{payloads.REFERENCE.pattern}', 'g') found
     WHERE referenced_bytes > 0
     AND root_id = ANY(ARRAY(SELECT id FROM runs_run WHERE stream_id = %s AND parent_id IS NULL))
+"""
+# A workflow names a kept value in its state until the step is left, and in an event from then on.
+_KEPT_VALUES = """
+    SELECT DISTINCT found[1]::uuid FROM (
+        SELECT data FROM runs_event WHERE stream_id = %(stream)s AND type IN ('step', 'signal')
+        UNION ALL SELECT state FROM runs_run
+        WHERE root_id = ANY(ARRAY(SELECT id FROM runs_run WHERE stream_id = %(stream)s AND parent_id IS NULL))
+    ) documents, regexp_matches(data, '"value":"([0-9a-f]{32})"', 'g') found
 """
 _NESTED_REFERENCES = f"""
     SELECT DISTINCT found[1]::uuid FROM runs_payloadpart,
@@ -143,6 +151,7 @@ def _delete_stream(stream_id: UUID) -> None:
 def _delete_unused_parts(stream_id: UUID) -> None:
     """Delete the large values that none of the stream's remaining runs refers to."""
     used, found = set[UUID](), {each for (each,) in execute(_REFERENCES, [stream_id])}
+    found |= {each for (each,) in execute(_KEPT_VALUES, {"stream": stream_id})}
     while found:
         used |= found
         found = {each for (each,) in execute(_NESTED_REFERENCES, [list(found)])} - used

@@ -1,4 +1,4 @@
-"""These functions start and fork workflows for a user."""
+"""These functions start, fork, retry and signal workflows for a user."""
 
 from uuid import UUID
 
@@ -6,14 +6,17 @@ from django.db import transaction
 
 from apps.accounts import audit
 from apps.registry import catalogs
+from apps.runs import idempotency, visibility
 from apps.runs import services as runs
 from apps.runs.models import Run
 from apps.runs.runtime import engine
 from ctxmesh.engine import workflow_requests
 from ctxmesh.engine.control import StartRequest
+from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run as EngineRun
-from ctxmesh.engine.workflows import forks
+from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.engine.workflows import forks, retries, signals
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -29,14 +32,25 @@ def start(terms: StartRequest, workflow: str | WorkflowSpec, input: Json, requir
 def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, traceparent: str = "") -> Run:
     source = _load(runs.controllable(caller, run_id))
     request = forks.request_for(engine.env, caller, source, from_step, latest)
-    scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
-    with transaction.atomic():
-        run = runs.start(
-            StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels")), request
-        )
-        detail = {"fromStep": request.state["step"], "run": str(run.id)}
-        audit.record(caller, "fork", source.namespace, f"Run/{source.id}", detail)
-    return run
+    return _start_fork(caller, "fork", source, request, traceparent)
+
+
+def retry(caller: Caller, run_id: UUID, traceparent: str = "") -> Run:
+    source = _load(runs.controllable(caller, run_id))
+    return _start_fork(caller, "retry", source, retries.request_for(engine.env, caller, source), traceparent)
+
+
+def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_key: str | None = None) -> Run:
+    target = runs.controllable(caller, run_id)
+    key = idempotency.KeyOnRun(caller.user_id, idempotency_key, target, [name, payload]) if idempotency_key else None
+
+    def action(uow: UnitOfWork, run: EngineRun) -> None:
+        if key is None or key.claim(uow):
+            signals.send(uow, run, caller, name, payload)
+            uow.writes.append(audit.entry(caller, "signal", run.namespace, f"Run/{run.id}", {"signal": name}).save)
+
+    engine.on_run(target.id, action)
+    return visibility.run(caller, run_id)
 
 
 def spec_of(run: Run) -> WorkflowSpec:
@@ -47,6 +61,19 @@ def spec_of(run: Run) -> WorkflowSpec:
 def fork_steps(run: Run) -> list[str]:
     """Return the steps that a workflow's run can be forked from."""
     return list(forks.arrivals(engine.env, _load(run)))
+
+
+def _start_fork(caller: Caller, verb: str, source: EngineRun, request: RunRequest, traceparent: str) -> Run:
+    scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
+    terms = StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels"))
+    with transaction.atomic():
+        # A start may lock its tenant, and the old run's steps take that lock after their stream's.
+        engine.env.store.lock_streams_of([source.id], wait=True)
+        run = runs.start(terms, request)
+        engine.on_run(source.id, lambda uow, old: forks.link(old, run.id))
+        detail = {"fromStep": request.state["step"], "run": str(run.id)}
+        audit.record(caller, verb, source.namespace, f"Run/{source.id}", detail)
+    return run
 
 
 def _load(run: Run) -> EngineRun:

@@ -1,4 +1,4 @@
-"""These are the routes that start and fork workflows."""
+"""These are the routes that start, fork, retry and signal workflows."""
 
 from apps.core.api import route
 from apps.workflows import views
@@ -8,4 +8,6 @@ urlpatterns = [
     route("api/workflows/runs", views.InlineRuns),
     route("api/workflows/spec-schema", views.SpecSchema),
     route("api/runs/<uuid:id>/fork", views.Fork),
+    route("api/runs/<uuid:id>/retry", views.Retry),
+    route("api/runs/<uuid:id>/signals/<str:name>", views.Signals),
 ]

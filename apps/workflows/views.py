@@ -1,4 +1,4 @@
-"""The routes that start workflows."""
+"""The routes that start, fork, retry and signal workflows."""
 
 from uuid import UUID
 
@@ -34,6 +34,15 @@ class ForkRun(Shape):
     """A step that the run came to."""
     latest: bool = False
     """Use today's spec in place of the pinned one."""
+
+
+class RetryRun(Shape):
+    """A retry takes no options."""
+
+
+class SendSignal(Shape):
+    payload: Json = None
+    """The output of the step that takes the signal. It must fit that step's `outputSchema`."""
 
 
 class JsonSchema(RootModel[dict[str, Json]]):
@@ -79,3 +88,19 @@ class Fork(StartingView):
         """Run a workflow again from a step, reusing the outputs from before it."""
         body, trace = ForkRun.parse(request.data), request.headers.get("traceparent", "")
         return self.accept(request, lambda: services.fork(self.caller, id, body.from_step, body.latest, trace))
+
+
+class Retry(StartingView):
+    @documented("retryRun", returns=wire.Run, status=202)
+    def post(self, request: Request, id: UUID) -> Response:
+        """Run a workflow again from where it stopped, reusing every step, item and branch that succeeded."""
+        RetryRun.parse(request.data)
+        return self.accept(request, lambda: services.retry(self.caller, id, request.headers.get("traceparent", "")))
+
+
+class Signals(ApiView):
+    @documented("signalRun", body=SendSignal, returns=wire.Run, status=202)
+    def post(self, request: Request, id: UUID, name: str) -> Response:
+        """Send a signal to a step at any depth below the run. An `Idempotency-Key` header makes it safe to repeat."""
+        payload, key = SendSignal.parse(request.data).payload, request.headers.get("Idempotency-Key")
+        return Response(services.signal(self.caller, id, name, payload, key).shown(), 202)

@@ -24,9 +24,11 @@ COMMANDS = {
     "graph": "Print the graph of a workflow or a team as Mermaid.",
     "history": "List the revisions of a resource, or show what one changed.",
     "launcher": "Run beside an agent: check the calls that come in, and pass on its calls to peers.",
+    "retry": "Run a workflow again from where it stopped, redoing only what did not succeed.",
     "rollback": "Apply an earlier revision of a resource.",
     "run": "Run a workflow, an agent or a team, and print its output.",
     "schema": "Print the JSON Schema of all manifests, for editors.",
+    "signal": "Send a signal to a run, for a step that waits for it now or later.",
     "tree": "Show a run and all that it started.",
     "validate": "Check manifests offline, and name each fault with its file and line.",
 }

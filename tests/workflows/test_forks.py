@@ -31,7 +31,7 @@ def test_a_fork_reuses_what_came_before_its_step_and_links_to_its_source(stage, 
     assert (forked["output"], forked["forkedFromRunId"]) == ({"all": [1, 2]}, failed["id"])
     again = stage.rest(accepted(fork(stage, forked, "z")))
     assert (again["output"], stage.steps(again), len(stage.calls("echo"))) == ({"all": [1, 2]}, ["z"], 3)
-    assert stage.get(failed) == failed
+    assert stage.get(failed) == {**failed, "forkRunIds": [forked["id"]]}
 
 
 def test_a_fork_takes_the_pinned_spec_unless_it_asks_for_todays(stage, failed):

@@ -1,4 +1,4 @@
-"""The examples in docs/workflows.md and docs/expressions.md are true."""
+"""The examples in docs/workflows.md, docs/waiting.md and docs/expressions.md are true."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from tests.support.expressions import evaluate
 
 DOCS = Path(__file__).parents[2] / "docs"
 WORKFLOWS = (DOCS / "workflows.md").read_text(encoding="utf-8")
+WAITING = (DOCS / "waiting.md").read_text(encoding="utf-8")
 EXPRESSIONS = (DOCS / "expressions.md").read_text(encoding="utf-8")
 
 
@@ -25,12 +26,12 @@ def blocks(language, page):
 def verdicts(page):
     documents = [document.value for block in blocks("yaml", page) for document in manifests.read(block.encode())]
     specs = {document["metadata"]["name"]: WorkflowSpec.parse(document["spec"]) for document in documents}
-    agents = {name: AgentFacts("finance") for name in re.findall(r"agentRef: (\S+)", page)}
+    agents = {name: AgentFacts("finance") for name in re.findall(r"agentRef: ([\w-]+)", page)}
     return [check_workflow(name, spec, World({"finance"}, agents, specs)) for name, spec in specs.items()]
 
 
 def test_the_manifests_are_sound_and_draw_no_warning():
-    assert [verdict.faults + verdict.warnings for verdict in verdicts(WORKFLOWS)] == [[], [], []]
+    assert [verdict.faults + verdict.warnings for verdict in verdicts(WORKFLOWS + WAITING)] == [[]] * 5
 
 
 def test_the_sample_fault_is_what_the_compiler_says():
@@ -41,7 +42,7 @@ def test_the_sample_fault_is_what_the_compiler_says():
 def test_every_field_is_documented():
     schema = WorkflowSpec.model_json_schema()
     names = {name for shape in [schema, *schema["$defs"].values()] for name in shape["properties"]}
-    assert {name for name in names if not re.search(rf"[`{{]{name}[`:}},]|, {name}[:}}]", WORKFLOWS)} == set()
+    assert {name for name in names if not re.search(rf"[`{{]{name}[`:}},]|, {name}[:}}]", WORKFLOWS + WAITING)} == set()
 
 
 def test_every_function_is_documented():

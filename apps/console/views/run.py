@@ -1,4 +1,4 @@
-"""These views show one run, with its sub-runs, its graph and the selected node, and cancel or fork it."""
+"""These views show one run, with its sub-runs, its graph and the selected node, and cancel, fork or retry it."""
 
 from typing import Any
 from uuid import UUID
@@ -126,4 +126,9 @@ def fork(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         [str(id), step, latest],
         lambda: workflows.fork(caller, id, step, latest),
     )
+    return redirect("admin:run", run.id)
+
+
+def retry(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
+    run = idempotency.once(caller.user_id, request.POST.get("once"), [str(id)], lambda: workflows.retry(caller, id))
     return redirect("admin:run", run.id)
