@@ -35,17 +35,17 @@ class TokenThrottle(BaseThrottle):
 
     def allow_request(self, request: Request, view: Any) -> bool:
         if not fairness.has_namespace():  # or else it was counted before it waited for its namespace's share
-            spend(cast(Caller, request.user), str(request.auth))
+            spend(str(request.auth), cast(Caller, request.user))
         return True
 
 
-def spend(caller: Caller, token: str) -> None:
+def spend(token: str, caller: Caller | None = None) -> None:
     """Count one request, and refuse it if it is one too many. While Redis is away, requests pass uncounted."""
     global _paused_until
     if not settings.RATE_LIMIT or time.monotonic() < _paused_until:
         return
     # An issuer gives its users as many tokens as they ask for.
-    who, owner = ("user", caller.user_id) if caller.is_external else ("token", tokens.digest(token)[:32])
+    who, owner = ("user", caller.user_id) if caller and caller.is_external else ("token", tokens.digest(token)[:32])
     key = f"ctxmesh:rate:{owner}"
     try:
         count, remaining = redis.client().execute_command("EVAL", _COUNT, 1, key, WINDOW_MILLISECONDS)

@@ -74,7 +74,7 @@ async def _admit(request: Request) -> tuple[Target, str]:
 
     def count() -> Caller:
         caller = authenticate(token)
-        ratelimit.spend(caller, token)
+        ratelimit.spend(token, caller)
         return caller
 
     caller = await connections.off_loop(count)
