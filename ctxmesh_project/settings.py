@@ -165,6 +165,7 @@ ACCOUNT_RATE_LIMITS = {
     "login_user": f"20/{LOGIN_WINDOW_SECONDS}s/key",
     "login_device": f"5/{LOGIN_WINDOW_SECONDS}s/key",
     "login_user_known_devices": f"20/{LOGIN_WINDOW_SECONDS}s/key",
+    "single_sign_on": f"300/{LOGIN_WINDOW_SECONDS}s/key",
     "change_password": f"5/{LOGIN_WINDOW_SECONDS}s/user",
 }
 # The counts are in PostgreSQL, so that losing Redis neither lifts the limits nor keeps anyone out. Past MAX_ENTRIES

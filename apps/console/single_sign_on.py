@@ -50,8 +50,9 @@ SESSION_LIFE = timedelta(hours=8)
 def start(request: HttpRequest) -> HttpResponse:
     """Send the browser to the issuer."""
     provider = _provider(request)
-    if not ratelimit.consume(request, action="login_address", key=logins.network_of(request)):  # each makes a session
+    if not ratelimit.consume(request, action="single_sign_on", key=logins.network_of(request)):
         return _turn_back(request, logins.TOO_MANY)
+    request.session.clear_expired()  # anyone can leave a session behind here
     wanted = request.POST.get("next", "")
     try:
         offered = _metadata().get("scopes_supported") or ()
@@ -110,7 +111,8 @@ class _UnderPolicy(requests.adapters.BaseAdapter):
     """Sends allauth's requests as the platform sends its own: under the outbound policy, and with a deadline."""
 
     def send(self, request: requests.PreparedRequest, *_: Any, **__: Any) -> requests.Response:
-        asking = discovery.ask(str(request.url), str(request.method), dict(request.headers), request.body)
+        headers = {name: str(value) for name, value in request.headers.items()}
+        asking = discovery.ask(str(request.url), str(request.method), headers, request.body)
         try:
             content = asyncio.run(asyncio.wait_for(asking, discovery.TIMEOUT_SECONDS))
         except (aiohttp.ClientError, OSError, ValueError, dialing.TooLarge) as error:
@@ -145,7 +147,8 @@ class _Flow(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
             more = self._fetch_user_info(token.token)
             if isinstance(more, dict) and more.get("sub") == verified.subject:
                 verified.raw.update(more | verified.raw)
-        login = self.get_provider().sociallogin_from_response(request, {"id_token": {"sub": "unused"}})
+        # allauth is given no claim, so that it matches no local user, not even by an email address.
+        login = self.get_provider().sociallogin_from_response(request, {"id_token": {"sub": "anyone"}})
         login.verified_claims = verified
         return login
 

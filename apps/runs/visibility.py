@@ -70,7 +70,7 @@ def asks_its_owner(run: Run) -> bool:
 def has_asked_its_owner(run: Run) -> bool:
     """Tell whether it asks its owner or once did, so that a second click learns that the first has counted."""
     decided = Event.objects.filter(stream_id=run.stream_id, run_id=run.id, type="approval")
-    return asks_its_owner(run) or any(each.data["approver"] == "owner" for each in decided)
+    return asks_its_owner(run) or any(each.data.get("approver") == "owner" for each in decided)
 
 
 def approvals(caller: Caller) -> QuerySet[Run]:

@@ -143,8 +143,10 @@ def test_a_superuser_makes_a_user_who_can_then_work_until_deactivated(platform, 
     root.submit(f"{person}role/", namespace=namespace, role="viewer")
     assert "too short" in root.act(f"{person}password/", password="short")
     root.submit(f"{person}password/", password="long enough 123")
-    issued = root.submit("tokens/", user=name, scopes="read write")
+    issued = root.submit("tokens/", user=name, scopes="read write", expires="2099-01-31")
     api = platform.http(re.search(r'id="issued"[^>]*>(\w+)', issued.text)[1])
+    assert "2099-01-31 00:00 UTC" in issued.text
+    assert api.get("/api/whoami").json()["expiresAt"] == "2099-01-31T00:00:00Z"
     assert "no-store" in issued.headers["Cache-Control"]
     assert api.get(f"/api/namespaces/{namespace}/workflows").status_code == 200
     with closing(Visitor(platform, name, "long enough 123")) as newcomer:

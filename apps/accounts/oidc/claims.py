@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TypeGuard
 
 import jwt
 from django.conf import settings
@@ -102,7 +103,7 @@ def _decode_with(known: Discovered, header: dict[str, Json], token: str, audienc
     return None
 
 
-def _is_time(value: Json) -> bool:
+def _is_time(value: Json) -> TypeGuard[float]:
     return type(value) in (int, float) and value >= 0
 
 
