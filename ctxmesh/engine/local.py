@@ -50,14 +50,28 @@ class LocalRuntime:
 
     def sleep(self, seconds: float) -> None:
         """Let time pass, and do all that comes due on the way."""
-        end = self.now + timedelta(seconds=seconds)
+        self.sleep_until(self.now + timedelta(seconds=seconds))
+
+    def sleep_until(self, end: datetime) -> None:
         self.run_until_idle()
         while self._timers and self._timers[0].at <= end:
             timer = heapq.heappop(self._timers)
             self.now = max(self.now, timer.at)
             self._wake(timer.run_id)
             self.run_until_idle()
-        self.now = end
+        self.now = max(self.now, end)
+
+    @property
+    def next_timer(self) -> datetime | None:
+        return self._timers[0].at if self._timers else None
+
+    def set_timer(self, timer: Timer) -> None:
+        heapq.heappush(self._timers, timer)
+
+    def advance(self, run_id: UUID) -> None:
+        """Deliver the message of one run that is due, or will be, ahead of its turn."""
+        message = ExecuteMessage.of(self.store.runs[run_id])
+        self._commit(Job(run_id, partial(transitions.execute, message=message), self._budget))
 
     def answer(self, run_id: UUID, reply: Reply) -> None:
         """Answer a call that is in flight."""
@@ -71,7 +85,7 @@ class LocalRuntime:
         for run_id in effects.aborts:
             self.in_flight.pop(run_id, None)
         for timer in effects.timers_set:  # one that is cleared is left to fire, and finds nothing to do
-            heapq.heappush(self._timers, timer)
+            self.set_timer(timer)
         self._send([*effects.executes, *(self._due(effects.backlogged) if effects.backlogged else ())])
         for message in effects.resumes:
             self._queue.append(partial(self._commit, Job(UUID(message.run_id), transitions.resume, self._budget)))
@@ -96,7 +110,7 @@ class LocalRuntime:
     def _commit(self, job: Job) -> None:
         if claim := self.engine.commit(job).claim:
             self.in_flight[claim.run_id] = claim
-            heapq.heappush(self._timers, Timer(_deadline(claim), claim.run_id))
+            self.set_timer(Timer(_deadline(claim), claim.run_id))
             assert isinstance(claim.work, Invocation)
             if (reply := self._call(claim.work)) is not None:
                 self._queue.append(partial(self._deliver, claim, reply))

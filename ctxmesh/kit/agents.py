@@ -4,7 +4,7 @@ import inspect
 import json
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, get_type_hints, overload
 
@@ -86,7 +86,7 @@ class Agent:
 
     async def _respond(self, call: Call, on_delta: ndjson.OnDelta) -> Response:
         try:
-            outcome = await self._decide(_checked(self._input, call.request.input, "input"), call, on_delta)
+            outcome = await self.decide(call, partial(functions.run, on_delta=on_delta))
             return Response(status_code=202) if isinstance(outcome, Later) else _json(call.reply(outcome).as_json())
         except Exception as error:
             return self._explain(error, call)
@@ -111,9 +111,11 @@ class Agent:
         body = _checked(_REQUEST, await _read_json(request), "body")
         return Call(body, dict(request.headers), identity, self._platform)
 
-    async def _decide(self, input: object, call: Call, on_delta: ndjson.OnDelta) -> object:
+    async def decide(self, call: Call, run: Callable[[Function, tuple[object, ...]], Awaitable[object]]) -> object:
+        """Have `run` call the function, and return its outcome. The input and the output are held to their types."""
+        input = _checked(self._input, call.request.input, "input")
         try:
-            outcome = await functions.run(self.function, (input, call)[: self._arity], on_delta)
+            outcome = await run(self.function, (input, call)[: self._arity])
         except Failed as failure:
             return failure
         except Refusal as refusal:  # from a peer or the platform: a 429 of theirs must not pass for the agent's own

@@ -127,8 +127,8 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
     )
 
 
-def parse_all(documents: Sequence[Document], default_namespace: str) -> list[Manifest]:
-    """Return the manifests of a user's files, each resource once, or refuse with the file and line of every fault."""
+def parse_all(documents: Sequence[Document], default_namespace: str) -> list[tuple[Manifest, Document]]:
+    """Return each resource of a user's files once, with its document, or refuse with the file and line of faults."""
     parsed, faults = [], []
     for document in documents:
         try:
@@ -137,7 +137,7 @@ def parse_all(documents: Sequence[Document], default_namespace: str) -> list[Man
             faults += map(document.locate, refusal.faults)
     if faults := faults or [documents[index].locate(fault) for index, fault in contradictions(parsed)]:
         raise Refusal(422, "invalid", "\n".join(["The manifests are malformed.", *faults]))
-    return list({manifest.key: manifest for manifest in parsed}.values())
+    return list({pair[0].key: pair for pair in zip(parsed, documents, strict=True)}.values())
 
 
 def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]:

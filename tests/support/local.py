@@ -1,4 +1,4 @@
-"""Like `Stage`, but on the pure engine: no server, no thread, and a clock that only the test moves."""
+"""The interface of `Stage` over `InProcessPlatform`, with agents that speak the protocol itself, rightly or not."""
 
 import json
 from collections import defaultdict
@@ -11,22 +11,18 @@ from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations import state
-from ctxmesh.engine.conversations.executor import TurnExecutor, new_conversation
-from ctxmesh.engine.local import LocalRuntime
+from ctxmesh.engine.conversations.executor import TurnExecutor
 from ctxmesh.engine.runs import event_json
 from ctxmesh.engine.workflows import forks, retries, signals
 from ctxmesh.errors import Refusal
-from ctxmesh.resources import conditions, validation
+from ctxmesh.inprocess import ADMIN, InProcessPlatform
 from ctxmesh.resources.manifests import parse
-from ctxmesh.roles import Caller
-from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
 from tests.support import manifests
 from tests.support.agents import echo
 from tests.support.teams import Talk
 
 NAMESPACE = "default"
-ADMIN = Caller(0, "admin", is_superuser=True)
 
 
 def held(call):
@@ -39,7 +35,7 @@ class LocalCall:
     key: str
     at: float
     """On the stage's clock, in seconds."""
-    invocation: Invocation
+    invocation: Invocation | None
 
     @property
     def input(self):
@@ -65,23 +61,19 @@ class LocalStage:
     namespace = NAMESPACE
 
     def __init__(self, **options):
-        self.runtime = LocalRuntime(self._call, **options)
+        self.runtime = InProcessPlatform(self._call, NAMESPACE, **options)
         self.store, self.engine = self.runtime.store, self.runtime.engine
-        self._manifests, self._handlers, self._calls = {}, {}, defaultdict(list)
-        self._users = {"admin": ADMIN}
+        self._handlers, self._calls = {}, defaultdict(list)
         self.apply(manifests.registry())
         self.agent("echo")
 
     # Resources and users
 
     def apply(self, *items):
-        for manifest in map(parse, items):
-            self._manifests[manifest.kind.name, manifest.name] = manifest
-        self._publish_catalog()
+        self.runtime.apply(map(parse, items))
 
     def delete(self, kind, name):
-        del self._manifests[kind, name]
-        self._publish_catalog()
+        self.runtime.delete(kind, name)
 
     def agent(self, name, handler=echo, **spec):
         self._handlers[name] = handler
@@ -93,10 +85,7 @@ class LocalStage:
 
     def user(self, name, role, scopes=()):
         """Return a caller with this role, or with none if it is None."""
-        user_id = self._users[name].user_id if name in self._users else len(self._users)
-        self._users[name] = Caller(user_id, name, roles={NAMESPACE: role} if role else {}, scopes=tuple(scopes))
-        self._publish_catalog()
-        return self._users[name]
+        return self.runtime.add_user(name, role, scopes).admitted()
 
     @property
     def catalog(self):
@@ -139,25 +128,22 @@ class LocalStage:
         return self._settled(run)
 
     def fork(self, run, from_step, latest=False, by=ADMIN):
-        request = forks.request_for(self.engine.env, by, self.store.runs[_id(run)], from_step, latest)
-        return self._start_fork(run, by, request)
+        return self.runtime.shown(self.runtime.fork(by, _id(run), forks.request_for, from_step, latest))
 
     def retry(self, run, by=ADMIN):
-        return self._start_fork(run, by, retries.request_for(self.engine.env, by, self.store.runs[_id(run)]))
+        return self.runtime.shown(self.runtime.fork(by, _id(run), retries.request_for))
 
     def signal(self, run, name, payload=None, by=ADMIN):
         self.engine.on_run(_id(run), lambda uow, it: signals.send(uow, it, by, name, payload))
         return self._settled(run)
 
     def open_conversation(self, agent=None, team=None, by=ADMIN):
-        conversation = new_conversation(self.engine.new_id(), self.catalog, by, agent, team)
-        self.runtime.conversations.save(conversation)
-        return conversation.id
+        return self.runtime.open_conversation(by, agent, team)
 
     def send(self, conversation_id, input, by=ADMIN, if_busy="enqueue", scopes=None):
-        terms = StartRequest(by, NAMESPACE, scopes, conversation_id=str(conversation_id))
-        run = self.engine.on_stream(conversation_id, lambda uow: self.runtime.turns.send(uow, terms, input, if_busy))
-        return self._settled({"id": str(run.id)})
+        return self.runtime.shown(
+            self.runtime.send(StartRequest(by, NAMESPACE, scopes), conversation_id, input, if_busy)
+        )
 
     # What agents and the clock do
 
@@ -186,40 +172,28 @@ class LocalStage:
     # Looking
 
     def get(self, run):
-        payloads = (self.store.load_payload(_id(run), name) for name in ("input", "output"))
-        return _as_sent(self.store.runs[_id(run)].as_json(*payloads))
+        return self.runtime.shown(_id(run))
 
     def children(self, run):
         """Return all that is below the run, oldest first."""
-        below = [each for each in self.store.runs.values() if _id(run) in each.lineage]
-        return [self.get({"id": str(each.id)}) for each in sorted(below, key=lambda each: each.ordinal)]
+        return [self.runtime.shown(each.id) for each in self.runtime.tree(_id(run))[1:]]
 
     def steps(self, run):
         return [child["step"] for child in self.children(run)]
 
     def events(self, run, type=None):
-        ids = {run["id"], *(child["id"] for child in self.children(run))}
-        events = map(event_json, self.store.events[self.store.runs[_id(run)].stream_id])
-        return [each for each in events if each["runId"] in ids and type in (None, each["type"])]
+        return [event_json(each) for each in self.runtime.events(_id(run)) if type in (None, each.type)]
 
     def calls(self, name):
         return list(self._calls[name])
 
     def in_flight(self, name):
         """Return the agent's calls that have been neither answered nor aborted."""
-        keys = {claim.work.key for claim in self.runtime.in_flight.values()}
-        return [call for call in self._calls[name] if call.key in keys]
+        work = {claim.work.key: claim.work for claim in self.runtime.in_flight.values()}
+        return [replace(call, invocation=work[call.key]) for call in self._calls[name] if call.key in work]
 
     def _start(self, by, request, **terms):
-        by.require(NAMESPACE, "run")
-        terms = StartRequest(by, NAMESPACE, **terms)
-        run = self.engine.on_new_stream(NAMESPACE, lambda uow: control.start(uow, terms, request))
-        return self._settled({"id": str(run.id)})
-
-    def _start_fork(self, source, by, request):
-        fork = self._start(by, request)
-        self.engine.on_run(_id(source), lambda uow, it: forks.link(it, _id(fork)))
-        return fork
+        return self.runtime.shown(self.runtime.start(StartRequest(by, NAMESPACE, **terms), request))
 
     def _settled(self, run):
         self.runtime.run_until_idle()
@@ -227,16 +201,8 @@ class LocalStage:
 
     def _call(self, invocation):
         call = LocalCall(_as_sent(invocation.body()), invocation.key, self.runtime.now.timestamp(), invocation)
-        self._calls[invocation.agent].append(call)
+        self._calls[invocation.agent].append(replace(call, invocation=None))  # it would keep its catalog alive
         return _reply(self._handlers[invocation.agent](call))
-
-    def _publish_catalog(self):
-        entries = [each.entry() for each in self._manifests.values() if each.namespace]
-        verdicts = validation.judge(NAMESPACE, entries)
-        entries = [replace(each, fault=conditions.summary(verdicts[each.kind, each.name])) for each in entries]
-        tenant = next(((each.name, each.spec) for each in self._manifests.values() if not each.namespace), None)
-        runners = [user.user_id for user in self._users.values() if user.can_run(NAMESPACE)]
-        self.store.catalogs[NAMESPACE] = Catalog(NAMESPACE, entries, self.engine.new_id().hex, tenant, runners)
 
 
 class LocalTalk(Talk):

@@ -26,7 +26,7 @@ TROUBLE = 2
 @options.api_client
 def command(client: Client, paths: tuple[Path, ...], output: str) -> None:
     try:
-        submitted = manifests.parse_all(files.documents(paths), client.namespace)
+        submitted = [manifest for manifest, _ in manifests.parse_all(files.documents(paths), client.namespace)]
         changes = list(_changes(client, submitted))
         if changes:
             _rehearse(client, submitted)
