@@ -20,13 +20,12 @@ from apps.runs.models import Event, IdempotencyKey, PayloadPart, Pin, Run, RunTe
 from apps.runs.queries import PAYLOAD_COLUMNS
 from apps.runs.runtime import hooks
 from ctxmesh.engine.pins import INLINE
-from ctxmesh.errors import Refusal, not_found
+from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 
 KEPT_IN_AUDIT = frozenset({"kind", "fromStep", "run", "owner", "signal"})
 """The details of an audit entry that hold only names. Any other, such as a decision's reason, goes with its run."""
 
-_HOLD_STREAM = "SELECT FROM runs_stream WHERE id = (SELECT stream_id FROM runs_run WHERE id = %s) FOR KEY SHARE"
 _REFERENCES = f"""
     SELECT DISTINCT found[1]::uuid FROM runs_run,
         regexp_matches(concat({", ".join(PAYLOAD_COLUMNS)}), '{payloads.REFERENCE.pattern}', 'g') found
@@ -62,7 +61,7 @@ def erase(caller: Caller, stream_id: UUID, root_id: UUID | None = None) -> None:
         for each in chosen:
             _require_erasable(caller, stream, roots[each])
         runs = Run.objects.filter(root_id__in=chosen)
-        pending += _forks_of(runs)
+        pending += _forks_of(runs)  # no more can come: a fork is made under the lock of its source
         pin_ids |= set(runs.exclude(pin_id=None).order_by().values_list("pin_id", flat=True).distinct())  # type: ignore[arg-type]
         count = _delete_trees(stream_id, chosen)
         if root_id is None or (len(chosen) == len(roots) and stream.conversation_owner_id is None):
@@ -72,13 +71,6 @@ def erase(caller: Caller, stream_id: UUID, root_id: UUID | None = None) -> None:
         target = f"Run/{root_id}" if root_id else f"Conversation/{stream_id}"
         audit.record(caller, "erase", stream.namespace, target, {"runs": count})
     _delete_unused_inline_pins(pin_ids)
-
-
-def hold(run_id: UUID) -> None:
-    """Keep a run from being erased until this transaction ends, so that an erasure finds the fork that it makes."""
-    execute(_HOLD_STREAM, [run_id])
-    if not Run.objects.filter(id=run_id).exists():
-        raise not_found("The run")
 
 
 # What goes
@@ -115,9 +107,7 @@ def _require_erasable(caller: Caller, stream: Stream, root: Run) -> None:
     if not (caller.can_edit(stream.namespace) or caller.user_id in (root.user_id, stream.conversation_owner_id)):
         raise Refusal(403, "forbidden", "Another user's fork would be erased too, and that takes the role editor.")
     if not root.is_final:
-        relation = (
-            ", a fork," if "forked_from" in root.context else ", which delivers a message," * bool(root.sender_id)
-        )
+        relation = ", a fork," if "forked_from" in root.context else ", a message," if root.sender_id else ""
         message = f"Nothing was erased, because run {root.id}{relation} is {root.status}. Cancel it, or let it end."
         raise Refusal(409, "not_finished", message)
 

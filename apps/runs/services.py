@@ -30,8 +30,6 @@ def start(terms: StartRequest, request: RunRequest) -> Run:
     """Start a root run for a caller whose right to do so has been checked."""
 
     def action(uow: UnitOfWork) -> runs.Run:
-        if source := request.context.get("forked_from"):
-            erasure.hold(UUID(source))
         return control.start(uow, terms, request)
 
     stream_id = _conversation_of(terms)

@@ -9,7 +9,8 @@ from ctxmesh.cli.main import main
 from ctxmesh.cli.terminal import selection
 from ctxmesh.errors import Refusal
 from ctxmesh.wire import Run
-from tests.support.agents import hang
+from tests.support.agents import echo, hang
+from tests.support.stage import failing, step
 
 
 @pytest.fixture
@@ -52,10 +53,31 @@ def test_cancel_lists_what_matches_and_acts_only_with_yes(ctxmesh, stage):
     assert ids(ctxmesh("cancel", "--agent", "slow", "--yes", "-o", "json")) == [other["id"]]
 
 
+def test_retry_takes_each_failed_workflow_once_and_a_cancelled_one_only_when_asked(ctxmesh, stage):
+    stage.agent("bank", failing())
+    stage.workflow([step("pay", "bank")])
+    labels = {"batch": "1"}
+    failed = [stage.rest(stage.start(labels=labels)) for _ in range(2)]
+    stage.rest(stage.start(labels={"batch": "2"})), stage.rest(stage.start_agent("bank", labels=labels))
+    cancelled = stage.cancel(stage.start(labels=labels, requireApproval=True))
+    stage.agent("bank", echo)
+
+    listed = ctxmesh("retry", "--label", "batch=1", "-o", "json")
+    assert (listed.exit_code, ids(listed)) == (1, [run["id"] for run in failed])
+    retries = [stage.rest(each) for each in json.loads(ctxmesh("retry", "-l", "batch=1", "--yes", "-o", "json").stdout)]
+    assert [(each["forkedFromRunId"], each["status"], each["labels"]) for each in retries] == [
+        (run["id"], "succeeded", labels) for run in failed
+    ]
+    again = ctxmesh("retry", "--label", "batch=1", "--yes")
+    assert (again.exit_code, again.stderr) == (0, "No runs to retry.\n")
+    assert f"Run {cancelled['id']}: now run " in ctxmesh("retry", "--status", "cancelled", "--yes").stdout
+
+
 @pytest.mark.parametrize(
     "line",
     [
         "cancel --yes",
+        "retry --yes",
         "cancel some-id --status queued",
         "cancel --label order --yes",
         "cancel -l a=1 -l a=2",

@@ -105,6 +105,37 @@ def test_nothing_is_left_of_a_workflow_its_forks_and_their_webhooks(stage, marke
     stage.cancel(restarted)
 
 
+def test_signals_values_answers_and_retries_go_too_and_spare_their_neighbours(stage, marker):
+    stage.agent("broken", failing())
+    steps = [
+        {"name": "paid", "wait": {"signal": "payment"}, "outputSchema": {}, "next": "sum"},
+        {"name": "sum", "value": {"all": "[steps.paid.output, input]"}, "next": "check"},
+        {"name": "check", "ask": {"prompt": "Right?"}, "outputSchema": {}, "next": "last"},
+        step("last", "broken", input={"sum": "steps.sum.output", "check": "steps.check.output"}),
+    ]
+    stage.workflow(steps)
+    conversation = Talk(stage, agent="echo").id  # so that both share a stream, and its stored values
+
+    def asking(text):
+        run = stage.start(text, conversationId=conversation)
+        for payload in (large(text), f"{text} is never taken"):
+            signal = {"json": {"payload": payload}, "headers": {"Idempotency-Key": secrets.token_hex()}}
+            accepted(stage.api.post(f"/api/runs/{run['id']}/signals/payment", **signal))
+        return stage.rest(run)
+
+    run, neighbour = asking(marker), asking("other")
+    stage.decide(run, output=large(f"{marker} answer")).raise_for_status()
+    assert stage.rest(run)["status"] == "failed"
+    retry = stage.rest(accepted(stage.api.post(f"/api/runs/{run['id']}/retry")))
+    stage.cancel(retry)
+    erase(stage, run).raise_for_status()
+    assert (holders(stage, marker), tables_naming(stage, retry["id"])) == (set(), {"registry_auditentry"})
+
+    stage.decide(neighbour, output="Yes").raise_for_status()
+    stage.rest(neighbour)
+    assert stage.calls("broken")[-1].input == {"sum": {"all": [large("other"), "other"]}, "check": "Yes"}
+
+
 def test_a_fork_that_races_an_erasure_of_its_source_is_not_made(stage, marker):
     run = stage.run([step("go")], marker)
     blocked = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"

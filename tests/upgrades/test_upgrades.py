@@ -112,6 +112,7 @@ def test_old_runs_are_found_by_their_team_and_an_old_fork_by_its_source(upgraded
         upgraded.database_url, "SELECT run_id::text FROM runs_runterm WHERE term = %s", [fork_of(runs["report"])]
     )
     assert (runs["fork"],) in forks
+    assert runs["fork"] in upgraded.get(upgraded.path("report"))["forkRunIds"]
 
 
 def test_the_audit_log_is_kept(upgraded):
