@@ -23,7 +23,8 @@ class Report:
 
 
 def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, say=print):
-    world, orders, began = World(seed), users.orders(seed, runs), time.monotonic()
+    world, began = World(seed), time.monotonic()
+    orders = users.orders(seed, runs, world)
     with Agents() as agents, Cluster(directory, workers, fenced) as cluster:
         cast = Cast(agents, cluster.url)
         for namespace in users.NAMESPACES:
@@ -32,7 +33,7 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
         seen = asyncio.run(_wage(cluster, cast, orders, faults, at_once, say))
         cast.dismiss()
         happened = cluster.happened
-    evidence = Evidence(world, orders, seen, cast.ledger)
+    evidence = Evidence(world, users.with_retries(orders), seen, cast.ledger)
     crashes = [checker.Violation("no_process_ended_by_itself", None, each) for each in cluster.surprises]
     return Report(evidence, happened, checker.violations(evidence) + crashes, time.monotonic() - began)
 

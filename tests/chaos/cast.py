@@ -31,34 +31,49 @@ class Delivery:
     """None if the agent said that it was busy, or never answers."""
 
 
-class Cast:
+class Script:
     """`ledger[run id][turn]` lists the deliveries of one call. An output's `receipt` is its index in that list."""
 
-    def __init__(self, agents, url):
+    def __init__(self):
         self.ledger = defaultdict(lambda: defaultdict(list))
+        self._tries = defaultdict(list)
+
+    def deliveries(self, body):
+        return self.ledger[body["run"]["id"]][body.get("state", 0)]
+
+    def deliver(self, agent, body, key, lease, may_be_busy=True):
+        """Enter a call in the ledger, and return the agent's reply if it has one."""
+        run, earlier = body["run"], self.deliveries(body)
+        body.pop("tools", None)
+        tries = self._tries[run["parentRunId"], agent, body["input"]["n"]]
+        if run["id"] not in tries:
+            tries.append(run["id"])
+        silent = agent == "stuck" or (agent == "busy" and may_be_busy and not earlier)
+        reply = None if silent else {**_reply(agent, body, tries.index(run["id"])), "usage": {"inputTokens": 1}}
+        if reply and "output" in reply:
+            reply["output"]["receipt"] = len(earlier)
+        earlier.append(Delivery(key, lease, body, reply))
+        return reply
+
+
+class Cast(Script):
+    """The script, played over HTTP."""
+
+    def __init__(self, agents, url):
+        super().__init__()
         self.repeated_at = 0
         """When a call that had been answered last came again."""
         self._agents, self._url = agents, url
-        self._tries = defaultdict(list)
         self._completions = set()
 
     def endpoint(self, agent):
         return self._agents.add(agent, partial(self._invoke, agent))
 
     async def _invoke(self, agent, call):
-        body, run, token = call.body, call.body["run"], call.headers["Authorization"].split()[1]
-        body.pop("tools", None)
-        tries = self._tries[run["parentRunId"], agent, call.input["n"]]
-        if run["id"] not in tries:
-            tries.append(run["id"])
-        earlier = self.ledger[run["id"]][body.get("state", 0)]
-        silent = agent == "stuck" or (agent == "busy" and not earlier)
-        reply = None if silent else {**_reply(agent, body, tries.index(run["id"])), "usage": {"inputTokens": 1}}
-        if reply and "output" in reply:
-            reply["output"]["receipt"] = len(earlier)
+        run, token = call.body["run"], call.headers["Authorization"].split()[1]
         lease = jwt.decode(token, options={"verify_signature": False})["exp"]
-        is_repeat = any(each.reply for each in earlier)
-        earlier.append(Delivery(call.headers["Idempotency-Key"], lease, body, reply))
+        is_repeat = any(each.reply for each in self.deliveries(call.body))
+        reply = self.deliver(agent, call.body, call.headers["Idempotency-Key"], lease)
 
         if agent == "stuck":
             await asyncio.Event().wait()

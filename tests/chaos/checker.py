@@ -73,8 +73,9 @@ def every_answer_counted_once(evidence, order, runs):
 
 def no_budget_was_exceeded(evidence, order, runs):
     for run in runs:
-        if budget := evidence.world.budget(run):
-            below, children = evidence.descendants(run), evidence.children(run)
+        holder = next(each for each in evidence.lineage(run) if each["kind"] != "body")
+        if budget := evidence.world.budget(holder):
+            below, children = evidence.sub_runs(run), evidence.children(run)
             changes = [(evidence.born(each), 1) for each in children]
             changes += [(evidence.ended(each), -1) for each in children]
             reached = {
@@ -102,6 +103,37 @@ def event_streams_have_no_gap(evidence, order, runs):
             yield f"{run['id']} is {run['status']}, and its events say {statuses}"
 
 
+def each_signal_was_used_once_and_in_order(evidence, order, runs):
+    """A signal is handed over in the order sent, but a step that has got one can be cancelled before it says so."""
+    came = [event["data"]["payload"] for event in order.events if event["type"] == "signal"]
+    if came != order.signals:
+        yield f"the signals that were accepted are {order.signals}, and those that came are {came}"
+    taken = signals_taken(evidence, order)
+    while order := order.earlier:  # a retry goes on with the signals that were left
+        came, taken = order.signals + came, signals_taken(evidence, order) + taken
+        runs = runs + evidence.descendants(root := evidence.runs[order.accepted[0]]) + [root]
+    payloads = [payload for _, payload in taken]
+    if any(payloads.count(each) > 1 or each not in came for each in payloads):
+        yield f"the steps took {payloads} of {came}"
+    for run_id in dict(taken):
+        if (serials := [payload["serial"] for each, payload in taken if each == run_id]) != sorted(serials):
+            yield f"{run_id} took the signals {serials}"
+    passed_over = [each for each in came[: len(payloads)] if each not in payloads]
+    if len(passed_over) > sum(run["status"] == "cancelled" for run in runs if run["workflow"]):
+        yield f"the steps took later signals in place of {passed_over}"
+
+
+def signals_taken(evidence, order):
+    """Each as the id of the run whose step took it, and its payload."""
+    taken = []
+    for event in order.events:
+        if event["type"] == "step" and event["data"]["status"] == "succeeded":
+            steps = evidence.world.workflows[evidence.runs[event["runId"]]["workflow"]]["steps"]
+            if any(step["name"] == event["data"]["step"] and "signal" in step.get("wait", {}) for step in steps):
+                taken.append((event["runId"], event["data"]["output"]))
+    return taken
+
+
 PROMISES = (
     results_equal_the_reference,
     no_committed_step_ran_again,
@@ -110,4 +142,5 @@ PROMISES = (
     no_budget_was_exceeded,
     no_child_outlived_its_parent,
     event_streams_have_no_gap,
+    each_signal_was_used_once_and_in_order,
 )

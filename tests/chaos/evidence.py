@@ -33,6 +33,10 @@ class Evidence:
     def descendants(self, run):
         return [each for child in self.children(run) for each in (child, *self.descendants(child))]
 
+    def sub_runs(self, run):
+        """The descendants that count against a budget, as a body does not."""
+        return [each for each in self.descendants(run) if each["kind"] != "body"]
+
     def lineage(self, run):
         """The run, then each one above it."""
         return [run, *self.lineage(self.runs[run["parentRunId"]])] if run["parentRunId"] else [run]

@@ -114,7 +114,7 @@ def test_the_checker_notices(report, tamper, promise):
 def undisturbed_workflows(evidence):
     for order in evidence.orders:
         root = evidence.runs[order.accepted[0]]
-        if root["workflow"] and root["status"] == "succeeded" and not order.cancelled:
+        if root["workflow"] and root["status"] == "succeeded" and not (order.cancelled or order.earlier):
             for child in evidence.children(root):
                 if child["agent"] == "steady" and child["output"] and not evidence.events(child, "redelivery"):
                     yield order, root, child

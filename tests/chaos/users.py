@@ -1,10 +1,12 @@
-"""What users do in a campaign: start work, follow its events, decide its approvals and sometimes cancel it."""
+"""What users do in a campaign: start work, follow, answer and signal it, and sometimes cancel or retry it."""
 
 import asyncio
 import random
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
+from tests.chaos import people
+from tests.chaos.generator import SIGNAL
 from tests.chaos.line import Unexpected
 from tests.chaos.world import LEAVES, WORKFLOWS
 
@@ -12,6 +14,8 @@ NAMESPACES = {"north": 6, "south": 3, "capped": 1}
 """Each with its share of the work."""
 FINAL = ("succeeded", "failed", "cancelled", "expired")
 PATIENCE_SECONDS = 180
+QUIET_SECONDS = 0.3
+"""A user who has seen no event for this long sends a signal, which may well be early."""
 
 
 @dataclass
@@ -25,6 +29,11 @@ class Order:
     interrupts: list[bool]
     cancel_at: int | None
     """The event whose run the user cancels on seeing it."""
+    sends_signals: bool = False
+    retries: int = 0
+    """How many times the user retries the workflow while it does not succeed. Each retry is an order of its own."""
+    earlier: "Order | None" = field(default=None, repr=False)
+    """The order that this one retries."""
 
     accepted: list[str] = field(default_factory=list)
     events: list[dict] = field(default_factory=list)
@@ -32,25 +41,49 @@ class Order:
     conversation: dict | None = None
     transcript: list[dict] = field(default_factory=list)
     complaint: str | None = None
+    signals: list[dict] = field(default_factory=list)
+    """The payloads of those that were accepted."""
+    signals_sent: int = 0
+    retry: "Order | None" = None
+
+    @property
+    def key(self):
+        return f"{self.number}/{self.retries}"
+
+    def next_signal(self):
+        self.signals_sent += 1
+        return people.signal(self.signals_sent)
 
 
-def orders(seed, runs):
+def orders(seed, runs, world, only_workflows=False):
     dice, made = random.Random(f"orders {seed}"), []
     while runs:
         workflow, agent = f"flow-{dice.randrange(WORKFLOWS)}", dice.choice(["slow", "faulty", "late", "scarce"])
         [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [20, 30, 1, 2, 3])
+        target = workflow if only_workflows else target
         count = min(runs, dice.randint(2, 4) if target == "desk" else 1)
         inputs = [{"n": dice.randrange(1000)} for _ in range(count)]
         interrupts = [dice.random() < 0.15 for _ in inputs]
-        cancel_at = dice.randint(1, 10) if dice.random() < 0.15 else None
+        cancel_at = dice.choice([dice.randint(1, 10), dice.randint(1, 40)]) if dice.random() < 0.15 else None
         [namespace] = dice.choices(list(NAMESPACES), NAMESPACES.values())
-        made.append(Order(len(made), namespace, target, inputs, interrupts, cancel_at))
+        retries = dice.choice([0, 1, 2]) if target == workflow else 0
+        signals = world.takes_signals(target)
+        made.append(Order(len(made), namespace, target, inputs, interrupts, cancel_at, signals, retries))
         runs -= count
     return made
 
 
-def approves(run):
-    return run["input"]["n"] % 4 != 0
+def retry_of(order, run):
+    """Return the order that retries this one, now that its run has ended, if there is to be one."""
+    if order.retries and run["status"] != "succeeded":
+        same = order.number, order.namespace, order.target, order.inputs, order.interrupts
+        order.retry = Order(*same, None, order.sends_signals, order.retries - 1, order)
+        order.retry.signals_sent = order.signals_sent
+    return order.retry
+
+
+def with_retries(orders):
+    return [each for order in orders for each in (order, *with_retries(filter(None, [order.retry])))]
 
 
 async def carry_out(line, order):
@@ -61,17 +94,39 @@ async def carry_out(line, order):
         order.complaint = f"its user gave up after {PATIENCE_SECONDS} s"
     except Unexpected as error:
         order.complaint = str(error)
+    else:
+        if order.retries and (retry := retry_of(order, await line.get(f"/api/runs/{order.accepted[0]}"))):
+            await carry_out(line, retry)
 
 
 async def _run(line, order):
     body = {"namespace": order.namespace, "input": order.inputs[0]}
-    if order.target.startswith("flow-"):
-        run = await line.post(f"/api/workflows/{order.target}/runs", body, key=str(order.number))
+    if order.earlier:
+        run = await line.post(f"/api/runs/{order.earlier.accepted[0]}/retry", key=order.key)
+    elif order.target.startswith("flow-"):
+        run = await line.post(f"/api/workflows/{order.target}/runs", body, key=order.key)
     else:
         kind = "agent" if order.target in LEAVES else "team"
-        run = await line.post("/api/runs", {**body, kind: order.target}, key=str(order.number))
+        run = await line.post("/api/runs", {**body, kind: order.target}, key=order.key)
     order.accepted.append(run["id"])
-    await _follow(line, order, f"/api/runs/{run['id']}/events")
+    following = asyncio.create_task(_follow(line, order, f"/api/runs/{run['id']}/events"))
+    try:
+        while order.sends_signals and not following.done():
+            seen = len(order.events)
+            await asyncio.wait([following], timeout=QUIET_SECONDS)
+            if len(order.events) == seen:
+                await _signal(line, order, f"/api/runs/{run['id']}/signals/{SIGNAL}")
+        await following
+    finally:
+        following.cancel()
+
+
+async def _signal(line, order, path):
+    """A run refuses a signal when it has ended, when it keeps too many, or if it is a team's and nothing waits."""
+    payload = order.next_signal()
+    answer = await line.post(path, {"payload": payload}, f"{order.key}/{payload['serial']}", tolerate=(409, 422, 429))
+    if "id" in answer:
+        order.signals.append(payload)
 
 
 async def _converse(line, order):
@@ -104,6 +159,5 @@ async def _follow(line, order, path):
 
 
 async def _decide(line, run):
-    if action := run["requiresAction"]:
-        decision = {"decision": "approve" if approves(run) else "deny", "actionId": action["id"]}
+    if decision := people.decision(run):
         await line.post(f"/api/runs/{run['id']}/resume", decision, tolerate=(409,))
