@@ -1,15 +1,26 @@
 """This module draws a team, or a workflow with or without the path that a run took."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
-from apps.console.drawing.picture import Arrow, Node, Picture, draw
+from apps.console.drawing.picture import Arrow, Graph, Node, Picture, draw
 from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
-from ctxmesh.workflow.graph import Edge, edges
+from ctxmesh.workflow.graph import Edge
+from ctxmesh.workflow.outline import Entry, Outline, activity, outline
 
 _OUTPUT_OF_A_STEP = re.compile(r"""\bsteps(?:\.(\w+)|\[["']([-\w]+)["']\])\.output""")
+_ICONS = {
+    "call": "smart_toy",
+    "value": "function",
+    "decision": "alt_route",
+    "wait": "schedule",
+    "ask": "person",
+    "map": "call_split",
+    "loop": "repeat",
+    "parallel": "view_column",
+}
 
 
 @dataclass(frozen=True)
@@ -24,11 +35,18 @@ class Trail:
 
 
 def workflow(spec: WorkflowSpec, trail: Trail | None = None, link: Callable[[Step], str] = lambda step: "") -> Picture:
-    steps = {spec.first.name: spec.first} | spec.by_name
-    workflow_edges = edges(spec)
-    nodes = [_step_node(step, trail, link(step)) for step in steps.values()]
-    nodes += _missing({edge.target: None for edge in workflow_edges if edge.target not in steps}, "no such step")
-    return draw(nodes, [_edge_arrow(edge, trail) for edge in workflow_edges])
+    def graph(level: Outline) -> Graph:
+        return Graph(list(map(node, level.entries.values())), [_edge_arrow(edge, trail) for edge in level.edges])
+
+    def node(entry: Entry) -> Node:
+        if entry.step is None:
+            return _missing(entry.name, "no such step")
+        if entry.is_reference:
+            return _missing(entry.name, "belongs elsewhere")
+        plain = _step_node(entry, entry.step, trail)
+        return replace(plain, link=link(entry.step), inside=[graph(body) for _, body in entry.bodies])
+
+    return draw(graph(outline(spec)))
 
 
 def team(spec: TeamSpec, link: Callable[[TeamMember], str] = lambda member: "") -> Picture:
@@ -42,33 +60,34 @@ def team(spec: TeamSpec, link: Callable[[TeamMember], str] = lambda member: "") 
         for target in targets
     ]
     nodes = [_member_node(member, member is spec.lead, link(member)) for member in spec.members.values()]
-    nodes += _missing({each.target: None for each in arrows if each.target not in spec.members}, "not in the team")
-    return draw(nodes, arrows)
+    strangers = dict.fromkeys(each.target for each in arrows if each.target not in spec.members)
+    return draw(Graph([*nodes, *(_missing(name, "not in the team") for name in strangers)], arrows))
 
 
-def _step_node(step: Step, trail: Trail | None, link: str) -> Node:
-    if step.map or step.loop:
-        icon, detail = ("call_split", f"map of {step.map.completion}") if step.map else ("repeat", "loop")
-    elif step.workflow_ref:
-        icon, detail = "account_tree", step.workflow_ref
-    else:
-        icon, detail = "smart_toy", step.agent_ref or ""
-    tip = f"{step.name}: {detail}"
+def _step_node(entry: Entry, step: Step, trail: Trail | None) -> Node:
+    icon = "account_tree" if step.workflow_ref else "sensors" if step.wait and step.wait.signal else _ICONS[step.kind]
+    doing = activity(step)
+    if entry.bodies and not step.parallel:
+        doing += f": {entry.bodies[0][0].label}"
+    tip, detail = f"{step.name}: {doing}", step.workflow_ref or _brief(doing)
     if step.gate:
         icon, tip = "approval", f"{tip}, once a person approves"
     if trail is None:
-        return Node(step.name, detail, icon, "gated" if step.gate else "", link, tip)
+        return Node(step.name, detail, icon, "gated" if step.gate else "", tip=tip)
     status = trail.statuses.get(step.name, "unreached")
-    detail = " · ".join(filter(None, (detail, trail.counts.get(step.name))))
-    return Node(step.name, detail, icon, f"is-{status}", link, f"{tip} ({status.replace('_', ' ')})")
+    detail = " · ".join(filter(None, (trail.counts.get(step.name), detail)))
+    return Node(step.name, detail, icon, f"is-{status}", tip=f"{tip} ({status.replace('_', ' ')})")
 
 
 def _edge_arrow(edge: Edge, trail: Trail | None) -> Arrow:
-    classes: str = edge.kind if edge.kind in ("body", "catch") else ""
+    classes = "catch" if edge.kind == "catch" else ""
     if trail is not None:
         classes += " taken" if (edge.source, edge.target, edge.kind == "catch") in trail.moves else " untaken"
-    brief = _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], edge.label)
-    return Arrow(edge.source, edge.target, brief, classes, edge.label)
+    return Arrow(edge.source, edge.target, _brief(edge.label), classes, edge.label)
+
+
+def _brief(text: str) -> str:
+    return _OUTPUT_OF_A_STEP.sub(lambda match: match[1] or match[2], text)
 
 
 def _member_node(member: TeamMember, is_supervisor: bool, link: str) -> Node:
@@ -77,5 +96,5 @@ def _member_node(member: TeamMember, is_supervisor: bool, link: str) -> Node:
     return Node(member.name, detail, icon, "", link, member.description)
 
 
-def _missing(names: Mapping[str, None], why: str) -> Iterator[Node]:
-    return (Node(name, why, "error", "is-failed") for name in names)
+def _missing(name: str, why: str) -> Node:
+    return Node(name, why, "error", "is-failed")

@@ -1,19 +1,30 @@
 """Mermaid flowcharts. Nodes are `s0`, `s1`… in the order written, so that no user's text is an id."""
 
 import re
+from collections.abc import Iterator, Mapping
 
 from ctxmesh.specs.team import TeamMember, TeamSpec
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.graph import edges
+from ctxmesh.workflow.outline import Outline, activity, outline
 
 MAX_LABEL_LENGTH = 80
 _ARROWS = {"body": "==>", "catch": "-.->"}
+_SHAPES = {
+    "call": '["%s"]',
+    "value": '[/"%s"/]',
+    "decision": '{"%s"}',
+    "wait": '(["%s"])',
+    "ask": '[/"%s"\\]',
+    **dict.fromkeys(("map", "loop", "parallel"), '{{"%s"}}'),
+}
 _NOT_PLAIN = re.compile(r"[^A-Za-z0-9 _.,=!?/+-]")
 
 
 def workflow(spec: WorkflowSpec) -> str:
     ids = {name: f"s{index}" for index, name in enumerate(spec.by_name)}
     lines = ["flowchart TD", *(ids[name] + _node(step) for name, step in spec.by_name.items())]
+    lines += (line for line in _boxed(outline(spec), ids) if line not in ids.values())
     lines.append(f'start(("start")) --> {ids[spec.first.name]}')
     for edge in edges(spec):
         if edge.target not in ids:
@@ -22,6 +33,18 @@ def workflow(spec: WorkflowSpec) -> str:
         label = f'|"{_escaped(edge.label)}"|' if edge.label.strip() else ""
         lines.append(f"{ids[edge.source]} {_ARROWS.get(edge.kind, '-->')}{label} {ids[edge.target]}")
     return "\n    ".join(lines) + "\n"
+
+
+def _boxed(level: Outline, ids: Mapping[str, str]) -> Iterator[str]:
+    """Yield the ids of the steps of a workflow or a body, with a box around each body that has several."""
+    for entry in level.entries.values():
+        if not entry.is_reference:
+            yield ids[entry.name]
+        for edge, body in entry.bodies:
+            inside = list(_boxed(body, ids))
+            if len(inside) > 1:
+                inside = [f'subgraph {ids[edge.target]}_body [" "]', *(f"    {line}" for line in inside), "end"]
+            yield from inside
 
 
 def team(spec: TeamSpec) -> str:
@@ -44,13 +67,8 @@ def _seat(member: TeamMember, leads: bool) -> str:
 
 
 def _node(step: Step) -> str:
-    if step.map or step.loop:
-        shape, detail = '{{"%s"}}', "map" if step.map else "loop"
-    elif step.workflow_ref:
-        shape, detail = '[["%s"]]', f"workflow {step.workflow_ref}"
-    else:
-        shape, detail = '["%s"]', step.agent_ref or ""
-    lines = [step.name, detail, "needs approval" if step.gate else ""]
+    shape = '[["%s"]]' if step.workflow_ref else _SHAPES[step.kind]
+    lines = [step.name, activity(step), "needs approval" if step.gate else ""]
     return shape % "<br>".join(_escaped(line) for line in lines if line)
 
 

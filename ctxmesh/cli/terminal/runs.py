@@ -14,7 +14,7 @@ from ctxmesh.cli.terminal import printing
 from ctxmesh.cli.terminal.text import one_line
 from ctxmesh.client import Client
 from ctxmesh.failures import Status
-from ctxmesh.wire import Run
+from ctxmesh.wire import RequiredAction, Run
 
 NEEDS_A_PERSON = 3
 """The exit status when a run has paused for a decision."""
@@ -33,7 +33,7 @@ _MARKS = {
 
 
 def subject(run: Run) -> str:
-    return f"{run.kind}/{(run.workflow if run.kind == 'workflow' else run.agent) or '(unnamed)'}"
+    return f"{run.kind}/{(run.workflow if run.kind in ('workflow', 'body') else run.agent) or '(unnamed)'}"
 
 
 def console(stderr: bool = False) -> Console:
@@ -116,8 +116,8 @@ def _label(run: Run, with_id: bool) -> Text:
     mark, style = _MARKS[run.status]
     label = Text.assemble((f"{mark} ", style), no_wrap=True, overflow="ellipsis")
     if run.step:
-        label.append(f"{one_line(run.step)} ", "bold")
-    label.append(one_line(subject(run)))
+        label.append(f"{one_line(run.step)}{'' if run.item is None else f'[{run.item}]'} ", "bold")
+    label.append("body" if run.kind == "body" else one_line(subject(run)))
     label.append(f" {run.status}", style)
     if run.started_at:
         label.append(f" {((run.finished_at or datetime.now(UTC)) - run.started_at).total_seconds():.1f}s", "dim")
@@ -125,6 +125,8 @@ def _label(run: Run, with_id: bool) -> Text:
         label.append(f" {run.id}", "dim")
     if run.error:
         label.append(f"  {run.error.type}: {one_line(run.error.message, 200)}", style)
+    elif run.requires_action:
+        label.append(f"  {one_line(_question(run.requires_action), 200)}", "yellow")
     elif run.waiting_for:
         label.append(f"  {one_line(run.waiting_for.message, 200)}", "yellow")
     elif run.handoff_to_run_id:
@@ -132,3 +134,9 @@ def _label(run: Run, with_id: bool) -> Text:
     elif run.status == Status.SUCCEEDED:
         label.append(f"  {one_line(printing.as_text(run.output), 70)}", "dim")
     return label
+
+
+def _question(action: RequiredAction) -> str:
+    """Return what a person is asked. A step that asks has no run of its own, so this is where it is named."""
+    asked, step = action.prompt or "needs approval", getattr(action, "step", None)
+    return f"{step}: {asked}" if step else asked

@@ -3,6 +3,7 @@ import re
 from ctxmesh.cli.terminal import mermaid
 from ctxmesh.specs.team import TeamSpec
 from ctxmesh.workflow.graph import edges
+from tests.support import steps
 from tests.support.compiling import spec, step
 
 EVERY_CONSTRUCT = spec(
@@ -69,3 +70,32 @@ def test_users_text_stays_inside_its_label():
     assert re.fullmatch(rf'    s1>"{label}<br>no such step"\]', lines[3])
     assert re.fullmatch(rf'    s0 -->\|"{label}"\| s1', lines[4])
     assert "direction LR" not in lines[4]
+
+
+NESTED = spec(
+    step("fan", map={"over": "input.rows", "do": "both", "completion": "settled"}),
+    steps.parallel("legal", "scan", name="both", join="edit"),
+    step("legal"),
+    step("scan", next="triage"),
+    steps.decision("triage", "true", "nap"),
+    steps.wait("nap", {"seconds": 1_000_000}),
+    steps.ask("edit", next="paid"),
+    steps.signal("paid", "payment", next="total"),
+    steps.value("total", "1"),
+)
+
+
+def test_mermaid_puts_a_box_around_each_body_of_several_steps():
+    lines = [line.strip() for line in mermaid.workflow(NESTED).splitlines()]
+    assert lines[1:10] == [
+        's0{{"fan<br>map, settled"}}',
+        's1{{"both<br>parallel"}}',
+        's2["legal<br>worker"]',
+        's3["scan<br>worker"]',
+        's4{"triage<br>decision"}',
+        's5(["nap<br>wait 1,000,000 s"])',
+        's6[/"edit<br>ask#58; Is it right?"\\]',
+        's7(["paid<br>wait for payment"])',
+        's8[/"total<br>value"/]',
+    ]
+    assert " ".join(lines[10:23]) == 'subgraph s1_body [" "] s1 s2 subgraph s3_body [" "] s3 s4 s5 end s6 s7 s8 end'
