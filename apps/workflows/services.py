@@ -54,8 +54,8 @@ def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_k
 
 
 def spec_of(run: Run) -> WorkflowSpec:
-    """Return the spec that a workflow's run started with."""
-    return engine.env.pin(run.pin_id).specs[run.workflow or INLINE]
+    """Return the spec that the run of a workflow, or of a body, started with."""
+    return engine.env.pin(run.pin_id).specs[run.workflow_name or INLINE]
 
 
 def fork_steps(run: Run) -> list[str]:

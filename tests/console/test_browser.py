@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.support import manifests
 from tests.support.console import PASSWORD, give_password
 from tests.support.stage import Gate, failing, step
+from tests.support.steps import ask, decision, parallel, signal, value
 from tests.support.teams import answers, asks, delegate, form_team, hand_off, seat
 
 MARKUP = '</textarea></pre></title></svg>"><img id="injected" src="x"><b>bold</b>'
@@ -137,6 +138,38 @@ def test_a_run_is_followed_live_and_its_nodes_can_be_picked(page, stage):
     press(page, "Cancel")
     expect(page.locator("#status")).to_have_text("cancelled")
     last.open()
+
+
+def test_a_runs_graph_shows_how_far_its_bodies_have_come(page, stage):
+    stage.agent("checker", failing(message="No."))
+    stage.workflow(
+        [
+            {"name": "fan", "map": {"over": "['a', 'b']", "do": "both", "parallelism": 2, "join": "report"}},
+            parallel("legal", "scan", name="both", join="sort"),
+            step("legal", "echo"),
+            step("scan", "checker", onError="excuse"),
+            step("excuse", "echo", input={"why": "error.type"}),
+            decision("sort", "item == 'a'", "edit", default="paid"),
+            ask("edit"),
+            signal("paid"),
+            value("report", "1"),
+        ]
+    )
+    run = stage.start()
+    page.goto(f"runs/{run['id']}/")
+    expected = {"fan": "running", "both": "succeeded", "legal": "succeeded", "scan": "failed", "excuse": "succeeded"}
+    for name, status in (expected | {"edit": "requires_action", "paid": "waiting", "report": "unreached"}).items():
+        expect(page.locator(f'[data-node="{name}"]')).to_have_class(f"node is-{status}")
+    expect(page.locator('[data-arrow="scan excuse"]')).to_have_class(re.compile(r"\btaken"))
+    expect(page.locator('[data-node="excuse"]')).to_contain_text("2/2")
+    page.locator('[data-node="excuse"]').click()
+    expect(page.locator("#output")).to_contain_text("tool_error")
+
+    page.locator("#waterfall a", has_text="both[1]").click()
+    expect(page.locator("#node h2")).to_contain_text("both[1] body")
+    page.locator("#node").get_by_role("link", name="Open").click()
+    expect(page.locator('[data-node="edit"]')).to_have_class("node is-unreached")
+    expect(page.locator('[data-node="paid"]')).to_have_class("node is-waiting")
 
 
 def test_a_chat_with_a_team_shows_its_delegations_and_handoffs(page, stage):

@@ -75,7 +75,8 @@ def _step_node(entry: Entry, step: Step, trail: Trail | None) -> Node:
     if trail is None:
         return Node(step.name, detail, icon, "gated" if step.gate else "", tip=tip)
     status = trail.statuses.get(step.name, "unreached")
-    detail = " · ".join(filter(None, (trail.counts.get(step.name), detail)))
+    count = trail.counts.get(step.name)
+    detail = " · ".join(filter(None, (count, detail) if entry.bodies else (detail, count)))  # a caption may be cut
     return Node(step.name, detail, icon, f"is-{status}", tip=f"{tip} ({status.replace('_', ' ')})")
 
 

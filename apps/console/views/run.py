@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.console.drawing import graphs
 from apps.console.listing import filled, without_payloads
 from apps.console.pages import back, render
-from apps.console.trails import trail_of
+from apps.console.trails import latest_at, trail_of
 from apps.console.views.approvals import questions
 from apps.console.waterfall import waterfall
 from apps.core.api import json_response
@@ -44,7 +44,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     node = _selected(Selection.parse(filled(request), "The address"), run, tree) or cause or run
     asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MAX_QUESTIONS]
     events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
-    above = Run.objects.only("kind", "agent", "workflow", "step").in_bulk(run.lineage)
+    above = Run.objects.only("kind", "agent", "workflow", "step", "context").in_bulk(run.lineage)
     return render(
         request,
         "run",
@@ -61,13 +61,13 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         attempts=_attempts(node),
         can_control=caller.can_run(run.namespace),
         is_conversation=run.conversation_id == str(run.stream_id),
-        **(_as_workflow(run) if run.kind == "workflow" else {}),
+        **(_as_workflow(run) if run.kind in ("workflow", "body") else {}),
     )
 
 
 def _as_workflow(run: Run) -> dict[str, Any]:
     try:
-        spec, fork_steps = workflows.spec_of(run), workflows.fork_steps(run)
+        spec, fork_steps = workflows.spec_of(run), workflows.fork_steps(run) if run.kind == "workflow" else []
     except NewerVersion:
         return {}
     trail = trail_of(run, spec)
@@ -85,7 +85,7 @@ def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
 
 def _selected(selection: Selection, run: Run, tree: QuerySet[Run]) -> Run | None:
     if selection.step:
-        return tree.filter(parent_id=run.id, step=selection.step).order_by("-position").first()
+        return latest_at(run, selection.step)
     node = tree.filter(id=selection.node).first() if selection.node else None
     if selection.node and node is None:
         raise not_found("That part of the run")

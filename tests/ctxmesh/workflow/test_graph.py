@@ -98,4 +98,4 @@ def test_mermaid_puts_a_box_around_each_body_of_several_steps():
         's7(["paid<br>wait for payment"])',
         's8[/"total<br>value"/]',
     ]
-    assert " ".join(lines[10:23]) == 'subgraph s1_body [" "] s1 s2 subgraph s3_body [" "] s3 s4 s5 end s6 s7 s8 end'
+    assert " ".join(lines[10:22]) == 'subgraph s1_body [" "] s1 s2 subgraph s3_body [" "] s3 s4 s5 end s6 s7 s8 end'
