@@ -275,6 +275,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "ERROR" if _LEVEL == "ERROR" else "WARNING"},
     "loggers": {
         "a2a": {"level": "CRITICAL"},  # it logs each client's mistake, with what the client sent
+        "mcp": {"level": "CRITICAL"},  # it logs a reply that it cannot parse, before any guardrail has seen it
         "apps": {"level": _LEVEL},
         "ctxmesh": {"level": _LEVEL},
         "ctxmesh.ready": {"level": "INFO"},

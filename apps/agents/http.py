@@ -1,6 +1,7 @@
 """This is the driver for agents that serve `POST <endpoint>/invoke`."""
 
 from collections.abc import Coroutine
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,7 @@ import aiohttp
 from django.conf import settings
 from yarl import URL
 
-from apps.agents import deltas, envelopes, run_tokens
+from apps.agents import credentials, deltas, envelopes, run_tokens
 from apps.runs.worker import calls
 from ctxmesh import dialing, envelope, jsontext, outages, outbound
 from ctxmesh.engine.agents import replies
@@ -17,22 +18,28 @@ from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
 
 
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    secret = None
+    if name := call.spec.secret_ref:
+        try:
+            secret = credentials.require(call.run.namespace, name, call.agent)
+        except credentials.Missing as error:
+            return error.as_reply()
     body = jsontext.dumps(call.body())
     url = dialing.invoke_url(call.spec.endpoint or call.catalog.endpoint(call.agent) or "")
-    return _post(call, url, {**headers(call), envelope.HEADER: envelopes.seal(call, body)}, body)
+    return _post(call, url, {**headers(call, secret), envelope.HEADER: envelopes.seal(call, body)}, body, secret)
 
 
-def headers(call: Invocation) -> dict[str, str]:
+def headers(call: Invocation, secret: str | None = None) -> dict[str, str]:
     conversation = {"X-Conversation-Id": call.run.conversation_id} if call.run.conversation_id else {}
     return {
-        "Authorization": f"Bearer {run_tokens.run_token(call)}",
+        "Authorization": f"Bearer {secret or run_tokens.run_token(call)}",
         "Idempotency-Key": call.key,
         "traceparent": call.run.traceparent,
         **conversation,
     }
 
 
-async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes) -> Reply:
+async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes, secret: str | None) -> Reply:
     async def show(text: str) -> None:
         live.write(text)
 
@@ -41,7 +48,12 @@ async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes
             reply = await dialing.post(session(), call.agent, url, headers, body, show)
     except dialing.NoReply as error:
         return Outage(error.message) if error.is_transient else Failed(error.message)
-    return _read(call.agent, reply.status, reply.retry_after, reply.content)
+    answer = _read(call.agent, reply.status, reply.retry_after, reply.content)
+    if secret and isinstance(answer, Later):
+        return Failed(f"{call.agent} answered 202, but it has a secretRef, and so no run token to answer later with.")
+    if secret and isinstance(answer, Failed | Outage):  # a refusal often quotes the key
+        return replace(answer, message=answer.message.replace(secret, "…"))
+    return answer
 
 
 def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> Reply:

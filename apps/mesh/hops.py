@@ -14,7 +14,7 @@ from uuid import UUID, uuid5
 from yarl import URL
 
 from apps.accounts import keys
-from apps.agents import envelopes, run_tokens
+from apps.agents import credentials, envelopes, run_tokens
 from apps.mesh import senders
 from apps.mesh.results import HopResult, TransientFailure
 from apps.mesh.senders import HopRequest, Sender
@@ -50,7 +50,7 @@ class Hop:
     """The callee's guardrails, which screen its answer."""
     body: bytes
     token: str
-    """The callee's run token."""
+    """The callee's run token, or its secret if it has a `secretRef`."""
     url: URL = field(default_factory=URL)
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -58,15 +58,16 @@ class Hop:
 def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
     """Check and screen a hop, charge it to the budget, and return it ready to be sent."""
 
-    def action(sender: Sender) -> tuple[Sender, Json, MessageHeaders]:
+    def action(sender: Sender) -> tuple[Sender, Json, MessageHeaders, str | None]:
         payload, receiver = senders.parse_payload(body), sender.receiver()
         _require_synchronous(sender.uow.catalog, receiver)
+        secret = _secret(sender.uow.catalog, receiver)
         payload = sender.screen(receiver, "input", sender.screen(sender.name, "output", payload))
         message = sender.spend_hop(receiver, _message_id(sender, nonce, body) if nonce else None)
         sender.note_allowed(message)
-        return sender, payload, message
+        return sender, payload, message, secret
 
-    sender, payload, message = senders.send(request, action)
+    sender, payload, message, secret = senders.send(request, action)
     catalog, receiver = sender.uow.catalog, sender.target
     spec = catalog.all(AgentSpec)[receiver]
     until = min(sender.claims["exp"], time.time() + spec.timeout_seconds)
@@ -79,7 +80,7 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
         spec.unavailable_seconds,
         catalog.guardrails(receiver),
         body=jsontext.dumps({"input": payload, "run": lineage(sender.run)}),
-        token=_callee_token(sender, receiver, message, until),
+        token=secret or _callee_token(sender, receiver, message, until),
         headers=_context_headers(sender, trace),
     )
     return _addressed(hop, catalog)
@@ -125,6 +126,16 @@ def _require_synchronous(catalog: Catalog, agent: str) -> None:
         raise Refusal(502, "upstream_failure", f"The agent {agent!r} is unsound: {fault}")
 
 
+def _secret(catalog: Catalog, agent: str) -> str | None:
+    """Return the agent's secret, if it has a `secretRef`. Often only the workers are given secrets."""
+    name = catalog.all(AgentSpec)[agent].secret_ref
+    secret = name and credentials.read(catalog.namespace, name)
+    if name and secret is None:
+        message = f"{agent!r} has a secretRef that the API cannot read. Send it with ?mode=async."
+        raise Refusal(502, "upstream_failure", message)
+    return secret
+
+
 def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
     """Return a message id that is the same when a launcher asks again.
 
@@ -134,13 +145,13 @@ def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
 
 
 def _addressed(hop: Hop, catalog: Catalog) -> Hop:
-    credentials = {
+    headers = {
         "Authorization": f"Bearer {hop.token}",
         "Idempotency-Key": hop.message.message_id,
         envelope.HEADER: envelopes.sign(catalog, hop.message, hop.body, hop.until, synchronous=True),
     }
     url = dialing.invoke_url(catalog.endpoint(hop.receiver) or "")
-    return replace(hop, url=url, headers={**hop.headers, **credentials})
+    return replace(hop, url=url, headers={**hop.headers, **headers})
 
 
 def _callee_token(sender: Sender, receiver: str, message: MessageHeaders, until: float) -> str:

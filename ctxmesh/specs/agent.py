@@ -167,7 +167,7 @@ class AgentSpec(Shape):
     protocol: Literal["http", "a2a"] = "http"
     """`a2a` if the endpoint is an A2A server."""
     secret_ref: SecretName | None = None
-    """For an A2A server: the secret that is sent as its credential, in place of the run token."""
+    """For an endpoint: the secret that is sent as its credential, in place of the run token."""
     image: str | None = Field(None, pattern=patterns.VISIBLE_ASCII, max_length=512)
     """A container image to run in the cluster."""
     port: int = Field(8080, ge=1, le=65535)
@@ -219,9 +219,9 @@ class AgentSpec(Shape):
         return self
 
     @model_validator(mode="after")
-    def _a2a_has_its_own_fields(self) -> Self:
+    def _endpoint_has_its_own_fields(self) -> Self:
         if self.protocol == "a2a" and not self.endpoint:
             raise ValueError("should have an endpoint, since its protocol is a2a")
-        if self.secret_ref and self.protocol != "a2a":
-            raise ValueError("should set secretRef only with the protocol a2a")
+        if self.secret_ref and not self.endpoint:
+            raise ValueError("should set secretRef only with an endpoint; a model's key belongs in its ModelRoute")
         return self

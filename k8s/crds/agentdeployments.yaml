@@ -62,7 +62,7 @@ spec:
                   type: string
                   enum: [http, a2a]
                 secretRef:
-                  description: 'For an A2A server: the secret that is sent as its credential, in place of the run token.'
+                  description: 'For an endpoint: the secret that is sent as its credential, in place of the run token.'
                   type: string
                   pattern: "^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
                   maxLength: 253

@@ -102,3 +102,28 @@ def test_a_large_output_passes_through_and_a_map_of_them_names_the_limit(stage):
     stage.agent("large", lambda call: {"output": text})
     assert stage.run([step("a", "large", next="b"), step("b", input={"t": "steps.a.output"})])["output"] == {"t": text}
     assert "4 MiB" in stage.run([fan(), step("body", "large")], {"items": [1, 2]})["error"]["message"]
+
+
+def test_an_agent_with_a_secret_gets_that_and_no_run_token(stage):
+    def picky(call):
+        if call.input == "later":
+            return web.Response(status=202)
+        return web.json_response({"error": {"message": f"Bad: {call.headers['Authorization']}"}}, status=401)
+
+    assert "$CTXMESH_SECRETS_DIR" in stage.answer_of(picky, secretRef="key")["error"]["message"]
+    stage.secret("key", "s3cret")
+    assert stage.answer_of(picky, secretRef="key")["error"]["message"].endswith("401: Bad: Bearer …")
+    assert "no run token" in stage.answer_of(picky, "later", secretRef="key")["error"]["message"]
+    assert [call.headers["Authorization"] for call in stage.calls("solo")] == ["Bearer s3cret"] * 2
+
+
+def test_a_hop_to_an_agent_with_a_secret_brings_that_and_no_run_token(stage):
+    stage.agent("keyed", secretRef="key")
+    stage.agent("sender", hang)
+    run = stage.start_agent("sender")
+    headers = {"Authorization": stage.calls("sender", 1)[0].headers["Authorization"]}
+    assert "mode=async" in stage.api.post("/api/mesh/hops?target=keyed", json="hi", headers=headers).text
+    stage.secret("key", "s3cret")
+    assert stage.api.post("/api/mesh/hops?target=keyed", json="hi", headers=headers).status_code == 200
+    assert [call.headers["Authorization"] for call in stage.calls("keyed")] == ["Bearer s3cret"]
+    stage.cancel(run)

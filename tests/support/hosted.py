@@ -52,7 +52,11 @@ class Hosted:
         self.requests.append(call.invocation)
         now, is_final = timestamp(self._local.runtime.now), not isinstance(reply, ToolCalls)
         record = {
-            **{"provider": "mock", "model": "m", "usage": USAGE.as_json(), "startedAt": now, "finishedAt": now},
+            "provider": "mock",
+            "model": "m",
+            "usage": USAGE.as_json(),
+            "startedAt": now,
+            "finishedAt": now,
             "text": str(getattr(reply, "output", "")) if is_final else reply.state,
             "finishReason": "stop" if is_final else "tool_calls",
             "echo": {"reasoning": "private thoughts"},

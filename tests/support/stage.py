@@ -54,6 +54,11 @@ class Stage:
         [validated] = [each for each in stored["status"]["conditions"] if each["type"] == "Validated"]
         assert validated["status"] == "True", validated["message"]
 
+    def secret(self, name, value):
+        folder = self.platform.secrets_dir / self.namespace
+        folder.mkdir(exist_ok=True)
+        (folder / name).write_text(value)
+
     def client(self, user, role):
         return self.platform.http(self.platform.token(f"{user}-{self.namespace}", self.namespace, role))
 
