@@ -8,6 +8,8 @@ ALL = (
     "takeover",
     "timers",
     "scale",
+    "bodies",
+    "waiting",
     "fairness",
     "refusals",
     "hops",

@@ -71,7 +71,7 @@ def count(observations: Sequence[Observation]) -> None:
 
 
 def _ended(run: Run) -> None:
-    name, error = run.agent or run.workflow or "", run.error["type"] if run.error else ""
+    name, error = run.agent or run.workflow_name or "", run.error["type"] if run.error else ""
     FINISHED(run.namespace, run.kind, name, run.status, error).inc()
     if run.started_at and run.finished_at:
         seconds = max(0, (run.finished_at - run.started_at).total_seconds())  # they may come from two machines' clocks

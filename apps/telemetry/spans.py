@@ -24,6 +24,7 @@ EVENT_FIELDS = (
 )
 """These fields hold only names and codes. The rest of an event may quote a payload."""
 
+_NAMES = {"agent": "agent.invoke", "workflow": "workflow.run", "body": "workflow.body"}
 _SCOPE = InstrumentationScope("ctxmesh")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
@@ -53,7 +54,7 @@ def span_of(
     if run.error and run.status != "cancelled":
         status = Status(StatusCode.ERROR, _text(run.error["message" if with_content else "type"], MAX_CONTENT))
     return ReadableSpan(
-        "agent.invoke" if run.kind == "agent" else "workflow.run",
+        _NAMES[run.kind],
         _context(run.trace_id, run.span_id),
         _context(run.trace_id, parent, is_remote="parent_span" in run.context) if parent else None,
         resource,
@@ -75,10 +76,10 @@ def _parent_span(run: Run) -> str | None:
 
 def _attributes(run: Run) -> dict[str, Any]:
     attributes = {
-        "gen_ai.operation.name": f"invoke_{run.kind}",
+        "gen_ai.operation.name": None if run.kind == "body" else f"invoke_{run.kind}",
         "gen_ai.agent.name": run.agent,
         "gen_ai.agent.id": run.agent and f"{run.namespace}/{run.agent}",
-        "gen_ai.workflow.name": run.workflow,
+        "gen_ai.workflow.name": run.workflow_name,
         "gen_ai.conversation.id": run.conversation_id,
         "gen_ai.usage.input_tokens": run.input_tokens,
         "gen_ai.usage.output_tokens": run.output_tokens,

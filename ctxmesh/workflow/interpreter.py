@@ -99,7 +99,7 @@ class Interpreter:
             if (allowance := self._host.allowance()).left < 1:
                 return allowance.failure
             progress["unpaid_revisit"] = True
-        elif rounds > self._host.spawns + MAX_IDLE_ROUNDS:
+        elif rounds > self._host.spawns + progress.get("earlier_spawns", 0) + MAX_IDLE_ROUNDS:
             message = f"It came back to step {step.name!r} more than {MAX_IDLE_ROUNDS:,} times without a sub-run."
             return Failure(FailureType.BUDGET_EXCEEDED, message)
         elif failure := self._spend_free_work():

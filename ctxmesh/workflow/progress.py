@@ -51,6 +51,8 @@ class Progress(TypedDict, total=False):
     """For a fork, the `step`, `outputs` and `error` that it began with, and the `gates` that stood before that step."""
     gates: list[Json]
     """For a fork, the gates that are still to be asked, before anything runs."""
+    earlier_spawns: int
+    """For a retry: the sub-runs that the old runs had, since their `revisits` still count."""
     is_resumed: bool
     """For a retry: the step is the one at which the old run stopped, and has a `Checkpoint`."""
 

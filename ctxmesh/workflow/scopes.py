@@ -66,6 +66,12 @@ class Layout:
             if name not in self._shared:
                 self._lay_out_within(self.top, self._claim(self.top, name, leaving_shared=True))
 
+    def final_steps(self) -> list[Step]:
+        """Return the steps that type the workflow's output: those that end a path outside any body, reached or not."""
+        outside = (name for name, body in self.home.items() if body is self.top)
+        targets = {self.top.first}.union(*(self._successors[name] for name in outside))
+        return [step for name, step in self._spec.by_name.items() if name in targets and step.can_end]
+
     def bodies_of(self, owner: str) -> list[Body]:
         return self.home[owner].inner.get(owner, []) if owner in self.home else []
 

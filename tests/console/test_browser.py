@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support import manifests
 from tests.support.console import PASSWORD, give_password
-from tests.support.stage import Gate, failing, step
+from tests.support.stage import Gate, failing, fan, step
 from tests.support.steps import ask, decision, parallel, signal, value
 from tests.support.teams import answers, asks, delegate, form_team, hand_off, seat
 
@@ -94,6 +94,20 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
     page.get_by_role("link", name="Audit log").click()
     mine = page.locator("tr", has_text=f"editor-{stage.namespace}").filter(has_not_text="User/")
     expect(mine.filter(has_not_text="Token/").locator("code")).to_have_text(["approve", "fork", "approve", "apply"])
+
+
+def test_retry_redoes_the_item_that_failed_and_the_old_run_links_to_it(page, stage):
+    stage.agent("picky", lambda call: {"output": call.input} if call.input else failing()(call))
+    failed = stage.run([fan(), step("body", next="last"), step("last", "picky")], {"items": [1, 0]})
+    stage.agent("picky")
+    page.goto(f"runs/{failed['id']}/")
+    press(page, "Retry")
+    expect(page.locator("#status")).to_have_text("succeeded")
+    assert (len(stage.calls("echo")), [call.input for call in stage.calls("picky")]) == (2, [1, 0, 0])
+    retry = page.url
+    page.goto(f"runs/{failed['id']}/")
+    page.locator("div:has(> dt:text-is('Forked as')) a").click()
+    expect(page).to_have_url(retry)
 
 
 def test_a_question_is_answered_in_a_form_that_keeps_what_was_typed(page, stage):

@@ -137,6 +137,12 @@ def test_a_finished_run_can_be_forked(upgraded, latest):
     assert [run["step"] for run in upgraded.tree(fork)[1:]] == ["sum", "sign"]
 
 
+def test_a_failed_run_can_be_retried(upgraded):
+    retry = accepted(upgraded.post(f"{upgraded.path('failed')}/retry"))["id"]
+    assert upgraded.rest(retry)["error"] == upgraded.rest("failed")["error"]
+    assert [run["step"] for run in upgraded.tree(retry)[1:]] == ["try"]
+
+
 def test_a_new_run_is_not_given_an_old_pin_of_another_spec(upgraded):
     # The release took `{by: owner}` and `{}` for one spec, and named its pin after the latter.
     upgraded.post("/api/apply", "eddie", **workflow("own-refund", [step("pay", approval={})])).raise_for_status()

@@ -1,5 +1,6 @@
 """The run of a workflow, or of a body. The interpreter decides, and this turns its moves into the engine's outcomes."""
 
+from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import assert_never
@@ -37,7 +38,7 @@ class WorkflowExecutor(Executor):
 
     def advance(self, uow: UnitOfWork, run: Run) -> Outcome:
         host = RunHost(uow, run)
-        if run.action:  # only its timeout advances a run that asks
+        if run.action and run.started_at:  # only its timeout advances a run that asks
             return outcome(host, host.interpreter.undecided())
         if _is_nested(run) and not run.state["visits"]:  # any other input was checked before its run was made
             faults = checks.mismatches(uow, host.spec.input_schema, host.input(), ("input",))
@@ -127,7 +128,7 @@ def _request(host: RunHost, attempt: Attempt) -> RunRequest:
     if old := attempt.carried_over:
         context["retry_of"] = old["run"]
         if old["kind"] == request.kind and "state" in old:
-            request = replace(request, state=old["state"], reused=old["reused"])
+            request = replace(request, state=deepcopy(old["state"]), reused=old["reused"])
     expires_at = _moment(attempt.deadline)
     return replace(request, context=context, step=attempt.step.name, item=attempt.item, expires_at=expires_at)
 

@@ -70,7 +70,7 @@ class Fork:
         """Return the request for a run that asks for these gates again, and then goes on from this state."""
         source, request = self._source, self._request
         asked = [vars(gate) for gate in skipped if not gate.yields_to(self._caller.can_edit(source.namespace))]
-        state = {**request.state, **state, "gates": asked, "origin": origin_of(state, skipped)}
+        state = {**request.state, **state, "gates": asked, "origin": origin_of(state.get("origin", state), skipped)}
         context = RunContext(forked_from=str(source.id), path=source.context.get("path", []))
         request = replace(request, context=request.context | context, state=state, reused=reused)
         is_reviewed = workflow_requests.context_of(source).get("reviewed")

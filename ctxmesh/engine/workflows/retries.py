@@ -31,13 +31,13 @@ def request_for(env: Environment, caller: Caller, source: Run) -> RunRequest:
             409, "not_retryable", f"Only a run that has ended without success can be retried: it is {source.status}."
         )
     fork, copier, step = forks.Fork(env, caller, source, latest=False), _Copier(env, source), source.state["step"]
-    state, reused = copier.copy(source)
     # Every call of a tool counts as passed, since an agent that is tried again goes on from its last one.
     arrival = replace(forks.arrivals(env, source)[step], seq=sys.maxsize)
+    state, reused = copier.copy(source, arrival.error)
     skipped = list(dict.fromkeys([*fork.gates_skipped(step, arrival), *copier.gates()]))
     for nested in copier.nested_states:
-        nested["origin"] = forks.origin_of(nested, skipped)
-    request = fork.request({**state, "error": arrival.error}, reused, skipped)
+        nested["origin"] = forks.origin_of(nested["origin"], skipped)
+    request = fork.request(state, reused, skipped)
     return replace(request, context=request.context | RunContext(operation=source.operation_id))
 
 
@@ -55,7 +55,8 @@ class _Copier:
     def gates(self) -> list[Gate]:
         return [gate for name, steps in self._passed.items() for gate in self._versions[name].gates_of(steps)]
 
-    def copy(self, run: Run) -> tuple[dict[str, Json], dict[str, Json]]:
+    def copy(self, run: Run, error: Json) -> tuple[dict[str, Json], dict[str, Json]]:
+        """Return the state and the reused outputs for one run. `error` is the last failure that it had caught."""
         old, version = run.state, self._versions[run.workflow_name or INLINE]
         step, reused = version.spec.by_name[old["step"]], dict[str, Json]()
 
@@ -66,10 +67,14 @@ class _Copier:
             return key
 
         state: dict[str, Json] = {key: old[key] for key in ("step", "entered", "visits", "revisits") if key in old}
-        state |= {"phase": "enter", "error": old.get("error")}
+        state |= {"phase": "enter", "error": error, "earlier_spawns": run.spawns + old.get("earlier_spawns", 0)}
         state["outputs"] = {name: reuse(name, ref) for name, ref in old["outputs"].items()}
         if "exports" in old:
             state["exports"] = {name: reuse(f"/exports/{name}", ref) for name, ref in old["exports"].items()}
+        # A fork of the new run starts a loop afresh, without the iterations that are reused here.
+        iterated = {step.name, *old["exports"]} if step.loop and "exports" in old else set()
+        before = {name: ref for name, ref in state["outputs"].items() if name not in iterated}
+        state["origin"] = {"step": step.name, "error": error, "outputs": before}
         if kept := old.get("signals"):
             refs = [reuse(f"/signals/{index}", each["ref"]) for index, each in enumerate(kept)]
             state["signals"] = [{**each, "seq": 0, "ref": ref} for each, ref in zip(kept, refs, strict=True)]
@@ -112,7 +117,7 @@ class _Copier:
         attempt = {"run": str(child.id), "kind": child.kind}
         if child.kind == "agent":
             return attempt
-        state, reused = self.copy(child)
+        state, reused = self.copy(child, child.state.get("error"))
         if child.kind == "workflow":
             self.nested_states.append(state)
         return {**attempt, "state": state, "reused": reused}

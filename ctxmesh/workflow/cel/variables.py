@@ -1,6 +1,6 @@
 """This module finds the types of a workflow's variables: from its schemas, and from the expressions of its values."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ctxmesh.specs.workflow import Computed, Map, Step, WorkflowSpec
@@ -63,7 +63,7 @@ class WorkflowTypes:
         """Return the type of the workflow's output, or None unless every step that it can end with has one."""
         if self._spec.output is not None:
             return self._computed(self._spec.output, {})
-        output = self._of_body(self._layout.top)
+        output = self._of_last(self._layout.final_steps())
         return None if isinstance(output, Opaque) else output
 
     def _items_at(self, body: Body) -> Mapping[str, Type]:
@@ -97,7 +97,7 @@ class WorkflowTypes:
         return self._known[name]
 
     def _of_owner(self, step: Step) -> Type:
-        outputs = {body.first: self._of_body(body) for body in self._layout.bodies_of(step.name)}
+        outputs = {body.first: self._of_last(body.ends) for body in self._layout.bodies_of(step.name)}
         construct = step.map or step.parallel
         if construct is None:
             return outputs.get(step.body or "", DYN)
@@ -106,8 +106,10 @@ class WorkflowTypes:
             results = {name: MapType({"output": each, "error": ERROR}, None, STRING) for name, each in results.items()}
         return ListType(results[step.bodies[0]]) if step.map else MapType(results, None, STRING)
 
-    def _of_body(self, body: Body) -> Type:
-        return _one_of(self._outputs[step.name] if step.has_output else NULL for step in body.ends)
+    def _of_last(self, ends: list[Step]) -> Type:
+        outputs = [self._outputs[step.name] if step.has_output else NULL for step in ends]
+        opaque = next((each for each in outputs if isinstance(each, Opaque)), None)
+        return opaque or (outputs[0] if len(outputs) == 1 else join(outputs))
 
     def _item(self, fan_out: Map, items: Mapping[str, Type]) -> Type:
         over = self._of_expression(fan_out.over, items)
@@ -130,9 +132,3 @@ class WorkflowTypes:
     def _passed_on(self, output: Type) -> Type:
         """Leave a nested workflow's missing schemas out of its output: they are not for the reader's author to mend."""
         return DYN if self._nesting and isinstance(output, Opaque) else output
-
-
-def _one_of(outputs: Iterable[Type]) -> Type:
-    listed = list(outputs)
-    opaque = next((each for each in listed if isinstance(each, Opaque)), None)
-    return opaque or (listed[0] if len(listed) == 1 else join(listed))

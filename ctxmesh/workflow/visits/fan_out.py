@@ -60,8 +60,6 @@ class FanOutVisit(CallVisit):
 
     def item_ended(self, ending: Ending) -> Move:
         progress, failure = self.progress, ending.failure
-        if self.step.parallel and (self.completion == "settled" or not failure):
-            progress["exports"] = progress.get("exports", {}) | self.exports_of(ending)
         if failure and self._has_spent_the_budget(ending, failure):
             return Abort(failure, is_fatal=True)
         if self.completion == "all" and failure:
@@ -162,6 +160,14 @@ class FanOutVisit(CallVisit):
 
 
 class ParallelVisit(FanOutVisit):
+    def attempt_ended(self, ending: Ending) -> Move:
+        # Noted even if the time is up, since a retry will reuse a branch that has succeeded.
+        is_winner = self.completion == "any" and not ending.failure
+        if self.completion == "settled" or not ending.failure:
+            earlier = {} if is_winner else self.progress.get("exports", {})
+            self.progress["exports"] = earlier | self.exports_of(ending)
+        return super().attempt_ended(ending)
+
     def count(self) -> int:
         return len(self.step.bodies)
 

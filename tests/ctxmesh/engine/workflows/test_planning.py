@@ -5,6 +5,7 @@ import pytest
 from tests.support import manifests
 from tests.support.local import ADMIN
 from tests.support.stage import step
+from tests.support.steps import parallel, signal, value
 
 SOUND = {"steps": [step("a", input={"said": "input.goal"})]}
 UNSOUND = {"steps": [step("a", next="nowhere")]}
@@ -25,6 +26,15 @@ def test_a_plan_waits_for_approval_and_its_output_is_the_runs(local):
     local.decide(run)
     assert local.rest(run)["output"] == {"said": "tea"}
     assert local.children(run)[0]["specHash"] == run["requiresAction"]["specHash"]
+
+
+def test_a_plan_may_use_every_construct_and_gets_the_signals_sent_to_its_planner(local):
+    steps = [parallel("a", "paid", "v"), step("a"), signal("paid"), value("v", "input.goal")]
+    run = plan(local, {"steps": steps, "output": "[steps.paid.output, steps.v.output]"})
+    offered = local.calls("planner")[0].body["outputSchema"]["$defs"]["Step"]["properties"]
+    assert offered.keys() >= {"parallel", "value", "wait", "ask"}
+    local.signal(run, "go", 5)
+    assert local.decide(run)["output"] == [5, "tea"]
 
 
 def test_a_denial_cancels_the_run(local):

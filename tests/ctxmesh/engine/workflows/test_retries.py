@@ -1,9 +1,11 @@
 """Retrying a run: what is reused, which gates are met again, and the names of operations."""
 
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
+from ctxmesh.workflow import interpreter
 from tests.support.local import held, refused
 from tests.support.stage import ANY, failing, fan, step
 from tests.support.steps import ask, asking, loop, parallel, signal, value
@@ -128,6 +130,34 @@ def test_a_retry_does_not_need_the_old_run_once_it_has_begun(local, bad):
         local.store._payloads = {key: text for key, text in local.store._payloads.items() if key[0] != old.id}
     bad.clear()
     assert local.decide(again)["output"] == [0, 1]
+
+
+def test_a_branch_that_succeeds_just_too_late_is_reused_and_can_be_read(local):
+    local.agent("slow", held)
+    steps = [{**parallel("a", "b"), "timeoutSeconds": 5}, step("a", "slow"), step("b", "slow")]
+    local.workflow(steps, output="[steps.a.output, steps.b.output]")
+    run = local.start(1)
+    local.runtime.now += timedelta(seconds=5)
+    local.answer(local.children(run)[0], {"output": "late"})
+    local.agent("slow")
+    assert (local.get(run)["error"]["type"], local.retry(run)["output"]) == ("timeout", ["late", 1])
+
+
+def test_a_retry_goes_on_with_a_long_cycle(local, bad, monkeypatch):
+    monkeypatch.setattr(interpreter, "MAX_IDLE_ROUNDS", 1)
+    bad.append({"n": 5})
+    count = value("n", "has(steps.n) ? steps.n.output + 1 : 0", branches=[{"when": "steps.n.output < 7", "to": "a"}])
+    failed = local.run([count, step("a", "work", input={"n": "steps.n.output"}, next="n")])
+    bad.clear()
+    assert local.retry(failed)["output"] == 7
+
+
+def test_a_fork_of_a_retry_runs_its_loop_whole(local, bad):
+    bad.append({"n": 1})
+    failed = local.run([loop("a"), step("a", "work", input={"n": "has(steps.a) ? steps.a.output.n + 1 : 0"})])
+    bad.clear()
+    again = local.retry(failed)
+    assert again["output"] == local.fork(again, "again")["output"] == {"n": 2}
 
 
 def test_only_a_workflow_that_has_ended_without_success_is_retried(local):
