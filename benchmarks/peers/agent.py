@@ -14,7 +14,7 @@ from apps.devtools.stack.processes import Process
 class Agent:
     url: str
 
-    def add(self, _name, _handler):
+    def add(self, _name, _handler=None):
         """Return the endpoint, as a `Stage` expects of its agents."""
         return self.url
 
