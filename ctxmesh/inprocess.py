@@ -33,6 +33,8 @@ Key = tuple[str, str]
 """A resource's kind and name."""
 
 ADMIN = Caller(0, "admin", is_superuser=True)
+_IMAGE_URL = "http://image.invalid"
+"""Every `image` agent is taken to be deployed. Nothing is ever sent here."""
 
 
 class InProcessPlatform(LocalRuntime):
@@ -43,8 +45,6 @@ class InProcessPlatform(LocalRuntime):
         self.namespace = namespace
         self.users = {ADMIN.username: ADMIN}
         self.verdicts: dict[Key, Verdict] = {}
-        self.image_url: str | None = None
-        """Where every `image` agent is taken to be served."""
         self._manifests: dict[Key, Manifest] = {}
         self._revisions: dict[Key, int] = {}
 
@@ -154,7 +154,7 @@ class InProcessPlatform(LocalRuntime):
             replace(
                 manifest.entry(),
                 fault=conditions.summary(self.verdicts[key]),
-                url=self.image_url,
+                url=_IMAGE_URL,
                 revision=self._revisions[key],
             )
             for key, manifest in self._manifests.items()

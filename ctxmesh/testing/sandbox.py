@@ -56,7 +56,6 @@ class Sandbox:
         self.tools.update(tools or {})
         self._platform = InProcessPlatform(self._functions.answer, namespace or _namespace_of(documents))
         self._platform.now = now.astimezone(UTC) if now else self._platform.now
-        self._platform.image_url = "http://sandbox.invalid"
         for name in (TESTER, APPROVER):
             self.user(name, Role.EDITOR)
         self._apply(documents)
