@@ -11,6 +11,7 @@ from ctxmesh.guardrails import Hit, Screening, Stage
 from ctxmesh.jsontext import Json
 
 MAX_MESSAGE = 4096
+MISMATCH = "The output does not fit its schema"
 
 
 def screen(uow: UnitOfWork, agent: str, stage: Stage, values: Sequence[Json]) -> list[Screening]:
@@ -49,7 +50,7 @@ def mismatches(uow: UnitOfWork, schema: Json, value: Json, at: Path) -> list[Fau
 
 def schema_error(faults: Sequence[Fault]) -> str | None:
     """Put an output's mismatches in one message, if there are any."""
-    return f"The output does not fit its schema: {'; '.join(map(str, faults))}"[:MAX_MESSAGE] if faults else None
+    return f"{MISMATCH}: {'; '.join(map(str, faults))}"[:MAX_MESSAGE] if faults else None
 
 
 def digest(text: bytes) -> bytes:

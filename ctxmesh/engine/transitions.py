@@ -34,6 +34,10 @@ from ctxmesh.jsontext import Json
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+UNNEEDED = "Its parent no longer needs it."
+TIMED_OUT = "It did not finish within its timeout"
+"""Replay tells by these two whether the workflow itself ended a run, so stored errors must go on matching them."""
+
 MAX_LOST_LEASES = 5
 CALLBACK_GRACE = timedelta(seconds=5)
 """How long a `resume` may be under way before the sweeper takes it for lost."""
@@ -350,7 +354,7 @@ def _finalize(uow: UnitOfWork, run: Run, status: Status, failure: Failure | None
 
 def _cancel_children(uow: UnitOfWork, run: Run) -> None:
     for child in uow.open_children(run):
-        _finalize(uow, child, Status.CANCELLED, Failure(FailureType.CANCELLED, "Its parent no longer needs it."))
+        _finalize(uow, child, Status.CANCELLED, Failure(FailureType.CANCELLED, UNNEEDED))
 
 
 def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = None) -> None:
@@ -372,7 +376,7 @@ def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = No
 
 def _what_ran_out(run: Run) -> str:
     if run.deadline == run.expires_at:
-        message = "It did not finish within its timeout"
+        message = TIMED_OUT
         message += f" of {run.context['timeout']:g} s." if "timeout" in run.context else "."
     elif run.action:
         message = "Nobody decided on its approval in time."

@@ -139,7 +139,8 @@ class Interpreter:
             catchers = (each for each in step.catchers if {failure["type"], ANY_FAILURE} & set(each.errors))
             if (target := next((each.next for each in catchers), None)) is not None:
                 progress["error"] = failure
-            outcome = {"status": "failed", "error": failure}
+            # If only its branches failed, what a person or a signal gave the step is still wanted for a replay.
+            outcome = {"status": "failed", "error": failure, **({} if output is None else {"outputAt": output})}
         else:
             outcome = {"status": "succeeded", "outputAt": output, **({} if exports is None else {"exports": exports})}
         self._host.step_left({"step": step.name, **outcome, "next": target or None})
