@@ -11,7 +11,7 @@ AGENTS = {"steady": 6, "slow": 6, "flaky": 3, "faulty": 3, "late": 2, "busy": 1,
 """Each with its share of the steps. `flaky` and `faulty` may fail, and `stuck` never answers."""
 SIGNAL, UNSENT_SIGNAL = "go", "never"
 IGNORED = "ignored"
-"""The ending of the name of a step whose question or approval nobody answers."""
+"""The ending of the name of a step that times out: nobody answers, approves or signals it."""
 BRIEF = 0.3
 """The timeout of whatever is sure to time out. Nothing else has one, so no result depends on speed."""
 MAX_NESTING = 2
@@ -80,6 +80,7 @@ class _Author:
         if place.nesting < MAX_NESTING:
             share = 1 if place.nesting else 3
             stages |= {self._map: 2 * share, self._parallel: 1.5 * share, self._loop: share}
+            stages |= {self._overrun: 0.5} if "stuck" in self._agents else {}
         rescue = f"{prefix}rescue"
         for index, name in enumerate(names):
             [stage], position = dice.choices(list(stages), stages.values()), len(self._steps)
@@ -240,6 +241,18 @@ class _Author:
         completion = dice.choice(["all", "all", "any", "settled"])
         step["parallel"] = {"do": [first for first, _ in branches], "completion": completion}
         return left + self._join(name, step["parallel"], place.after(left), later)
+
+    def _overrun(self, name, place, later):
+        """A parallel that runs out of time, since neither of its branches can end."""
+        branch = {"when": _divisible(self._number(place), 2), "to": f"{name}_{IGNORED}"}
+        self._add(name, branches=[branch], default=later[0])
+        do = [f"{name}_call", f"{name}_wait_{IGNORED}"]
+        completion = self._dice.choice(["all", "any", "settled"])
+        self._add(branch["to"], parallel={"do": do, "completion": completion, "join": later[0]}, timeoutSeconds=BRIEF)
+        self._add(do[0], agentRef="stuck")
+        self._add(do[1], wait={"signal": UNSENT_SIGNAL})
+        self._may_end_without_a_number(place, later[0])
+        return []
 
     def _join(self, name, fan_out, place, later):
         """Have a step pass the whole output on, so that it is checked."""

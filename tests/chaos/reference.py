@@ -85,7 +85,7 @@ class Replay:
 
     def _stopped_from_outside(self):
         run = self._run
-        if run["status"] == "cancelled":
+        if run["status"] == "cancelled" or (run["status"] == "expired" and run["kind"] == "body"):
             expect("the reason to cancel it", run["id"] in self._cancellable or None, True)
             return True
         reasons = [event["data"]["reason"] for event in self._evidence.events(run, "redelivery")]

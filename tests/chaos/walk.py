@@ -132,7 +132,7 @@ class Walk:
         """Return the step's result, and the outputs that it leaves if that is a success."""
         name, left = step["name"], {}
         if name.endswith(IGNORED):
-            result = Result(error="timeout", node=name)
+            result = self._time_out(step)
         elif step.get("approval") and not self._is_granted(people.approves(self._run, name)):
             result = Result(error="cancelled", node=name)
         elif "value" in step:
@@ -151,6 +151,15 @@ class Walk:
         else:
             return Result(), {}
         return result, {**left, name: result.output}
+
+    def _time_out(self, step):
+        """The branches of a parallel are stopped, and with a slow worker they may not even have started."""
+        branches = step.get("parallel", {}).get("do", [])
+        while self.children and self.children[0]["step"] in branches:
+            self._cancellable.add(self.children.popleft()["id"])
+        if branches and not self._left:
+            raise CutShort(1)
+        return Result(error="timeout", node=step["name"])
 
     def _is_granted(self, decision):
         """A retry need not ask again about a step that had succeeded, but had not been left."""

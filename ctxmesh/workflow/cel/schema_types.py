@@ -15,6 +15,8 @@ from ctxmesh.workflow.cel.types import BY_KIND, DYN, MAX_ALTERNATIVES, STRING, E
 from ctxmesh.workflow.cel.values import KINDS
 
 MAX_SUBSCHEMAS = 256
+MAX_EXACT_READING = 100_000
+"""How many parts, members and values of one schema are read for exact types. Past it, they go unchecked."""
 _KINDS = {
     "boolean": "bool",
     "integer": "int",
@@ -42,6 +44,7 @@ class _Document:
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._types: dict[tuple[int, ...], Type] = {}
+        self._read_exactly = 0
 
     def type_of(self, schemas: list[Json]) -> Type:
         """Return the type of a value that fits all of `schemas`."""
@@ -67,7 +70,10 @@ class _Document:
         pending: list[list[Json]] = [list(schemas)]
         try:
             for _ in range(2 * MAX_ALTERNATIVES):
+                if self._read_exactly > MAX_EXACT_READING:
+                    break
                 certain = self._parts(pending.pop(0), _certain_parts)
+                self._read_exactly += sum(1 + len(_array(part, key)) for part in certain for key in ("enum", *_UNIONS))
                 if alternatives := _open_union(certain):
                     pending += [[*certain, each] for each in alternatives]
                 else:

@@ -119,6 +119,13 @@ def test_a_duration_that_is_sure_to_fail_draws_a_warning():
     assert warnings("duration('1d')", None) == ["'1d' is not a duration such as '1h30m' or '2.5s'"]
 
 
+def test_a_schema_that_repeats_a_large_union_is_read_only_so_far():
+    union = {"oneOf": [fields(kind={"const": n}) for n in range(60)]}
+    schema = fields(**{f"f{n}": {"$ref": "#/$defs/u"} for n in range(100)}) | {"$defs": {"u": union}}
+    assert warnings(f"[{', '.join(f'input.f{n}.kind' for n in range(99))}, input.f99.other]", schema) == []
+    assert warnings("input.f99.other", schema) == ["input.f99 has no field 'other' (it has 'kind')"]
+
+
 def test_unions_that_multiply_are_left_unchecked():
     unions = [{"oneOf": [fields(**{f"a{n}": "string"}), fields(**{f"b{n}": "string"})]} for n in range(40)]
     assert warnings("input.other", {"allOf": unions}) == []
