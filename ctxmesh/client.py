@@ -45,9 +45,12 @@ from ctxmesh.wire import (
     Delta,
     Event,
     Message,
+    ModelTurn,
     Resource,
     Revision,
     Run,
+    ToolTurn,
+    Turn,
     plain,
 )
 
@@ -261,6 +264,11 @@ class AsyncClient:
     async def tree(self, run_id: str, *, most: int | None = None) -> list[Run]:
         """Return the run and its descendants, oldest first."""
         return [Run.model_validate(each) async for each in self._list(f"{_run_path(run_id)}/tree", most)]
+
+    async def turns(self, run_id: str) -> AsyncGenerator[ModelTurn | ToolTurn, None]:
+        """Return each reply of an agent's model and each of its tool calls so far, in order."""
+        async for each in self._list(f"{_run_path(run_id)}/turns"):
+            yield Turn.model_validate(each).root
 
     async def events(self, run_id: str) -> AsyncGenerator[Event, None]:
         """Return the events so far, those of descendants included."""
@@ -583,6 +591,7 @@ class Client:
     runs = _blocking_iterator(AsyncClient.runs)
     wait = _blocking(AsyncClient.wait)
     tree = _blocking(AsyncClient.tree)
+    turns = _blocking_iterator(AsyncClient.turns)
     events = _blocking_iterator(AsyncClient.events)
     stream = _blocking_iterator(AsyncClient.stream)
     cancel = _blocking(AsyncClient.cancel)

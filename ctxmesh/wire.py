@@ -5,9 +5,9 @@ Fields that a later server adds are kept.
 
 import json
 from datetime import datetime
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, RootModel
 from pydantic.alias_generators import to_camel
 from pydantic_core import to_jsonable_python
 
@@ -261,6 +261,50 @@ class ToolResult(Wire):
     content: Json = None
     is_error: bool = False
     code: str | None = None
+
+
+class ModelTurn(Wire):
+    """One reply of a hosted agent's model, as the guardrails left it."""
+
+    kind: Literal["model"]
+    run_id: str
+    provider: str
+    model: str
+    text: str
+    tool_calls: list[ToolCall]
+    finish_reason: str
+    """`stop`, `tool_calls`, `length`, `content_filter` or `error`."""
+    usage: Usage
+    started_at: datetime
+    finished_at: datetime
+
+
+class ToolTurn(Wire):
+    """One tool call that an agent asked for, as the guardrails left it."""
+
+    kind: Literal["tool"]
+    run_id: str
+    id: str
+    name: str
+    server: str | None
+    """The MCP server that has the tool."""
+    arguments: Json
+    approved: bool | None
+    """What a person decided, if one was asked."""
+    result: Json
+    is_error: bool
+    code: str | None
+    """For an error: a failure's type, or the code of a refusal."""
+    child_run_id: str | None
+    """The sub-run that served a delegation."""
+    started_at: datetime | None
+    """It is null for a call that has not been made."""
+    finished_at: datetime | None
+    """It is null for a call that has no result. If that call has started, it may have had its effect."""
+
+
+class Turn(RootModel[ModelTurn | ToolTurn]):
+    """An entry in the record of an agent's run. `kind` tells which it is."""
 
 
 class AgentRequest(Wire):

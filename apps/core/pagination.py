@@ -1,6 +1,6 @@
 """Pages of a list, bounded in rows and in bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -16,7 +16,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from apps.core.fields import JSONText
-from ctxmesh import limits
+from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, invalid
 from ctxmesh.jsontext import Json
 
@@ -41,16 +41,11 @@ class KeysetPagination(BasePagination):
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
         limit = _limit(request)
         signer = signing.Signer(salt=f"page of {queryset.model._meta.label} by {' '.join(self.ordering)}")
-        if cursor := request.query_params.get("cursor"):
-            try:
-                queryset = queryset.filter(_after(self.ordering, signer.unsign_object(cursor)))
-            except signing.BadSignature:
-                fault = Fault(("cursor",), "should come from a page's `next`")
-                raise invalid("The query is malformed", [fault]) from None
+        if last := _cursor(request, signer):
+            queryset = queryset.filter(_after(self.ordering, last))
         rows, has_more = first_rows(queryset, self.ordering, limit, self.size)
         if has_more:
-            cursor = signer.sign_object([str(value) for value in _key(rows[-1], self.ordering)])
-            self.next_url = replace_query_param(request.build_absolute_uri(), "cursor", cursor)
+            self.next_url = _next_url(request, signer, [str(value) for value in _key(rows[-1], self.ordering)])
         return rows
 
     def get_paginated_response(self, data: Json) -> Response:
@@ -67,6 +62,19 @@ def paginate(
     """Return the page that the request asks for, with each row as `render` shows it."""
     paginator = KeysetPagination(ordering, size)
     return paginator.get_paginated_response([render(row) for row in paginator.paginate_queryset(queryset, request)])
+
+
+def paginate_stream(request: Request, name: str, read: Callable[..., Iterator[tuple[list[Json], Json]]]) -> Response:
+    """Return a page of a list that is no table. `read(*key)` yields each key and item from that key on."""
+    limit, signer = _limit(request), signing.Signer(salt=f"page of {name}")
+    results: list[Json] = []
+    size = 0
+    for key, item in read(*_cursor(request, signer)):
+        size += len(jsontext.dumps(item))
+        if len(results) == limit or (results and size > MAX_PAGE_BYTES):
+            return Response({"results": results, "next": _next_url(request, signer, key)})
+        results.append(item)
+    return Response({"results": results, "next": None})
 
 
 def first_rows(
@@ -112,6 +120,17 @@ def _loaded_json_bytes(queryset: QuerySet[Any, Any]) -> Combinable | None:
 def _key(row: Any, ordering: Sequence[str]) -> tuple[Any, ...]:
     columns = (each.removeprefix("-") for each in ordering)
     return tuple(row[column] if isinstance(row, dict) else getattr(row, column) for column in columns)
+
+
+def _cursor(request: Request, signer: signing.Signer) -> list[Json]:
+    try:
+        return list(signer.unsign_object(cursor)) if (cursor := request.query_params.get("cursor")) else []
+    except signing.BadSignature:
+        raise invalid("The query is malformed", [Fault(("cursor",), "should come from a page's `next`")]) from None
+
+
+def _next_url(request: Request, signer: signing.Signer, key: list[Json]) -> str:
+    return replace_query_param(request.build_absolute_uri(), "cursor", signer.sign_object(key))
 
 
 def _limit(request: Request) -> int:

@@ -30,6 +30,7 @@ COMMANDS = {
     "schema": "Print the JSON Schema of all manifests, for editors.",
     "signal": "Send a signal to a run, for a step that waits for it now or later.",
     "tree": "Show a run and all that it started.",
+    "turns": "Show what an agent's model said, and which tools it called.",
     "validate": "Check manifests offline, and name each fault with its file and line.",
 }
 """The modules of `ctxmesh.cli.commands`, each with its line in `--help`."""

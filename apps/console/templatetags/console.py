@@ -15,7 +15,7 @@ from apps.console import sections
 from apps.registry.models import Resource
 from apps.runs.models import Run
 from ctxmesh import yamltext
-from ctxmesh.cli.terminal.text import one_line
+from ctxmesh.cli.terminal.text import dollars, one_line
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions
 
@@ -27,6 +27,7 @@ _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _STATUS_WORDS = {"requires_action": "needs approval"}
 
 register.filter("yaml", yamltext.dumps)
+register.filter(dollars)
 
 
 @register.filter

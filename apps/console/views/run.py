@@ -13,6 +13,7 @@ from apps.console.drawing import graphs
 from apps.console.listing import filled, without_payloads
 from apps.console.pages import back, render
 from apps.console.trails import latest_at, trail_of
+from apps.console.transcripts import transcript
 from apps.console.views.approvals import questions
 from apps.console.waterfall import waterfall
 from apps.core.api import json_response
@@ -59,6 +60,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         node=node,
         events=list(events[:MAX_EVENTS])[::-1],
         attempts=_attempts(node),
+        transcript=transcript(node),
         can_control=caller.can_run(run.namespace),
         is_conversation=run.conversation_id == str(run.stream_id),
         **(_as_workflow(run) if run.kind in ("workflow", "body") else {}),

@@ -1,5 +1,6 @@
 """Other people's text, made safe for a terminal."""
 
+import math
 import re
 
 # Control codes but tab and newline, the marks that reorder a line, and surrogates, which have no encoding.
@@ -14,3 +15,10 @@ def printable(text: str) -> str:
 def one_line(text: str, width: int = 100) -> str:
     line = printable(" ".join(text[: width * 4].split()))
     return line if len(line) <= width else f"{line[: width - 1]}…"
+
+
+def dollars(amount: float) -> str:
+    """Return a cost in cents or, below a dollar, to three digits, since most calls cost less than a cent."""
+    decimals = 2 - math.floor(math.log10(amount)) if 0 < amount < 1 else 2
+    whole, _, fraction = f"{amount:,.{decimals}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"

@@ -49,12 +49,18 @@ def _of_turn(entries: list[TurnEntry]) -> Iterator[Record]:
         call.update(progress)
     if is_own and (model_call := turn.get("model_call")):
         asked = [{key: call[key] for key in ("id", "name", "arguments")} for call in calls]
-        data = {"kind": "model", **{key: model_call[key] for key in _MODEL_FIELDS}, "toolCalls": asked}
+        data = {
+            "kind": "model",
+            "runId": str(run_id),
+            **{key: model_call[key] for key in _MODEL_FIELDS},
+            "toolCalls": asked,
+        }
         yield Record(seq, 0, ids.span_id(run_id, str(seq)), data)
     for index in shown:
         call, result = calls[index], calls[index].get("result")
         data = {
             "kind": "tool",
+            "runId": str(run_id),
             "id": call["id"],
             "name": call["name"],
             "server": call.get("server"),
