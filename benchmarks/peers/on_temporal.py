@@ -28,7 +28,7 @@ TUNING = {
 @workflow.defn
 class Shaped:
     @workflow.run
-    async def run(self, steps: int, items: int, payload: dict) -> object:
+    async def run(self, steps: int, items: int, payload: dict):
         async def node(input):
             return await workflow.execute_activity("call", input, start_to_close_timeout=timedelta(minutes=5))
 
