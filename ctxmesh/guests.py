@@ -9,7 +9,7 @@ from ctxmesh.roles import closed_to_guests
 
 _OF_ANY_RUN = ("id", "namespace", "kind", "status", "rootRunId", "conversationId", "user", "labels", "createdAt")
 _OF_A_ROOT = (
-    *("workflow", "agent", "team", "input", "output", "parentRunId", "spawnDepth"),
+    *("workflow", "agent", "input", "output", "parentRunId", "spawnDepth"),
     *("handoffFromRunId", "handoffToRunId", "startedAt", "finishedAt"),
 )
 _OF_ANY_QUESTION = ("kind", "id", "by", "expiresAt")
@@ -53,7 +53,8 @@ def run(shown: Json) -> Json:
         **_only(shown, _OF_ANY_RUN + (() if shown["parentRunId"] or shown["senderRunId"] else _OF_A_ROOT)),
         "error": _error(shown["error"]),
         "requiresAction": action and _only(action, of_question),
-        "waitingFor": waiting_for and {"reason": waiting_for["reason"], "message": "It will go on by itself."},
+        "waitingFor": waiting_for
+        and {"reason": waiting_for["reason"], "message": "It is waiting, and needs nothing from you."},
     }
 
 
