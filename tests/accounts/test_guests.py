@@ -208,6 +208,7 @@ FOR_AGENTS = """
 CLOSED = """
     DELETE api/runs/<uuid:id>
     DELETE api/conversations/<uuid:id>
+    GET api/runs/<uuid:id>/turns
     POST api/runs/<uuid:id>/fork
     POST api/runs/<uuid:id>/retry
     POST api/runs/<uuid:id>/signals/<str:name>
