@@ -20,6 +20,8 @@ from ctxmesh.workflow.compiler.flow import END, Flow, Point
 from ctxmesh.workflow.scopes import Body, Layout
 
 MAX_EXPRESSION_TOKENS = 200_000
+MAX_DOUBTS = 100
+"""A doubt does not stop the check as faults do, and the spelling that it suggests is costly."""
 _TOKEN = re.compile(r"\w+|\S")
 _KINDS = {"bool": {"bool"}, "list": {"list"}, "number": NUMBERS, "timestamp": {"timestamp", "string"}}
 
@@ -49,6 +51,7 @@ def check_expressions(
         )
         return
     types, flow = WorkflowTypes(spec, workflows, layout), Flow(spec, layout)
+    doubted = 0
     for site in sites:
         variables = types.in_body(site.at.body)
         try:
@@ -57,6 +60,9 @@ def check_expressions(
             yield Fault(site.path, str(error))
             continue
         yield from _check_types(site, found, variables, spec)
+        for message in [] if found.faults or doubted >= MAX_DOUBTS else doubts(parse(site.source), variables):
+            doubted += 1
+            yield Advice("doubtful_expression", str(Fault(site.path, message)), site.path)
         if flow.is_reached(site.at):  # of a step that never runs, the warning that says so is enough
             yield from _check_flow(site, found, spec, layout, flow)
 
@@ -98,8 +104,6 @@ def _computed(computed: Computed | None, path: Path, at: Point) -> Iterator[_Sit
 
 def _check_types(site: _Site, found: Findings, variables: Variables, spec: WorkflowSpec) -> Iterator[Fault | Advice]:
     yield from (Fault(site.path, message) for message in found.faults)
-    for message in [] if found.faults else doubts(parse(site.source), variables):
-        yield Advice("doubtful_expression", str(Fault(site.path, message)), site.path)
     if site.kind and found.type.kind not in (*_KINDS[site.kind], "dyn"):
         yield Fault(site.path, f"must be a {site.kind}, but is of type {found.type.name()}")
     for name in dict.fromkeys(_read_without_schema(site, found, variables, spec)):

@@ -126,6 +126,11 @@ def test_a_schema_that_repeats_a_large_union_is_read_only_so_far():
     assert warnings("input.f99.other", schema) == ["input.f99 has no field 'other' (it has 'kind')"]
 
 
+def test_only_the_first_hundred_doubts_are_looked_for():
+    doubtful = {f"k{n}": "input.mood == 'sadd'" for n in range(150)}
+    assert len(check(step("only", input=doubtful), inputSchema=SCHEMAS["pydantic"]).warnings) == 100
+
+
 def test_unions_that_multiply_are_left_unchecked():
     unions = [{"oneOf": [fields(**{f"a{n}": "string"}), fields(**{f"b{n}": "string"})]} for n in range(40)]
     assert warnings("input.other", {"allOf": unions}) == []
