@@ -46,6 +46,7 @@ from ctxmesh.wire import (
     Event,
     Message,
     ModelTurn,
+    Recording,
     Resource,
     Revision,
     Run,
@@ -288,6 +289,11 @@ class AsyncClient:
                 if was_final:
                     return
                 was_final = (await self.run(run_id, wait=1)).is_final
+
+    async def recordings(self, workflow: str) -> AsyncGenerator[Recording, None]:
+        """Yield what a replay needs of each finished run of a workflow, newest first."""
+        async for each in self._list(f"/api/workflows/{_segment(workflow)}/recordings", namespace=self.namespace):
+            yield Recording.model_validate(each)
 
     # Controlling runs
 
@@ -594,6 +600,7 @@ class Client:
     turns = _blocking_iterator(AsyncClient.turns)
     events = _blocking_iterator(AsyncClient.events)
     stream = _blocking_iterator(AsyncClient.stream)
+    recordings = _blocking_iterator(AsyncClient.recordings)
     cancel = _blocking(AsyncClient.cancel)
     erase = _blocking(AsyncClient.erase)
     approvals = _blocking_iterator(AsyncClient.approvals)

@@ -202,6 +202,52 @@ class Delta(Wire):
     text: str
 
 
+class RecordedRun(Wire):
+    parent: int | None = None
+    """Its parent's index among the recording's runs."""
+    kind: str
+    name: str
+    """Its agent or its workflow."""
+    step: str | None = None
+    item: int | None = None
+    retry: int = 0
+    status: str
+    input: Json = None
+    output: Json = None
+    error: Json = None
+    was_called: bool = False
+    spawns: int = 0
+    """For an agent: how many sub-runs it started."""
+    usage: Json = None
+
+
+class RecordedEvent(Wire):
+    run: int
+    """An index among the recording's runs."""
+    type: str
+    """`status`, `step` or `approval`."""
+    at: datetime
+    data: dict[str, Json]
+    """A `step` event has the `output` of a question or of a wait for a signal, however large."""
+
+
+class Recording(Wire):
+    """What a replay needs of one finished run of a workflow."""
+
+    id: str
+    workflow: str
+    pin_id: str
+    specs: dict[str, Json] | None = None
+    """The workflows that it started with, by name. Of a page's recordings with one `pinId`, only the first has them."""
+    enclosing_fan_out: int | None = None
+    """For a nested run that had no budget of its own: the `maxFanOut` of the budget around it."""
+    output_schema: Json = None
+    """What the step that ran it, if any did, held its output to."""
+    runs: list[RecordedRun]
+    """The run itself comes first. The list is empty if the run is too large to be replayed."""
+    events: list[RecordedEvent]
+
+
 class Conversation(Wire):
     id: str
     active_agent: str
