@@ -1,17 +1,21 @@
-# A team with no code of its own. Put the address and the name of your model in the ModelRoute: any server that
-# speaks OpenAI's chat API will do, with a model that can call tools. Then:
+# A team with no code of its own. It runs as it is, on a mock that repeats what you say:
 #
 #   ctxmesh apply -f examples/hosted-team
 #   ctxmesh chat team/travel-desk
+#
+# For a real model, which delegates and hands off, change the ModelRoute's one provider to a line such as:
+#
+#   - {provider: anthropic, model: claude-sonnet-4-5, secretRef: model-key}
+#   - {provider: openai, model: gpt-5-mini, secretRef: model-key}
+#   - {apiBase: "http://127.0.0.1:8081/v1", model: local}
+#
+# A secretRef names the file with the key. With `ctxmesh dev`, this one is .ctxmesh/secrets/default/model-key.
 apiVersion: agents.ctxmesh.ai/v1beta1
 kind: ModelRoute
 metadata: {name: default}
 spec:
   providers:
-    - apiBase: http://127.0.0.1:8081/v1
-      model: your-model
-      # For an API key, name a file: with `ctxmesh dev`, this one is .ctxmesh/secrets/default/model-key.
-      # secretRef: model-key
+    - {provider: mock}
 ---
 apiVersion: agents.ctxmesh.ai/v1beta1
 kind: AgentRegistry

@@ -24,12 +24,41 @@ def spoken(text: str) -> str:
     return text
 
 
+class Speech:
+    """A text that arrives in pieces. What `add` returns for them adds up to `spoken` of the whole."""
+
+    def __init__(self) -> None:
+        self._held, self._has_begun = "", False
+
+    def add(self, piece: str) -> str:
+        self._held += piece
+        ready = self._held.rstrip()
+        if said := ready if self._has_begun else spoken(ready):
+            self._held, self._has_begun = self._held[len(ready) :], True
+        return said
+
+
+def is_prose(schema: Json) -> bool:
+    """Tell whether the schema asks for a string, which a model writes best as it is, and not as JSON."""
+    return isinstance(schema, dict) and schema.get("type") == "string"
+
+
 def structured(text: str, schema: Json) -> tuple[Json, str | None]:
     """Return the first reading of the text that fits the schema, or else the likeliest and what is wrong with it."""
+    if is_prose(schema):  # a quotation or a code fence is part of the prose
+        prose = _unquoted(text)
+        return prose, schema_error(schema, prose)
     readings = [(value, schema_error(schema, value)) for value in (*_json_in(text), text)]
     if fitting := next((each for each in readings if each[1] is None), None):
         return fitting
     return readings[0] if len(readings) > 1 else (text, "The output is not valid JSON.")
+
+
+def _unquoted(text: str) -> str:
+    with suppress(jsontext.JsonError):
+        if isinstance(value := jsontext.loads(text), str):
+            return value
+    return text
 
 
 def _json_in(text: str) -> Iterator[Json]:

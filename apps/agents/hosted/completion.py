@@ -1,113 +1,43 @@
-"""This module assembles a model's reply from the chunks of its stream.
+"""These are the two results of asking a provider, whichever it is: a completion, or an error."""
 
-Servers differ, so only what is used is checked.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import AliasChoices, BaseModel, Field
-
-from ctxmesh import jsontext, limits
-from ctxmesh.engine.agents import replies
-from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_TOOL_CALLS, Malformed, ToolCall
-from ctxmesh.engine.usage import MAX_REPORTED_TOKENS
+from ctxmesh.engine.agents.replies import Outage, ToolCall
+from ctxmesh.engine.usage import Usage
 from ctxmesh.jsontext import Json
 
-
-class TokenCounts(BaseModel):
-    prompt_tokens: int = Field(0, ge=0, le=MAX_REPORTED_TOKENS)
-    completion_tokens: int = Field(0, ge=0, le=MAX_REPORTED_TOKENS)
+BROKE_OFF = Outage("")
 
 
-class _Function(BaseModel):
-    name: str | None = None
-    arguments: str | dict[str, Json] | None = None
-
-
-class _ToolCallDelta(BaseModel):
-    index: int | None = None
-    id: str | None = None
-    function: _Function = _Function()
-
-
-class _Delta(BaseModel):
-    content: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_ToolCallDelta] | None = None
-
-
-class _Choice(BaseModel):
-    delta: _Delta = Field(_Delta(), validation_alias=AliasChoices("delta", "message"))
-    finish_reason: str | None = None
-
-
-class _Chunk(BaseModel):
-    choices: list[_Choice] | None = None
-    usage: TokenCounts | None = None
-
-
-@dataclass
-class _PartialToolCall:
-    index: int | None
-    id: str
-    name: str = ""
-    arguments: list[str] = field(default_factory=list)
-
-
+@dataclass(frozen=True)
 class Completion:
-    """A model's reply so far: its text, its tool calls and its token counts."""
+    """A reply that a model brought to an end, though perhaps not by choice."""
 
-    def __init__(self) -> None:
-        self.calls: list[_PartialToolCall] = []
-        self.refusal = ""
-        self.finish_reason: str | None = None
-        self.usage = TokenCounts()
-        self._pieces: list[str] = []
-        self._size = 0
+    text: str
+    finish_reason: str
+    """`stop`, `tool_calls`, `length` or `content_filter`."""
+    usage: Usage
+    calls: list[ToolCall] = field(default_factory=list)
+    refusal: str = ""
+    echo: Json = None
+    events: Sequence[tuple[str, Json]] = ()
 
-    @property
-    def text(self) -> str:
-        return "".join(self._pieces)
 
-    def add(self, data: Json) -> None:
-        """Add one chunk of the stream. Raise `Malformed`, or pydantic's `ValidationError`, if it is not valid."""
-        chunk = _Chunk.model_validate(data)
-        self.usage = chunk.usage or self.usage
-        for choice in (chunk.choices or [])[:1]:
-            self.finish_reason = choice.finish_reason or self.finish_reason
-            self.refusal += self._counted(choice.delta.refusal)
-            self._pieces.append(self._counted(choice.delta.content))
-            for piece in choice.delta.tool_calls or ():
-                call, arguments = self._call_of(piece), piece.function.arguments
-                call.name = call.name or piece.function.name or ""
-                call.arguments.append(
-                    self._counted(jsontext.dumps(arguments).decode() if isinstance(arguments, dict) else arguments)
-                )
+class ProviderError(Exception):
+    """This provider gave no answer, and the next one may. The message completes "The provider …"."""
 
-    def tool_calls(self, turn: int) -> list[ToolCall]:
-        return [
-            ToolCall(
-                id=call.id[:MAX_NAME_LENGTH] or f"call_{turn}_{position}",
-                name=call.name[:MAX_NAME_LENGTH],
-                arguments=replies.read_arguments("".join(call.arguments).strip() or "{}"),
-            )
-            for position, call in enumerate(self.calls)
-        ]
+    def __init__(self, message: str, outage: Outage | None = None) -> None:
+        super().__init__(message)
+        self.outage = outage
+        """It is set if the failure may pass."""
+        self.usage = Usage()
+        """What a reply that broke off had used by then."""
 
-    def _call_of(self, piece: _ToolCallDelta) -> _PartialToolCall:
-        """Return the tool call that a delta belongs to, adding one if it is new.
 
-        Some servers give every call the same index, or none. A new id then marks the next call.
-        """
-        call = next((each for each in reversed(self.calls) if each.index == piece.index), None)
-        if call is None or (piece.function.name and call.name and (piece.id != call.id or not piece.id)):
-            if len(self.calls) == MAX_TOOL_CALLS:
-                raise Malformed(f"has more than {MAX_TOOL_CALLS:,} tool calls")
-            self.calls.append(call := _PartialToolCall(piece.index, piece.id or ""))
-        return call
+class Overflow(ProviderError):
+    """The request does not fit the model's context."""
 
-    def _counted(self, text: str | None) -> str:
-        self._size += len((text or "").encode(errors="replace"))
-        if self._size > limits.PAYLOAD_BYTES:
-            raise Malformed(f"is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}")
-        return text or ""
+
+class Rejected(ProviderError):
+    """The fault is in the request, so no other provider is asked."""

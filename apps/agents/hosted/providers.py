@@ -1,129 +1,136 @@
-"""This module asks a ModelRoute's providers in order, until one answers."""
+"""This module takes a model's turn: it asks a ModelRoute's providers in order, and reads the first completion."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from dataclasses import replace
 
 import httpx2
-import openai
+from django.utils import timezone
 
-from apps.agents import credentials, egress
-from apps.agents.hosted.completion import Completion
-from ctxmesh import jsontext, limits
-from ctxmesh.engine.agents import replies
+from apps.agents import credentials, deltas
+from apps.agents.deltas import LiveText
+from apps.agents.hosted import answers, mock, prices, vendors
+from apps.agents.hosted.completion import Completion, ProviderError, Rejected
+from apps.agents.hosted.exchange import Exchange
+from apps.agents.hosted.toolbox import Toolbox
 from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Failed, Malformed, Outage, Reply
+from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Outage, Reply, ToolCalls
+from ctxmesh.engine.runs import timestamp
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
-from ctxmesh.specs.modelroute import Provider
+from ctxmesh.specs.modelroute import ModelRouteSpec, Provider
 
 logger = logging.getLogger(__name__)
 
-MAX_STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
-"""A stream wraps each token in some hundred bytes."""
-MAX_QUOTE_LENGTH = 500
-_BROKE_OFF = Outage("")
 
-Show = Callable[[Completion], None]
+class _NoPrice(ProviderError):
+    def __init__(self) -> None:
+        super().__init__("has no known price, so it is not called under a maxCostUsd (give the provider a price)")
 
 
-class ProviderError(Exception):
-    """This provider gave no answer, and the next one may. The message completes "The provider …"."""
+async def take_turn(call: Invocation, toolbox: Toolbox) -> Reply:
+    """Return the reply of the first provider that gives one, or the failure or outage to report if none does."""
+    errors: list[tuple[Provider, ProviderError]] = []
+    async with deltas.publishing(call) as live:
+        reply = await _first_reply(call, toolbox, live, errors)
+    # A provider that was passed over may have used tokens, and its fault would otherwise go unnoticed.
+    usage = sum((error.usage for _, error in errors), Usage()) + reply.usage
+    events = await asyncio.to_thread(_failovers, call, errors) if errors and reply.model_call else []
+    return replace(reply, usage=usage, events=[*events, *reply.events])
 
-    def __init__(self, message: str, outage: Outage | None = None) -> None:
-        super().__init__(message)
-        self.outage = outage
 
-
-async def complete(call: Invocation, providers: Sequence[Provider], request: Json, show: Show) -> Completion | Reply:
-    """Return the first completion that a provider finishes, or the failure or outage to report if none does."""
-    errors: list[str] = []
-    outages: list[Outage] = []
+async def _first_reply(
+    call: Invocation, toolbox: Toolbox, live: LiveText, errors: list[tuple[Provider, ProviderError]]
+) -> Reply:
+    assert call.spec.model
+    providers = call.catalog.all(ModelRouteSpec)[call.spec.model.route_ref].providers
     for position, provider in enumerate(providers):
-        label, left = f"{provider.model} at {httpx2.URL(provider.api_base).netloc.decode()}", len(providers) - position
-        # A provider that falls silent must leave the others time.
-        max_silence = (call.until - time.time()) / left if left > 1 else None
-        key = credentials.read(call.run.namespace, provider.secret_ref) if provider.secret_ref else ""
-        if key is None:
-            file = f"$CTXMESH_SECRETS_DIR/{call.run.namespace}/{provider.secret_ref}"
-            return Failed(f"The worker finds no API key for {label} in {file}.", FailureType.PLATFORM_ERROR)
         try:
-            return await _ask(_chunks(provider, key, call.run.traceparent, request), max_silence, show)
+            secret, purpose = provider.secret_ref, f"the API key of {_label(provider)}"
+            key = credentials.require(call.run.namespace, secret, purpose) if secret else ""
+            return await _ask(call, toolbox, provider, key, len(providers) - position, live)
+        except credentials.Missing as error:
+            return await error.as_reply()
         except ProviderError as error:
-            logger.warning("For run %s, the model %r %s", call.run.id, label, error)
-            errors.append(f"{label} {error}")
-            outages += filter(None, [error.outage])
-        except openai.APIStatusError as error:
-            return Failed(f"{label} answered with the HTTP status {error.status_code}{_reason(error, key)}")
-        except Malformed as error:
-            return Failed(f"The reply of {label} {error}.")
-    message = f"No model answered: {'; '.join(errors)}."
-    if not outages:
+            errors.append((provider, error))
+            # Not the provider's reason, which may quote the input.
+            logger.warning("The model %r %s", _label(provider), str(error).partition(":")[0])
+            if isinstance(error, Rejected):
+                break
+    return _no_answer(errors)
+
+
+async def _ask(call: Invocation, toolbox: Toolbox, provider: Provider, key: str, left: int, live: LiveText) -> Reply:
+    if call.needs_price and not await asyncio.to_thread(prices.is_known, provider):
+        raise _NoPrice
+    if provider.provider == "mock":
+        started = timezone.now()
+        completion = await asyncio.to_thread(mock.complete, call, provider)
+        live.restart()
+        live.write(completion.text)
+    else:
+        exchange = await asyncio.to_thread(Exchange, call, toolbox, provider, await vendors.load(provider), key)
+        started = timezone.now()
+        # A provider that falls silent must leave time for the `left - 1` after it.
+        completion = await exchange.complete((call.until - time.time()) / left if left > 1 else None, live)
+    record = ModelCall(
+        provider=provider.provider or "compatible",
+        model=provider.model or "mock",
+        text=completion.text,
+        finishReason=completion.finish_reason,
+        usage=completion.usage.as_json(),
+        startedAt=str(timestamp(started)),
+        finishedAt=str(timestamp(timezone.now())),
+    )
+    reply = await asyncio.to_thread(_read, call, toolbox, completion)  # it may check a costly schema
+    if isinstance(reply, ToolCalls):
+        record["echo"] = completion.echo
+    return replace(reply, usage=completion.usage, model_call=record, events=completion.events)
+
+
+def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:
+    """Return the reply that a completion stands for.
+
+    A turn's `state` is the model's text. A turn with no calls asks for a repair: its text is empty, or does not fit.
+    """
+    text, may_repair = completion.text, not call.turns or bool(call.turns[-1]["calls"])
+    if completion.finish_reason == "content_filter":
+        return Failed(f"The model refused: {completion.refusal or 'its content filter stopped it'}.")
+    if completion.finish_reason == "length":
+        unmade = " None of its tool calls was made." if completion.calls else ""
+        return Failed(f"The model ran out of tokens, and its reply was cut off.{unmade} Raise settings.maxTokens.")
+    if completion.calls:
+        return ToolCalls([toolbox.resolve(each) for each in completion.calls], text)
+    if not text:
+        return ToolCalls([], text) if may_repair else Failed("Even after a repair turn, the model's reply was empty.")
+    if call.output_schema is None:
+        return Done(text)
+    output, fault = answers.structured(text, call.output_schema)
+    if fault is None or not call.checks_output:
+        return Done(output)
+    return ToolCalls([], text) if may_repair else Failed(f"Even after a repair turn: {fault}")
+
+
+def _no_answer(errors: list[tuple[Provider, ProviderError]]) -> Reply:
+    message = f"No model answered: {'; '.join(f'{_label(provider)} {error}' for provider, error in errors)}."
+    if all(isinstance(error, _NoPrice) for _, error in errors):
+        return Failed(message, FailureType.BUDGET_EXCEEDED)
+    if not (outages := [error.outage for _, error in errors if error.outage]):
         return Failed(message)
     soonest = min(outages, key=lambda each: each.retry_after or 0)
     return Outage(message, soonest.retry_after, busy=any(each.busy for each in outages))
 
 
-async def _ask(chunks: AsyncGenerator[Json], max_silence: float | None, show: Show) -> Completion:
-    completion = Completion()
-    try:
-        async with asyncio.timeout(max_silence) as silence, aclosing(chunks):
-            async for chunk in chunks:
-                completion.add(chunk)
-                show(completion)
-                silence.reschedule(max_silence and asyncio.get_running_loop().time() + max_silence)
-    except TimeoutError:
-        raise ProviderError(f"was silent for {max_silence:.1f} s", _BROKE_OFF) from None
-    except openai.APIStatusError as error:
-        if (status := error.status_code) < 500 and status not in (408, 429):
-            raise
-        # Providers send 500 and 529 when they are overloaded.
-        outage = replies.outage(502 if status in (500, 529) else status, "", error.response.headers.get("Retry-After"))
-        outage = None if error.code == "insufficient_quota" else outage
-        raise ProviderError(f"answered with the HTTP status {status}", outage) from None
-    except (openai.APIError, egress.Undelivered) as error:
-        if undelivered := egress.undelivered(error):
-            raise ProviderError(str(undelivered), _BROKE_OFF if undelivered.is_transient else None) from None
-        raise ProviderError("reported an error in its stream", _BROKE_OFF) from None
-    except Malformed:
-        raise
-    except (ValueError, RecursionError):
-        raise ProviderError("did not answer as a chat API does") from None
-    if completion.finish_reason is None:
-        raise ProviderError("did not finish its answer", _BROKE_OFF)
-    return completion
+def _failovers(call: Invocation, errors: list[tuple[Provider, ProviderError]]) -> list[tuple[str, Json]]:
+    guardrails, events = call.catalog.guardrails(call.agent), []
+    for provider, error in errors:
+        reason = guardrails.screen(str(error), "output").value or "gave no answer"
+        events.append(("failover", {"model": provider.model, "message": f"{_label(provider)} {reason}."}))
+    return events
 
 
-async def _chunks(provider: Provider, key: str, traceparent: str, request: Json) -> AsyncGenerator[Json]:
-    headers = {"Content-Type": "application/json", "User-Agent": "ctxmesh", "traceparent": traceparent}
-
-    async def send_only_our_headers(outgoing: httpx2.Request) -> None:
-        # The library adds what it finds in OPENAI_* variables, and a manifest must not reach the environment.
-        outgoing.headers = httpx2.Headers(headers | ({"Authorization": f"Bearer {key}"} if key else {}))
-
-    transport = egress.client(max_bytes=MAX_STREAM_BYTES)
-    transport.event_hooks = {"request": [send_only_our_headers]}
-    client = openai.AsyncOpenAI(
-        base_url=provider.api_base, api_key="set above", max_retries=0, timeout=None, http_client=transport
-    )
-    body = {**request, "model": provider.model, "stream": True, "stream_options": {"include_usage": True}}
-    # As plain data: the library's own types accept anything, and `Completion` checks it.
-    stream = await client.post(
-        "/chat/completions", body=body, cast_to=object, stream=True, stream_cls=openai.AsyncStream[object]
-    )
-    async with stream:
-        if "application/json" in stream.response.headers.get("Content-Type", ""):  # a gateway that does not stream
-            yield jsontext.loads(await stream.response.aread())
-        else:
-            async for chunk in stream:
-                yield chunk
-
-
-def _reason(error: openai.APIStatusError, key: str) -> str:
-    if error.status_code in (401, 403):  # their messages quote parts of the key
-        return ". Check the provider's secretRef."
-    if isinstance(error.body, dict) and isinstance(message := error.body.get("message"), str):
-        return f": {(message.replace(key, '…') if key else message)[:MAX_QUOTE_LENGTH]}"
-    return "."
+def _label(provider: Provider) -> str:
+    where = httpx2.URL(provider.api_base).netloc.decode() if provider.api_base else provider.provider
+    return f"{provider.model or 'mock'} at {where}"

@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apps.agents.hosted.answers import spoken, structured
-from apps.agents.hosted.completion import Completion
+from apps.agents.hosted.answers import Speech, spoken, structured
 from apps.agents.hosted.toolbox import Toolbox
-from tests.support.models import chunk
 
 OBJECT = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
@@ -46,30 +44,15 @@ def test_a_misfit_is_named_by_its_path():
     assert structured("I would rather not.", OBJECT)[1] == "The output is not valid JSON."
 
 
-@settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.lists(st.sampled_from(["<think>", "</think>", "<th", " ", "\n", "a"])).map("".join))
-def test_what_has_been_shown_of_a_growing_text_is_never_taken_back(text):
-    assert all(spoken(text).startswith(spoken(text[:end])) for end in range(len(text)))
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from(["<think>", "</think>", "<th", "ink>", " ", "\n", "a"])))
+def test_the_pieces_that_are_shown_add_up_to_the_answer(pieces):
+    assert "".join(map(Speech().add, pieces)) == spoken("".join(pieces))
 
 
-@pytest.mark.parametrize(
-    "pieces",
-    [
-        pytest.param([(0, "a", "f", '{"x"'), (1, "b", "g", ""), (0, None, None, ": 1}")], id="interleaved"),
-        pytest.param([(0, "a", "f", '{"x": 1}'), (0, "b", "g", "{}")], id="one index for all"),
-        pytest.param([(None, None, "f", {"x": 1}), (None, None, "g", None)], id="no index and no id"),
-        pytest.param([(0, "a", "f", '{"x"'), (0, "a", "f", ": 1}"), (1, "b", "g", "")], id="name repeated"),
-    ],
-)
-def test_tool_calls_are_put_together_however_a_server_cuts_them(pieces):
-    completion = Completion()
-    for index, id, name, arguments in pieces:
-        completion.add(
-            chunk(tool_calls=[{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}])
-        )
-    first, second = completion.tool_calls(0)
-    assert [(each["name"], each["arguments"]) for each in (first, second)] == [("f", {"x": 1}), ("g", {})]
-    assert first["id"] != second["id"]
+@pytest.mark.parametrize("text", ['Set it to:\n```json\n"on"\n```', '"Yes," she said. {"n": 1}', "[1]"])
+def test_prose_is_never_searched_for_json(text):
+    assert structured(text, {"type": "string"}) == (text, None)
 
 
 def test_every_tool_gets_a_name_of_its_own_that_a_chat_api_accepts():

@@ -5,8 +5,8 @@ import gzip
 import pytest
 from starlette.responses import JSONResponse, RedirectResponse, Response
 
-from tests.support.models import chunk, refuses, says, silence
-from tests.support.stage import Stage
+from apps.agents.hosted import faults
+from tests.support.models import calls, chunk, refuses, says, silence
 from tests.support.teams import stored_anywhere
 
 WHOLE = {"choices": [{"message": {"content": "Whole."}, "finish_reason": "stop"}]}
@@ -25,6 +25,27 @@ def test_the_next_provider_answers_when_one_does_not(ask, models, lapse):
     assert [len(models.asked(each)) for each in ("first", "second", "third")] == [1, 1, 0]
 
 
+def test_a_provider_that_refuses_its_key_or_lacks_the_model_is_passed_over_and_its_reason_is_told(stage, ask, models):
+    refusing = [models.add(f"m{status}", refuses(status, f"Reason {status}.")) for status in (401, 402, 403, 404)]
+    run = ask(providers=[*refusing, models.add("last", says("Here."))])
+    assert run["output"] == "Here."
+    told = [each["data"]["message"] for each in stage.events(run, "failover")]
+    assert [
+        f"status {status}: Reason {status}" in each for status, each in zip((401, 402, 403, 404), told, strict=True)
+    ] == [True] * 4
+    assert "404: Reason 404" in ask(providers=refusing)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("name", "added"), [("gemini-3-pro", "skip_thought_signature_validator"), ("deepseek-v4-pro", "reasoning_content")]
+)
+def test_a_compatible_server_that_takes_over_gets_what_it_requires_of_a_tool_turn(ask, models, name, added):
+    first = models.add("first", [chunk(reasoning="Private."), *calls(("nothing", {}))], refuses(503))
+    assert ask(providers=[first, models.add(name, says("Here."))])["output"] == "Here."
+    turn = str(models.asked(name)[0].messages[2])
+    assert (added in turn, "Private" in turn) == (True, False)
+
+
 def test_a_provider_that_falls_silent_leaves_time_for_the_next(ask, models):
     providers = [models.add("first", [chunk(content="Hm"), silence]), *[models.add("second", says("Here."))] * 15]
     assert ask(providers=providers, timeoutSeconds=16)["output"] == "Here."
@@ -39,7 +60,7 @@ def test_when_all_providers_fail_the_error_names_each(ask, models):
     broke = models.add("broke", refuses(429, code="insufficient_quota"))
     message = ask(providers=[models.add("down", refuses(502)), broke], unavailableSeconds=0)["error"]["message"]
     host = models.url.removeprefix("http://")
-    assert f"down at {host} answered with the HTTP status 502; broke at {host} answered with" in message
+    assert f"down at {host} answered with the HTTP status 502: No; broke at {host} answered with" in message
 
 
 @pytest.mark.parametrize(
@@ -83,22 +104,8 @@ def test_a_missing_key_names_its_file(stage, ask, models):
     assert f"$CTXMESH_SECRETS_DIR/{stage.namespace}/llm" in error["message"]
 
 
-def test_a_workers_environment_stays_private_and_its_denied_networks_hold(
-    new_platform, agents, namespace, host, models
-):
-    env = dict.fromkeys(["OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"], "private")
-    env |= {"OPENAI_CUSTOM_HEADERS": "X-Key: private", "http_proxy": agents.url, "no_proxy": ""}
-    stage = Stage(new_platform(workers=0), agents, namespace)
-    worker = stage.platform.start_worker(env=env)
-    host("bot", says("Hello."), on=stage)
-    assert stage.rest(stage.start_agent("bot", "Hi"))["output"] == "Hello."
-    assert "private" not in str(models.asked("bot")[0].headers)
-
-    worker.stop()
-    stage.platform.start_worker(env={"CTXMESH_DENIED_NETWORKS": "127.0.0.0/8,::1/128"})
-    by_name = models.url.replace("127.0.0.1", "localhost")
-    host("bot", providers=[{"apiBase": f"{by_name}/v1", "model": "bot"}], on=stage)
-    host("tooled", servers=[{"name": "crm", "url": f"{by_name}/mcp"}], on=stage)
-    for agent in ("bot", "tooled"):
-        assert "is in the denied network" in stage.rest(stage.start_agent(agent, "Hi"))["error"]["message"]
-    assert len(models.asked("bot")) == 1
+@pytest.mark.parametrize(
+    "shown", ["sk-proj-0123456789abcdefWXYZ", "sk-proj-********WXYZ.", "'****WXYZ'", "0123456789abc…"]
+)
+def test_a_quoted_reason_shows_no_part_of_the_key(shown):
+    assert faults.quote(f"Wrong key:\n{shown} Renew it.", "sk-proj-0123456789abcdefWXYZ") == "Wrong key: … Renew it"

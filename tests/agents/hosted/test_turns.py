@@ -77,8 +77,12 @@ def test_there_is_only_one_repair_turn(ask, models):
         ([chunk("length", content="<think>On and on")], "ran out of tokens"),
         ([chunk(content="x" * 2**20)] * 5, "larger than the limit of 4 MiB"),
         ([chunk(content="Cut sho")], "did not finish its answer"),
-        ([chunk(content=["not", "text"])], "did not answer as a chat API does"),
-        ([{"error": {"message": "Overloaded"}}], "reported an error in its stream"),
+        ([{"choices": ["no"]}], "did not answer as its API does"),
+        ([{"error": {"message": "Overloaded"}}], "reported an error in its stream: Overloaded"),
+        ([chunk("length", content='For example {"a": 1} would do. Mine: {"a": ')], "its reply was cut off"),
+        ([chunk(content="Hal"), chunk("insufficient_system_resource")], "its answer (insufficient_system_resource)"),
+        ([chunk(content="Hal"), {"choices": [{"finish_reason": "length"}]}], "its reply was cut off"),
+        ([chunk("stop", content=" ")], "the model's reply was empty"),
         (refuses(400, "The context is too long."), "HTTP status 400: The context is too long."),
     ],
 )
@@ -86,6 +90,42 @@ def test_a_reply_that_is_no_answer_fails_the_run_and_says_why(ask, reply, messag
     error = ask(reply, unavailableSeconds=0)["error"]
     assert error["type"] == "agent_error"
     assert message in error["message"]
+
+
+def test_an_empty_reply_is_asked_for_again_with_the_tools_still_on_offer(stage, host, models):
+    host("boss", [chunk("stop")], says("Here."))
+    form_team(stage, "boss", ["echo"])
+    assert stage.rest(stage.start_agent("boss", "go"))["output"] == "Here."
+    assert models.asked("boss")[1].tools == ["delegate_to"]
+
+
+def test_a_step_can_read_prose_that_was_never_forced_into_json(stage, host, models):
+    prose = 'Say "hi", or <think>not</think>:\n```json\n"hi"\n```'
+    host("bot", says(prose))
+    write = step("write", "bot", outputSchema={"type": "string"}, next="say")
+    assert stage.run([write, step("say", input={"it": "steps.write.output"})])["output"] == {"it": prose}
+    [asked] = models.asked("bot")
+    assert (asked.messages[0]["content"], asked.body.get("response_format")) == ("You are bot.", None)
+
+
+def test_a_call_that_is_streamed_twice_runs_once_and_two_calls_with_one_id_both_run(stage, host):
+    def call(index, task):
+        function = {"name": "delegate_to", "arguments": json.dumps({"sub_agent": "echo", "task": task})}
+        return chunk(tool_calls=[{"index": index, "id": "same", "function": function}])
+
+    host(
+        "boss", [call(0, "a"), call(1, "a"), call(2, "b"), chunk("tool_calls")], lambda asked: says(str(asked.results))
+    )
+    form_team(stage, "boss", ["echo"])
+    assert stage.rest(stage.start_agent("boss", "go"))["output"] == "['a', 'b']"
+
+
+def test_reasoning_is_stored_as_the_guardrails_left_it(stage, ask):
+    first = [chunk(reasoning_content="Ask thinker@example.org"), *calls(("nothing", {}))]
+    policy = guard(stage, piiDetectors={"builtIns": ["email"], "appliesTo": "output"})
+    run = ask(first, lambda asked: says(asked.messages[2]["reasoning_content"]), guardrailPolicyRef=policy)
+    assert run["output"] == "Ask [REDACTED:email]"
+    assert not stored_anywhere(stage.platform, "thinker@example.org")
 
 
 def test_a_model_that_never_stops_calling_tools_meets_max_turns(ask, models):
@@ -164,7 +204,7 @@ def test_an_output_guardrail_turns_live_text_off(stage, host, sdk):
     assert not stored_anywhere(stage.platform, "hosted@example.org")
 
 
-def test_the_example_team_needs_only_a_models_address(stage, models, tmp_path):
+def test_the_example_team_runs_on_the_mock_and_on_a_model_by_one_changed_line(stage, models, tmp_path):
     def model(asked):
         role, said = asked.messages[0]["content"], asked.messages[-1]
         if said["role"] == "tool":
@@ -175,12 +215,15 @@ def test_the_example_team_needs_only_a_models_address(stage, models, tmp_path):
             return calls(("delegate_to", {"sub_agent": "guide", "task": said["content"]}))
         return says("Go in May." if "one question" in role else f"I have read {len(asked.messages) - 1} messages.")
 
-    example = (ROOT / "examples/hosted-team/team.yaml").read_text()
-    file = tmp_path / "team.yaml"
-    file.write_text(example.replace("http://127.0.0.1:8081/v1", models.add("your-model", model)["apiBase"]))
-    assert stage.platform.cli("apply", "-f", file, "-n", stage.namespace).returncode == 0
-    chat = stage.platform.cli("chat", "team/travel-desk", "-n", stage.namespace, input="Porto?\nA trip\nThanks\n")
-    assert chat.stdout.splitlines() == [
+    example, file = (ROOT / "examples/hosted-team/team.yaml").read_text(), tmp_path / "team.yaml"
+
+    def chat(provider, said):
+        file.write_text(example.replace("{provider: mock}", provider))
+        assert stage.platform.cli("apply", "-f", file, "-n", stage.namespace).returncode == 0
+        return stage.platform.cli("chat", "team/travel-desk", "-n", stage.namespace, input=said).stdout.splitlines()
+
+    assert chat("{provider: mock}", "Porto?\n") == ["concierge> Porto?"]
+    assert chat(json.dumps(models.add("real", model)), "Porto?\nA trip\nThanks\n") == [
         "concierge> The guide says: Go in May.",
         "planner> I have read 3 messages.",
         "planner> I have read 5 messages.",
@@ -188,5 +231,8 @@ def test_the_example_team_needs_only_a_models_address(stage, models, tmp_path):
 
 
 def test_the_model_libraries_are_not_loaded_at_start_up(platform):
-    script = "import sys, ctxmesh_project.asgi; print([each for each in ('openai', 'mcp') if each in sys.modules])"
+    heavy = {"pydantic_ai", "genai_prices", "openai", "anthropic", "google.genai", "mcp"}
+    script = (
+        f"import sys, ctxmesh_project.asgi, apps.runs.tasks, apps.agents.http; print([*{heavy} & sys.modules.keys()])"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], env=platform.env, text=True) == "[]\n"
