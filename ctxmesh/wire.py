@@ -217,7 +217,7 @@ class RecordedRun(Wire):
     error: Json = None
     was_called: bool = False
     spawns: int = 0
-    """For an agent: how many sub-runs it started."""
+    """How many sub-runs were started below it."""
     usage: Json = None
 
 
