@@ -14,6 +14,7 @@ import uvicorn
 
 import ctxmesh
 from ctxmesh import kit
+from ctxmesh.testing import Sandbox
 
 MAX_PACKAGES = 45
 HEAVY = {"anthropic", "celery", "django", "kubernetes", "mcp", "openai", "psycopg", "pydantic-ai-slim", "redis"}
@@ -32,7 +33,7 @@ def check_that_it_is_light_and_whole():
     assert Path(ctxmesh.__file__).is_relative_to(sys.prefix)
     assert Path(ctxmesh.__file__).with_name("py.typed").exists()
     for module in pkgutil.walk_packages(ctxmesh.__path__, "ctxmesh."):
-        if module.name != "ctxmesh.__main__":
+        if module.name not in ("ctxmesh.__main__", "ctxmesh.pytest_plugin"):
             import_module(module.name)
 
 
@@ -42,6 +43,17 @@ def check_the_commands():
     assert "Workflow" in json.dumps(json.loads(command("schema").stdout))
     refused = command("demo")
     assert (refused.returncode, "pip install" in refused.stderr) == (1, True), refused.stderr
+
+
+def check_the_sandbox():
+    def refunder(complaint):
+        yield f"Sorry, {complaint['author']}."
+
+    agents = {"reader": lambda _: {"mood": "unhappy", "complaints": []}, "refunder": kit.agent(refunder)}
+    run = Sandbox(REVIEWS, agents=agents).start("workflow/answer-review", {"author": "Ada", "text": "It leaks."})
+    assert run.status == "requires_action"
+    run.approve()
+    assert run.output == "Sorry, Ada."
 
 
 def check_the_kit_and_the_client():
@@ -75,4 +87,5 @@ def check_the_launcher(url):
 if __name__ == "__main__":
     check_that_it_is_light_and_whole()
     check_the_commands()
+    check_the_sandbox()
     check_the_kit_and_the_client()
