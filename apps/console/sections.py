@@ -86,8 +86,8 @@ MODEL_ROUTES = Section(
     "Model routes",
     "model route",
     "alt_route",
-    {"Models": lambda row: ", ".join(provider["model"] for provider in row.spec["providers"])},
-    {"providers": [{"apiBase": "http://127.0.0.1:8081/v1", "model": "small"}]},
+    {"Models": lambda row: ", ".join(provider.get("model") or "mock" for provider in row.spec["providers"])},
+    {"providers": [{"provider": "mock"}]},
 )
 GUARDRAILS = Section(
     kinds.GUARDRAIL_POLICY,

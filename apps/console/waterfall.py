@@ -18,7 +18,7 @@ MAX_ROWS = 400
 
 _COLUMNS = """
     id, parent_id, position, kind, agent, workflow, step, item, status, context, children,
-    input_tokens, output_tokens, created_at, started_at, finished_at
+    input_tokens, output_tokens, cost_usd, created_at, started_at, finished_at
 """
 # PostgreSQL walks this level by level and stops at the limit, so every run that it returns has its parent there too.
 _SHOWN = f"""

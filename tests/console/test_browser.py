@@ -130,7 +130,8 @@ def test_a_question_is_answered_in_a_form_that_keeps_what_was_typed(page, stage)
 
 
 def test_a_run_is_followed_live_and_its_nodes_can_be_picked(page, stage):
-    gate, last = Gate(lambda call: {"output": "first", "usage": {"inputTokens": 1200, "outputTokens": 34}}), Gate()
+    usage = {"inputTokens": 1200, "outputTokens": 34, "cachedInputTokens": 1000, "costUsd": 0.0042}
+    gate, last = Gate(lambda call: {"output": "first", "usage": usage}), Gate()
     stage.agent("slow", gate)
     stage.agent("slower", last)
     stage.workflow([step("one", "slow", next="two"), step("two", "slower")])
@@ -144,7 +145,9 @@ def test_a_run_is_followed_live_and_its_nodes_can_be_picked(page, stage):
     expect(page.locator("#waterfall a.is-running")).to_contain_text("two")
     page.locator('[data-node="one"]').click()
     expect(page.locator("#output")).to_contain_text("first")
-    expect(page.locator("#node")).to_contain_text("1,200 in, 34 out")
+    expect(page.locator("#node")).to_contain_text("1,200 in (1,000 cached), 34 out")
+    for part in ("#cost", "#node", "#waterfall"):
+        expect(page.locator(part)).to_contain_text("$0.0042")
     expect(page.locator("#events table")).to_be_visible()
     assert page.evaluate("window.wasNotReloaded")
 

@@ -75,6 +75,12 @@ def test_a_near_miss_of_a_kind_is_named():
         (team("t", "a", [{"name": "b"}]), "spec.roster[0]"),
         (team("t", "a", [f"a{n}" for n in range(65)]), "spec.roster"),
         *((route(secretRef=name), "spec.providers[0].secretRef") for name in ("..", "../other/key", "/etc/passwd")),
+        *((route(**each), "spec.providers[0]") for each in ({"apiBase": None}, {"model": None})),
+        (route(provider="azure", apiBase=None), "spec.providers[0]"),
+        (route(provider="anthropic", api="chat"), "spec.providers[0]"),
+        *((route(headers={name: "x"}), "spec.providers[0].headers") for name in ("Authorization", "HOST")),
+        (route(headers={"Team": "a\r\nb"}), "spec.providers[0].headers.Team"),
+        (route(settings={"extraBody": {"stream": False}}), "spec.providers[0].settings.extraBody"),
         *(
             (agent("a", url), "spec.endpoint")
             for url in ("file:///etc", "host:80", "http://", "http://a:x", "http://[", "http://a/\r\n", "http://u:p@a")

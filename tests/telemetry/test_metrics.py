@@ -33,7 +33,10 @@ def test_counts_what_ran_what_was_refused_and_what_it_cost(platform, agents, nam
             return {"output": "write to ada@example.com"}
         targets = ["help", "nobody"]
         calls = [{"id": to, "name": "delegate_to", "arguments": {"sub_agent": to, "task": "t"}} for to in targets]
-        return {"toolCalls": calls, "usage": {"inputTokens": 11, "outputTokens": 5}}
+        return {
+            "toolCalls": calls,
+            "usage": {"inputTokens": 11, "outputTokens": 5, "cachedInputTokens": 2, "costUsd": 0.25},
+        }
 
     policy = {**registry("pii"), "kind": "GuardrailPolicy", "spec": {"piiDetectors": {"builtIns": ["email"]}}}
     platform.apply(
@@ -56,6 +59,7 @@ def test_counts_what_ran_what_was_refused_and_what_it_cost(platform, agents, nam
     assert own("ctxmesh_refusals_total", code="unknown_target") == 3
     assert own("ctxmesh_guardrail_hits_total", agent="lead", stage="output", action="redact") == 3
     assert [own("ctxmesh_tokens_total", direction=each) for each in ("input", "output")] == [33, 15]
+    assert (own("ctxmesh_cached_tokens_total"), own("ctxmesh_cost_usd_total", agent="lead")) == (6, 0.75)
     assert own("ctxmesh_agent_call_seconds_count", agent="lead") == 6
     assert own("ctxmesh_agent_call_seconds_bucket", agent="lead", le="300.0") == 6
     assert 0 < own("ctxmesh_agent_call_seconds_sum", agent="lead") < own("ctxmesh_run_seconds_sum", name="lead")
