@@ -4,8 +4,10 @@ import json
 import logging
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import islice
 from uuid import UUID
 
 from django.conf import settings
@@ -19,13 +21,14 @@ from apps.core import connections, redis
 from apps.core.prepared import execute
 from apps.runs.models import Event, Run
 from apps.runs.queries import PAYLOAD_COLUMNS
-from apps.telemetry import spans
+from apps.telemetry import spans, turn_spans
 
 logger = logging.getLogger(__name__)
 
 BATCH = 200
 BATCHES_AT_ONCE = 16
 """This bound is for the whole fleet."""
+MAX_SPANS_IN_A_REQUEST = 512
 MAX_EVENTS = 128
 PATIENCE = timedelta(days=1)
 
@@ -52,11 +55,16 @@ class Exporter:
                 execute("UPDATE runs_run SET span_pending = false WHERE id = ANY(%s)", [run_ids])
 
     def _send(self, run_ids: list[UUID]) -> bool:
-        with connections.borrowed():
-            batch = self._spans(run_ids)
-        return not batch or self._exporter.export(batch) is SpanExportResult.SUCCESS
+        pending = self._spans(run_ids)
+        while True:
+            with connections.borrowed():
+                batch = list(islice(pending, MAX_SPANS_IN_A_REQUEST))
+            if not batch:
+                return True
+            if self._exporter.export(batch) is not SpanExportResult.SUCCESS:
+                return False
 
-    def _spans(self, run_ids: list[UUID]) -> list[ReadableSpan]:
+    def _spans(self, run_ids: list[UUID]) -> Iterator[ReadableSpan]:
         pending = Run.objects.filter(id__in=run_ids, span_pending=True).defer(*PAYLOAD_COLUMNS)
         runs = [run for run in pending if spans.is_sampled(run)]
         events = defaultdict(list)
@@ -64,8 +72,10 @@ class Exporter:
             events[run_id].append(Event(type=type, at=at, data=json.loads(data)))
         others = Run.objects.only("trace_id").in_bulk([each for run in runs for each in spans.related(run).values()])
         # With content, each payload is loaded as its span is made, and dropped with its run.
-        popped = (runs.pop() for _ in range(len(runs)))
-        return [spans.span_of(run, events[run.id], others, self._resource, settings.TRACE_CONTENT) for run in popped]
+        while runs:
+            run = runs.pop()
+            yield from turn_spans.spans_of(run, self._resource, settings.TRACE_CONTENT)
+            yield spans.span_of(run, events[run.id], others, self._resource, settings.TRACE_CONTENT)
 
 
 def give_up_on_old_spans() -> None:

@@ -25,7 +25,7 @@ EVENT_FIELDS = (
 """These fields hold only names and codes. The rest of an event may quote a payload."""
 
 _NAMES = {"agent": "agent.invoke", "workflow": "workflow.run", "body": "workflow.body"}
-_SCOPE = InstrumentationScope("ctxmesh")
+SCOPE = InstrumentationScope("ctxmesh")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -46,26 +46,26 @@ def span_of(
     assert run.finished_at
     parent = _parent_span(run)
     links = [
-        Link(_context(other.trace_id, other.span_id), {"ctxmesh.link": relation})
+        Link(context(other.trace_id, other.span_id), {"ctxmesh.link": relation})
         for relation, run_id in related(run).items()
         if (other := others.get(run_id))
     ]
     status = Status()
     if run.error and run.status != "cancelled":
-        status = Status(StatusCode.ERROR, _text(run.error["message" if with_content else "type"], MAX_CONTENT))
+        status = Status(StatusCode.ERROR, safe_text(run.error["message" if with_content else "type"], MAX_CONTENT))
     return ReadableSpan(
         _NAMES[run.kind],
-        _context(run.trace_id, run.span_id),
-        _context(run.trace_id, parent, is_remote="parent_span" in run.context) if parent else None,
+        context(run.trace_id, run.span_id),
+        context(run.trace_id, parent, is_remote="parent_span" in run.context) if parent else None,
         resource,
         attributes={**_attributes(run), **(dict(_content(run)) if with_content else {})},
-        events=[SpanEvent(each.type, _event_attributes(each.data), _nanoseconds(each.at)) for each in events],
+        events=[SpanEvent(each.type, _event_attributes(each.data), nanoseconds(each.at)) for each in events],
         links=links,
         kind=SpanKind.INTERNAL if run.parent_id else SpanKind.SERVER,
         status=status,
-        start_time=_nanoseconds(run.created_at),
-        end_time=_nanoseconds(max(run.created_at, run.finished_at)),
-        instrumentation_scope=_SCOPE,
+        start_time=nanoseconds(run.created_at),
+        end_time=nanoseconds(max(run.created_at, run.finished_at)),
+        instrumentation_scope=SCOPE,
     )
 
 
@@ -101,31 +101,36 @@ def _attributes(run: Run) -> dict[str, Any]:
 
 
 def _content(run: Run) -> Iterator[tuple[str, str]]:
-    yield "gen_ai.input.messages", _messages(run.input, role="user")
+    yield "gen_ai.input.messages", messages(run.input, role="user")
     if run.error is None:
-        yield "gen_ai.output.messages", _messages(run.output, role="assistant", finish_reason="stop")
+        yield "gen_ai.output.messages", messages(run.output, role="assistant", finish_reason="stop")
 
 
-def _messages(value: Json, **message: str) -> str:
-    content = _text(value if isinstance(value, str) else jsontext.dumps(value).decode(), MAX_CONTENT)
-    return json.dumps([{**message, "parts": [{"type": "text", "content": content}]}], ensure_ascii=False)
+def messages(value: Json, **message: str) -> str:
+    return json.dumps([{**message, "parts": [{"type": "text", "content": content(value)}]}], ensure_ascii=False)
+
+
+def content(value: Json) -> str:
+    return safe_text(value if isinstance(value, str) else jsontext.dumps(value).decode(), MAX_CONTENT)
 
 
 def _event_attributes(data: Mapping[str, Json]) -> dict[str, Any]:
     fields = {key: data[key] for key in EVENT_FIELDS if isinstance(data.get(key), str | int)}
     if "decision" in fields:  # its reason is a person's own words
         fields.pop("reason", None)
-    return {key: _text(value, MAX_NAME_LENGTH) if isinstance(value, str) else value for key, value in fields.items()}
+    return {
+        key: safe_text(value, MAX_NAME_LENGTH) if isinstance(value, str) else value for key, value in fields.items()
+    }
 
 
-def _text(text: str, longest: int) -> str:
+def safe_text(text: str, longest: int) -> str:
     """Make the text safe to encode, since one lone surrogate would stop the whole batch."""
     return text[:longest].encode(errors="replace").decode()
 
 
-def _context(trace_id: str, span_id: str, is_remote: bool = False) -> SpanContext:
+def context(trace_id: str, span_id: str, is_remote: bool = False) -> SpanContext:
     return SpanContext(int(trace_id, 16), int(span_id, 16), is_remote, TraceFlags(TraceFlags.SAMPLED))
 
 
-def _nanoseconds(moment: datetime) -> int:
+def nanoseconds(moment: datetime) -> int:
     return (moment - _EPOCH) // timedelta(microseconds=1) * 1000

@@ -4,8 +4,10 @@ import json
 import secrets
 import threading
 
+from apps.devtools.stack.asgi import served
 from tests.support.agents import echo, hang
-from tests.support.manifests import agent, registry, team, workflow
+from tests.support.manifests import agent, manifest, registry, team, workflow
+from tests.support.models import Models, calls, says
 from tests.support.waiting import eventually
 
 ERROR = 2
@@ -114,6 +116,43 @@ def test_a_tree_continues_its_callers_trace_and_its_agents_continue_it(traced, c
         "gen_ai.usage.output_tokens": 3,
     }
     assert b"private" not in b"".join(span.raw.SerializeToString() for span in collector.trace(trace))
+
+
+def test_each_model_call_and_tool_call_has_a_span_under_its_runs(traced, collector, agents, namespace):
+    models = Models()
+    with served(models.app) as models.url:
+        asking = calls(("delegate_to", {"sub_agent": "help", "task": "private"}), ("nothing", {}), text="private")
+        provider = {
+            **models.add("small", asking, says("private")),
+            "price": {"inputPerMillion": 100, "outputPerMillion": 0},
+        }
+        traced.apply(
+            registry(),
+            manifest("ModelRoute", "route", None, {"providers": [provider]}),
+            agent("lead", model={"routeRef": "route"}),
+            agent("help", agents.add("help")),
+            team("crew", "lead", ["help"]),
+            namespace=namespace,
+        )
+        run = finished(traced, start(traced, namespace, team="crew"))
+
+    top = collector.span_of(run)
+    turns = [each for each in collector.trace(top.trace) if each.name.startswith(("chat", "execute_tool"))]
+    assert [each.name for each in turns] == [
+        "chat small",
+        "execute_tool delegate_to",
+        "execute_tool nothing",
+        "chat small",
+    ]
+    assert ({each.parent for each in turns}, len({each.id for each in turns})) == ({top.id}, 4)
+    chat, delegated, refused, _ = turns
+    usage = {"gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 5, "ctxmesh.cost_usd": 0.001}
+    assert (
+        chat.attributes.items() >= {"gen_ai.operation.name": "chat", "gen_ai.request.model": "small", **usage}.items()
+    )
+    assert (delegated.attributes["gen_ai.tool.name"], delegated.raw.status.code) == ("delegate_to", 0)
+    assert (refused.attributes["error.type"], refused.raw.status.code) == ("unknown_tool", ERROR)
+    assert b"private" not in b"".join(each.raw.SerializeToString() for each in turns)
 
 
 def test_a_handoff_opens_a_new_root_that_is_linked_to_the_old(traced, collector, agents, namespace):
