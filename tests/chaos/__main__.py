@@ -46,6 +46,10 @@ def _summarize(report):
     runs, events = evidence.runs.values(), [event for order in orders for event in order.events]
     calls = sum(len(deliveries) for run in runs for deliveries in evidence.calls(run).values())
     click.echo(f"Accepted {sum(len(order.accepted) for order in orders):,} runs; the agents got {calls:,} calls.")
+    retries = sum("turns" in run for run in evidence.attempt_before.values())
+    click.echo(
+        f"MCP tools got {sum(map(len, evidence.filings.values())):,} calls; hosted agents had {retries:,} retries."
+    )
     _tally("Runs, with sub-runs", Counter(run["status"] for run in runs))
     _tally("Errors", Counter(run["error"]["type"] for run in runs if run["error"]))
     _tally("Events", Counter(event["type"] for event in events))

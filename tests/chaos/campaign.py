@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 
-from tests.chaos import checker, users
+from apps.devtools.stack.asgi import served
+from tests.chaos import checker, clerk, users
 from tests.chaos.cast import Cast
 from tests.chaos.cluster import Cluster
 from tests.chaos.evidence import Evidence
@@ -25,15 +27,19 @@ class Report:
 def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, say=print):
     world, began = World(seed), time.monotonic()
     orders = users.orders(seed, runs, world)
-    with Agents() as agents, Cluster(directory, workers, fenced) as cluster:
+    with Agents() as agents, ExitStack() as servers, Cluster(directory, workers, fenced) as cluster:
         cast = Cast(agents, cluster.url)
+        office = clerk.Clerk(cast.ledger)
+        hosted = office.manifests(servers.enter_context(served(office)))
         for namespace in users.NAMESPACES:
-            for stored in cluster.apply(*world.manifests(cast.endpoint, namespace == "capped"), namespace=namespace):
+            scripted = world.manifests(cast.endpoint, namespace == "capped")
+            others = [each for each in scripted if each["metadata"]["name"] != clerk.NAME]
+            for stored in cluster.apply(*others, *hosted, namespace=namespace):
                 assert all(each["status"] == "True" for each in stored["status"]["conditions"]), stored["status"]
         seen = asyncio.run(_wage(cluster, cast, orders, faults, at_once, say))
         cast.dismiss()
         happened = cluster.happened
-    evidence = Evidence(world, users.with_retries(orders), seen, cast.ledger)
+    evidence = Evidence(world, users.with_retries(orders), seen, cast.ledger, office.filings)
     crashes = [checker.Violation("no_process_ended_by_itself", None, each) for each in cluster.surprises]
     return Report(evidence, happened, checker.violations(evidence) + crashes, time.monotonic() - began)
 
@@ -54,5 +60,8 @@ async def _wage(cluster, cast, orders, faults, at_once, say):
                     say(f"{index + 1}/{shares} {faults[index]}")
                     inflicting = group.create_task(cluster.inflict(faults[index]))
         runs = await line.list("/api/runs")
+        for run in runs:
+            if run["agent"] == clerk.NAME:
+                run["turns"] = await line.list(f"/api/runs/{run['id']}/turns")
     supervisor.cancel()
     return runs

@@ -52,6 +52,34 @@ def no_committed_step_ran_again(evidence, order, runs):
             yield f"{run['id']} had {repeats} calls repeated, and {announced} redeliveries"
 
 
+def no_finished_tool_call_was_made_again(evidence, order, runs):
+    """Neither by a later attempt, nor by a later claim of its own. An unfinished one is repeated under its key."""
+    for run in runs:
+        filings, receipts = evidence.filings.get(run["id"], []), evidence.receipts(run)
+        *earlier, _ = attempts = evidence.attempts(run)
+        done = {sheet for attempt in earlier for sheet, _ in evidence.receipts(attempt)}
+        if again := done & {each.sheet for each in filings}:
+            yield f"{run['id']} filed {again}, which an earlier attempt had finished"
+        for sheet, receipt in receipts:
+            last = max((each.lease for each in filings if each.sheet == sheet), default=None)
+            if (sheet, last, receipt) not in [(each.sheet, each.lease, each.receipt) for each in filings]:
+                yield f"{run['id']} has {receipt!r} for sheet {sheet}, which is not from its last claim"
+        repeats = len(filings) - len({each.sheet for each in filings})
+        if repeats > (announced := len(evidence.events(run, "redelivery"))):
+            yield f"{run['id']} had {repeats} tool calls repeated, and {announced} redeliveries"
+        keys = {(each.sheet, each.key) for attempt in attempts for each in evidence.filings.get(attempt["id"], ())}
+        if not len(keys) == len(dict(keys)) == len({key for _, key in keys}):
+            yield f"{run['id']} has not one Idempotency-Key for each tool call: {keys}"
+
+
+def each_run_kept_one_mcp_session(evidence, order, runs):
+    for run in runs:
+        results = dict(evidence.receipts(run)).values()
+        sessions = {each.session for each in evidence.filings.get(run["id"], ()) if each.receipt in results}
+        if len(sessions) > 1:
+            yield f"{run['id']} had its results from the sessions {sessions}"
+
+
 def only_the_last_claim_was_recorded(evidence, order, runs):
     """A late answer is exempt: any delivery's token may complete the call."""
     for run in runs:
@@ -137,6 +165,8 @@ def signals_taken(evidence, order):
 PROMISES = (
     results_equal_the_reference,
     no_committed_step_ran_again,
+    no_finished_tool_call_was_made_again,
+    each_run_kept_one_mcp_session,
     only_the_last_claim_was_recorded,
     every_answer_counted_once,
     no_budget_was_exceeded,

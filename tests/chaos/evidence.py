@@ -7,8 +7,11 @@ from tests.chaos.users import FINAL
 
 
 class Evidence:
-    def __init__(self, world, orders, runs, ledger):
-        self.world, self.orders, self.ledger = world, orders, ledger
+    def __init__(self, world, orders, runs, ledger, filings=None):
+        """A hosted agent's run comes with its `turns`, and `filings` has the deliveries of its tool calls."""
+        self.world, self.orders, self.ledger, self.filings = world, orders, ledger, filings or {}
+        self.attempt_before = {}
+        """For each run that is a retry, the run that it retries. The reference interpreter works that out."""
         self.runs = {run["id"]: run for run in runs}
         self._events, self._children = defaultdict(list), defaultdict(list)
         for order in orders:
@@ -45,6 +48,16 @@ class Evidence:
         """An accepted run, then each one that it was handed to."""
         run = self.runs.get(run_id)
         return [run, *self.handoffs(run["handoffToRunId"])] if run else []
+
+    def attempts(self, run):
+        """The attempts that led to this one, oldest first, and then the run itself."""
+        before = self.attempt_before.get(run["id"])
+        return [*(self.attempts(before) if before else ()), run]
+
+    def receipts(self, run):
+        """For each tool call that is on the run's record as finished, its sheet and its result."""
+        finished = [each for each in run.get("turns", ()) if each["kind"] == "tool" and each["finishedAt"]]
+        return [(each["arguments"]["sheet"], each["result"]) for each in finished]
 
     def calls(self, run):
         """For each turn, its deliveries."""

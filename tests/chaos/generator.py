@@ -7,8 +7,19 @@ from dataclasses import dataclass, replace
 
 GENEROUS = {"maxFanOut": 3, "maxSpawnDepth": 8, "maxTotalSpawns": 200}
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
-AGENTS = {"steady": 6, "slow": 6, "flaky": 3, "faulty": 3, "late": 2, "busy": 1, "scarce": 1, "stuck": 1, "foreman": 1}
-"""Each with its share of the steps. `flaky` and `faulty` may fail, and `stuck` never answers."""
+AGENTS = {
+    "steady": 6,
+    "slow": 4,
+    "flaky": 3,
+    "faulty": 3,
+    "clerk": 3,
+    "late": 2,
+    "busy": 1,
+    "scarce": 1,
+    "stuck": 1,
+    "foreman": 1,
+}
+"""Each with its share of the steps. `flaky`, `faulty` and `clerk` may fail, and `stuck` never answers."""
 SIGNAL, UNSENT_SIGNAL = "go", "never"
 IGNORED = "ignored"
 """The ending of the name of a step that times out: nobody answers, approves or signals it."""
@@ -111,7 +122,7 @@ class _Author:
             return step
         [agent] = dice.choices(list(self._agents), self._agents.values())
         step |= {"agentRef": agent, "retryDelaySeconds": dice.choice([0, 0.05])}
-        if agent in ("flaky", "faulty", "stuck") and (retries := dice.randint(0, 2)):
+        if agent in ("flaky", "faulty", "stuck", "clerk") and (retries := dice.randint(0, 2)):
             step["retries"] = retries
         if agent == "stuck":
             step["timeoutSeconds"] = BRIEF

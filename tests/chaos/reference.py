@@ -8,6 +8,7 @@ when a cancel landed) are settled by the order of the events, and by nothing els
 
 from collections import deque
 
+from tests.chaos import clerk
 from tests.chaos.results import UNFINISHED, CutShort, Diverged, Result, expect, has_no_room, result_of
 from tests.chaos.walk import Walk
 
@@ -94,7 +95,7 @@ class Replay:
 
     def _agent_result(self):
         try:
-            return self._agent()
+            return self._hosted() if "turns" in self._run else self._agent()
         except CutShort:
             return UNFINISHED
 
@@ -121,6 +122,23 @@ class Replay:
                     results = ["refused"]
                 case [{"toolCalls": calls}, *_]:
                     results = [self._delegate(index, call["arguments"]) for index, call in enumerate(calls)]
+        raise CutShort
+
+    def _hosted(self):
+        """Each request shows the model the results of all the turns before it, whichever attempt got them."""
+        run, plan = self._run, clerk.sheets(self._run["input"]["n"])
+        receipts = dict(each for attempt in self._evidence.attempts(run) for each in self._evidence.receipts(attempt))
+        replies = []
+        for turn, deliveries in sorted(self._evidence.calls(run).items()):
+            results = [receipts.get(sheet) for sheets in plan[:turn] for sheet in sheets]
+            for each in deliveries:
+                expect("what its model was sent", each.body, {"input": run["input"], "results": results})
+            replies = [each.reply for each in deliveries]
+        match replies:
+            case [{"error": error}, *_]:
+                return Result(error=error["type"])
+            case [{"output": output}, *_]:
+                return Result(run["output"] if {"output": run["output"]} in replies else output)
         raise CutShort
 
     def _delegate(self, index, arguments):

@@ -105,10 +105,19 @@ def test_the_checker_notices(report, tamper, promise):
     order, runs, ledger = copy.deepcopy((order, [root, *seen.descendants(root)], seen.ledger))
     world = copy.copy(seen.world)
     world.workflows = {name: dict(spec) for name, spec in world.workflows.items()}
-    evidence = Evidence(world, [order], runs, ledger)
+    evidence = Evidence(world, [order], runs, ledger, seen.filings)
     assert checker.violations(evidence) == []
     tamper(evidence, order, evidence.runs[root["id"]], evidence.runs[child["id"]])
     assert promise in {each.promise for each in checker.violations(evidence)}
+
+
+def test_the_checker_notices_a_retry_that_repeats_a_finished_tool_call(report):
+    seen = report.evidence
+    retry, before = next(pair for pair in seen.attempt_before.items() if seen.receipts(pair[1]))
+    filings = {**seen.filings, retry: seen.filings[before["id"]]}
+    evidence = Evidence(seen.world, seen.orders, list(seen.runs.values()), seen.ledger, filings)
+    found = [each.detail for each in checker.violations(evidence) if "tool_call" in each.promise]
+    assert any("which an earlier attempt had finished" in each for each in found)
 
 
 def undisturbed_workflows(evidence):

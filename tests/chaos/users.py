@@ -58,7 +58,10 @@ class Order:
 def orders(seed, runs, world, only_workflows=False):
     dice, made = random.Random(f"orders {seed}"), []
     while runs:
-        workflow, agent = f"flow-{dice.randrange(WORKFLOWS)}", dice.choice(["slow", "faulty", "late", "scarce"])
+        workflow, agent = (
+            f"flow-{dice.randrange(WORKFLOWS)}",
+            dice.choice(["slow", "faulty", "late", "scarce", "clerk"]),
+        )
         [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [20, 30, 1, 2, 3])
         target = workflow if only_workflows else target
         count = min(runs, dice.randint(2, 4) if target == "desk" else 1)
@@ -143,6 +146,8 @@ async def _follow(line, order, path):
     unfinished = set(order.accepted)
     async with aclosing(line.events(path)) as events:
         async for event in events:
+            if event["type"] == "delta":  # live text is not stored, and has no seq
+                continue
             order.events.append(event)
             run_id, status = event["runId"], event["type"] == "status" and event["data"]["status"]
             if event["seq"] == order.cancel_at:

@@ -195,6 +195,8 @@ class Walk:
             child = children.popleft()
             seen = child["step"], child["item"], child["agent"] or child["workflow"], child["input"]
             expect("the next sub-run", seen, wanted)
+            if before := (self._ends if retry else self._reusable).get(item):
+                self._evidence.attempt_before[child["id"]] = before.run
             result = result_of(self._evidence, child)
             walk = self._walk_of(child, None, item, is_first=not retry) if child["workflow"] else None
             if step.get("approval") and item is not None and not retry:

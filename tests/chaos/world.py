@@ -7,7 +7,7 @@ from tests.chaos.generator import GENEROUS
 from tests.support import manifests
 
 WORKFLOWS = 48
-LEAVES = ("steady", "slow", "flaky", "faulty", "late", "busy", "scarce", "stuck")
+LEAVES = ("steady", "slow", "flaky", "faulty", "late", "busy", "scarce", "stuck", "clerk")
 AGENTS = (*LEAVES, "foreman", "lead", "front", "back")
 
 

@@ -1,0 +1,116 @@
+"""The hosted agent of a campaign: its scripted model, and a real MCP server that keeps a ledger of its calls."""
+
+import asyncio
+import json
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import count
+
+import jwt
+from mcp.server.mcpserver import Context, MCPServer
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from tests.chaos.cast import Delivery
+from tests.support import manifests
+from tests.support.models import chunk
+
+NAME = "clerk"
+_USAGE = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 0, "total_tokens": 1}}
+
+
+@dataclass(frozen=True, slots=True)
+class Filing:
+    """One delivery of a tool call. Its result is its `receipt`, which no other delivery has."""
+
+    sheet: int
+    key: str
+    session: str
+    lease: int
+    receipt: str
+
+
+def sheets(n):
+    """Return the sheets that the model has filed for this input, turn by turn."""
+    dice, numbers = random.Random(f"sheets {n}"), count()
+    return [[next(numbers) for _ in range(dice.randint(1, 2))] for _ in range(dice.randint(1, 2))]
+
+
+class Clerk:
+    """An ASGI application. The model's requests go into the `ledger` of the other agents, and `filings` is by run.
+
+    For an even input, the model refuses to answer the run that asked for the last sheets. Only a retry that carries on
+    from there succeeds.
+    """
+
+    def __init__(self, ledger):
+        self.filings = defaultdict(list)
+        self._ledger, self._receipts = ledger, count()
+        self._claims, self._turned_away = {}, set()
+        server = MCPServer("archive", log_level="CRITICAL")
+        server.tool(name="file")(self._file)
+        self._archive = server.streamable_http_app(json_response=True)
+
+    def manifests(self, url):
+        route = {"providers": [{"apiBase": f"{url}/v1", "model": NAME}]}
+        model = {"routeRef": NAME, "mcpServers": [{"name": "archive", "url": f"{url}/mcp"}]}
+        runtime = {"outputSchema": {"type": "object"}}
+        agent = manifests.agent(NAME, model=model, runtime=runtime, timeoutSeconds=3600)
+        return [manifests.manifest("ModelRoute", NAME, None, route), agent]
+
+    async def __call__(self, scope, receive, send):
+        response = await self._intercept(Request(scope, receive)) if scope["type"] == "http" else None
+        await (response or self._archive)(scope, receive, send)
+
+    async def _intercept(self, request):
+        headers = request.headers
+        if request.url.path != "/mcp":
+            return self._complete(await request.json(), headers["traceparent"].split("-")[2])
+        if headers.get("mcp-method") == "server/discover":  # so that the older protocol is used, which has sessions
+            return Response(status_code=400)
+        claims, key = _claims(headers), headers["idempotency-key"]
+        span = claims["run"].replace("-", "")[16:]  # a model gets no token, and knows the run by its span
+        self._claims[span] = max(self._claims.get(span, claims), claims, key=lambda each: each["exp"])
+        if request.method == "POST" and key not in self._turned_away and random.Random(key).random() < 0.1:
+            self._turned_away.add(key)
+            return Response(status_code=503, headers={"Retry-After": "0"})
+        return None
+
+    async def _file(self, sheet: int, context: Context) -> str:
+        headers, receipt = context.headers, f"receipt {next(self._receipts)}"
+        claims = _claims(headers)
+        filing = Filing(sheet, headers["idempotency-key"], headers["mcp-session-id"], claims["exp"], receipt)
+        self.filings[claims["run"]].append(filing)
+        await asyncio.sleep(0.1)
+        return receipt
+
+    def _complete(self, request, span):
+        claims, messages = self._claims[span], request["messages"]
+        input = json.loads(next(each["content"] for each in messages if each["role"] == "user"))
+        asked = [each["tool_calls"] for each in messages if each.get("tool_calls")]
+        plan, earlier = sheets(input["n"]), self._ledger[claims["run"]][len(asked)]
+        if len(asked) < len(plan):
+            reply = {"sheets": plan[len(asked)]}
+            deltas = [chunk(tool_calls=[_call(*each, span)]) for each in enumerate(reply["sheets"])]
+        elif input["n"] % 2 == 0 and asked[-1][0]["id"].startswith(span):
+            reply = {"error": {"type": "agent_error", "message": "Not yet."}}
+        else:
+            reply = {"output": {"n": input["n"] + 1, "receipt": len(earlier)}}
+            deltas = [chunk(content=json.dumps(reply["output"]))]
+        body = {"input": input, "results": [each["content"] for each in messages if each["role"] == "tool"]}
+        earlier.append(Delivery(f"turn {len(asked)}", claims["exp"], body, reply))
+        if "error" in reply:
+            return JSONResponse(reply, 400)
+        chunks = [*deltas, chunk("tool_calls" if "sheets" in reply else "stop"), _USAGE]
+        text = "".join(f"data: {json.dumps(each)}\n\n" for each in chunks)
+        return Response(f"{text}data: [DONE]\n\n", media_type="text/event-stream")
+
+
+def _call(index, sheet, span):
+    function = {"name": "file", "arguments": json.dumps({"sheet": sheet})}
+    return {"index": index, "id": f"{span}-{sheet}", "type": "function", "function": function}
+
+
+def _claims(headers):
+    return jwt.decode(headers["authorization"].split()[1], options={"verify_signature": False})
