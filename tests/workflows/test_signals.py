@@ -91,15 +91,6 @@ def test_waits_timeouts_and_kept_signals_survive_the_loss_of_redis_with_no_sweep
     )
     run = stage.start()
     accepted(send(stage, run, "cash"))
-    eventually(
-        lambda: (
-            sum(
-                bool(each["waitingFor"] or each["requiresAction"]) and each["status"] != "queued"
-                for each in stage.children(run)
-            )
-            == 3
-            or stage.get(run)["finishedAt"]
-        )
-    )
+    eventually(lambda: sum(bool(each["startedAt"]) for each in stage.children(run)) == 3)
     stage.platform.redis.flushall()
     assert stage.rest(run)["output"] == {"pause": "cash", "edit": "timeout", "a": 0}

@@ -116,36 +116,41 @@ def _recheck(host: RunHost, at: float) -> Recheck:
 
 
 def _request(host: RunHost, attempt: Attempt) -> RunRequest:
-    run, owner = host.run, host.step.name
-    request = _body_request(host, attempt) if attempt.is_body else _call_request(host, attempt)
+    run, owner, old = host.run, host.run.state["step"], attempt.carried_over
     visit = run.state.get("revisits", {}).get(owner, 0)
-    context: RunContext = {
-        **request.context,
-        "operation": ids.operation_id(run.operation_id, owner, visit, attempt.item),
-    }
+    context = RunContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.item))
     if attempt.after:
         context["retry_of"] = str(ids.child_id(run.id, attempt.after.position))
-    if old := attempt.carried_over:
+    elif old:
         context["retry_of"] = old["run"]
-        if old["kind"] == request.kind and "state" in old:
-            request = replace(request, state=deepcopy(old["state"]), reused=old["reused"])
-    expires_at = _moment(attempt.deadline)
-    return replace(request, context=context, step=attempt.step.name, item=attempt.item, expires_at=expires_at)
+    request = (_body_request if attempt.is_body else _call_request)(host, attempt, context)
+    if old and old["kind"] == request.kind and "state" in old:
+        return replace(request, state=deepcopy(old["state"]), reused=old["reused"])  # `old` is in a shared cache
+    return request
 
 
-def _body_request(host: RunHost, attempt: Attempt) -> RunRequest:
-    run = host.run
-    context, state = RunContext(body_of=run.workflow_name or ""), dict(beginning(attempt.step.name))
-    return RunRequest("body", run.executor, attempt.input, context, pin=host.pin, spec_hash=run.spec_hash, state=state)
+def _body_request(host: RunHost, attempt: Attempt, context: RunContext) -> RunRequest:
+    return RunRequest(
+        "body",
+        host.run.executor,
+        attempt.input,
+        {**context, "body_of": host.run.workflow_name or ""},
+        pin=host.pin,
+        spec_hash=host.run.spec_hash,
+        step=attempt.step.name,
+        item=attempt.item,
+        state=dict(beginning(attempt.step.name)),
+        expires_at=_moment(attempt.deadline),
+    )
 
 
-def _call_request(host: RunHost, attempt: Attempt) -> RunRequest:
+def _call_request(host: RunHost, attempt: Attempt, context: RunContext) -> RunRequest:
     step, failure = attempt.step, attempt.after.failure if attempt.after else None
     if step.workflow_ref:
         request = workflow_requests.nested(host.pin, step.workflow_ref, attempt.input)
     else:
         request = for_agent(host.uow.catalog, step.agent_ref or "", attempt.input)
-    context: RunContext = {**request.context, "registry": host.spec.registry_ref}
+    context = {**request.context, **context, "registry": host.spec.registry_ref}
     if timeouts := [each for each in (step.timeout_seconds, context.get("timeout")) if each]:
         context["timeout"] = min(timeouts)
     if attempt.retry:
@@ -155,6 +160,9 @@ def _call_request(host: RunHost, attempt: Attempt) -> RunRequest:
     return replace(
         request,
         context=context,
+        step=step.name,
+        item=attempt.item,
+        expires_at=_moment(attempt.deadline),
         output_schema=step.output_schema,
         delay=attempt.delay,
         delayed_by=failure and WaitReason.RETRY.because(f"The last attempt failed: {failure.message}"),
