@@ -5,8 +5,8 @@
 #
 # For a real model, which delegates and hands off, change the ModelRoute's one provider to a line such as:
 #
-#   - {provider: anthropic, model: claude-sonnet-4-5, secretRef: model-key}
-#   - {provider: openai, model: gpt-5-mini, secretRef: model-key}
+#   - {provider: anthropic, model: claude-sonnet-5-5, secretRef: model-key}
+#   - {provider: openai, model: gpt-5.4-mini, secretRef: model-key}
 #   - {apiBase: "http://127.0.0.1:8081/v1", model: local}
 #
 # A secretRef names the file with the key. With `ctxmesh dev`, this one is .ctxmesh/secrets/default/model-key.
