@@ -1,5 +1,6 @@
 """This is the only way from a vendor's library to the network: by the outbound policy, and with our own headers."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 
 import httpx2
@@ -9,6 +10,8 @@ from ctxmesh import jsontext, limits
 
 MAX_STREAM_BYTES = 16 * limits.PAYLOAD_BYTES
 """A stream wraps each token in some hundred bytes."""
+_SLICE_BYTES = 16 * 1024
+"""The libraries parse on the event loop, so other calls get their turn after this much of a burst."""
 _LIBRARY_HEADERS = ("accept", "content-type", "anthropic-version", "anthropic-beta")
 """The libraries add others from environment variables, and a manifest must not reach the environment."""
 
@@ -52,7 +55,9 @@ class _Watched(httpx2.AsyncByteStream):
         async for piece in self._response.aiter_raw():
             if b"data:" in piece:
                 self._on_data()
-            yield piece
+            for start in range(0, len(piece), _SLICE_BYTES):
+                yield piece[start : start + _SLICE_BYTES]
+                await asyncio.sleep(0)
 
     async def aclose(self) -> None:
         await self._response.aclose()

@@ -51,7 +51,8 @@ def _refusal(error: exceptions.ModelAPIError, status: int, key: str) -> Provider
     if status < 400:  # an error in a stream is taken to pass, unless it names a status that does not
         status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else 502
     is_overflow = status == 413 or (status in (400, 422, 500) and _OVERFLOW.search(reason))
-    if is_overflow or isinstance(error, exceptions.ModelContextWindowExceededError):
+    exceeds_rate = status == 429 and reason.startswith("Request too large")  # by itself, so waiting would not help
+    if is_overflow or exceeds_rate or isinstance(error, exceptions.ModelContextWindowExceededError):
         return Overflow(message)
     if status == 401 or isinstance(error, exceptions.ModelAuthenticationError):
         return ProviderError(f"{message} (check the provider's secretRef)")

@@ -127,19 +127,22 @@ def _dialogue(call: Invocation, client: Client, left_out: Collection[str]) -> It
 
 
 def _turns(call: Invocation, toolbox: Toolbox, client: Client, left_out: Collection[str]) -> Iterator[ModelMessage]:
+    ids: set[str] = set()
     for number, turn in enumerate(call.turns):
         if not turn["calls"]:
             yield from _repair(turn, call.output_schema)
             continue
-        asked, results = [], []
+        echo, asked, results = echoes.of(turn, client.provider), [], []
         for position, each in enumerate(turn["calls"]):
             # Servers parse the arguments of earlier calls, and refuse the request if they cannot.
             arguments = content.well_formed(each["arguments"]) if isinstance(each["arguments"], dict) else {}
             name, id = toolbox.alias_of(each), as_text(each["id"])
+            if id in ids and not echo:  # some models number each turn's calls afresh, which others refuse
+                id = f"call_{number}_{position}"
+            ids.add(id)
             result = _LEFT_OUT if history.result_key(number, position) in left_out else _result(each["result"])
             asked.append(ToolCallPart(name, arguments, id))
             results.append(ToolReturnPart(name, result, id))
-        echo = echoes.of(turn, client.provider)
         response = echoes.restore(echo, as_text(turn["state"] or ""), asked)
         yield response if echo else client.adopt(response)
         yield ModelRequest(results)

@@ -56,6 +56,22 @@ def test_an_image_that_is_refused_fails_only_its_own_turn(stage, host):
     assert [talk.say(each)["status"] for each in (*images, "Sorry")] == ["failed", "failed", "succeeded"]
 
 
+@pytest.mark.parametrize(
+    "overflow",
+    [
+        refuses(400, code="context_length_exceeded"),
+        refuses(400, "prompt is too long: 200001 tokens > 200000 maximum"),
+        refuses(413),
+        refuses(429, "Request too large for small on tokens per min (TPM): Limit 30000, Requested 30001."),
+    ],
+    ids=["code", "message", "413", "429"],
+)
+def test_an_overflow_is_known_however_it_is_worded(stage, host, overflow):
+    host("bot", lambda asked: overflow if "long" in str(asked.messages) else says("Yes."))
+    talk = Talk(stage, agent="bot")
+    assert [talk.say(each)["status"] for each in ("long", "short")] == ["failed", "succeeded"]
+
+
 def test_a_provider_with_a_larger_context_takes_an_input_that_the_first_cannot(ask, models):
     providers = [models.add("small", small_context(None)), models.add("large", says("Read."))]
     assert ask(providers=providers, input="x" * 9000)["output"] == "Read."

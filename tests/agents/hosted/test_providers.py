@@ -46,6 +46,12 @@ def test_a_compatible_server_that_takes_over_gets_what_it_requires_of_a_tool_tur
     assert (added in turn, "Private" in turn) == (True, False)
 
 
+def test_a_provider_that_takes_over_sees_no_call_id_twice(ask, models):
+    first = models.add("first", *[calls(("nothing", {}))] * 2, refuses(503))
+    ask(providers=[first, models.add("second", says("Here."))])
+    assert len({each["tool_call_id"] for each in models.asked("second")[0].messages if each["role"] == "tool"}) == 2
+
+
 def test_a_provider_that_falls_silent_leaves_time_for_the_next(ask, models):
     providers = [models.add("first", [chunk(content="Hm"), silence]), *[models.add("second", says("Here."))] * 15]
     assert ask(providers=providers, timeoutSeconds=16)["output"] == "Here."
