@@ -16,7 +16,7 @@ from tests.support.manifests import agent, manifest
 SCALARS = [
     *(None, True, False, 0, 1, 64, 10**15, 0.5, 2.0),
     *("", "a", "no", "1e3", "500m", "http://a.example/b", "é 😀 \x00\n\u2028", "x" * 63),
-    *("a2a", "In", "Exists", "redact", "toolOutput", "email", "any", "editor"),
+    *("a2a", "In", "Exists", "redact", "toolOutput", "email", "any", "editor", "run.finished"),
 ]
 ANY_JSON = {"type": ["string", "null"], "default": None, "metadata": {"kind": [None, {}]}, "$ref": "#", "": 1.5}
 

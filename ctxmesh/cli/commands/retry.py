@@ -44,6 +44,7 @@ def command(
 def _retryable(client: Client, filters: selection.Filters) -> Iterator[Run]:
     """Yield the runs to retry. A cancelled one was stopped on purpose, so it must be asked for by its status."""
     for status in [filters["status"]] if "status" in filters else [Status.FAILED, Status.EXPIRED]:
-        for run in client.runs(root=True, **filters | {"status": status}):
+        narrowed: selection.Filters = {**filters, "status": status}
+        for run in client.runs(root=True, **narrowed):
             if run.kind == "workflow" and run.error and not run.fork_run_ids:
                 yield run
