@@ -17,6 +17,7 @@ ALL = (
     "console",
     "filters",
     "mirror",
+    "changes",
 )
 
 for name in sys.argv[1:] or ALL:

@@ -52,6 +52,10 @@ class InProcessPlatform(LocalRuntime):
     def catalog(self) -> Catalog:
         return self.store.catalog(self.namespace, None)
 
+    @property
+    def manifests(self) -> list[Manifest]:
+        return list(self._manifests.values())
+
     # Resources and users
 
     def apply(self, manifests: Iterable[Manifest]) -> None:

@@ -5,6 +5,7 @@ from apps.workflows import views
 
 urlpatterns = [
     route("api/workflows/<str:name>/runs", views.StoredRuns),
+    route("api/workflows/<str:name>/recordings", views.Recordings),
     route("api/workflows/runs", views.InlineRuns),
     route("api/workflows/spec-schema", views.SpecSchema),
     route("api/runs/<uuid:id>/fork", views.Fork),

@@ -8,8 +8,9 @@ from rest_framework.response import Response
 
 from apps.core.api import ApiView
 from apps.core.openapi import documented
+from apps.core.pagination import KeysetPagination
 from apps.runs.views import Start, StartingView
-from apps.workflows import services
+from apps.workflows import recordings, services
 from ctxmesh import jsontext, limits, patterns, wire
 from ctxmesh.engine.workflows import planning
 from ctxmesh.errors import Refusal
@@ -73,6 +74,16 @@ class InlineRuns(WorkflowRuns):
             limit = limits.in_words(limits.MANIFEST_BYTES)
             raise Refusal(413, "too_large", f"The spec is larger than the limit of {limit}.")
         return self.start(request, body.spec, body)
+
+
+class Recordings(ApiView):
+    @documented("listRecordings", page_of=wire.Recording, query={"namespace": str})
+    def get(self, request: Request, name: str) -> Response:
+        """What `ctxmesh replay` needs of each finished run of the workflow that the user may see, newest first."""
+        self.claim(namespace := request.query_params.get("namespace", "default"))
+        paginator = KeysetPagination(recordings.NEWEST_FIRST, recordings.TREE_BYTES)
+        page = paginator.paginate_queryset(recordings.finished(self.caller, namespace, name), request)
+        return paginator.get_paginated_response(recordings.of(page))
 
 
 class SpecSchema(ApiView):

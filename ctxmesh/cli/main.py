@@ -24,6 +24,7 @@ COMMANDS = {
     "graph": "Print the graph of a workflow or a team as Mermaid.",
     "history": "List the revisions of a resource, or show what one changed.",
     "launcher": "Run beside an agent: check the calls that come in, and pass on its calls to peers.",
+    "replay": "Show what a changed workflow would have done with real runs.",
     "retry": "Run a workflow again from where it stopped, redoing only what did not succeed.",
     "rollback": "Apply an earlier revision of a resource.",
     "run": "Run a workflow, an agent or a team, and print its output.",

@@ -214,6 +214,7 @@ CLOSED = """
     POST api/runs/<uuid:id>/signals/<str:name>
     POST api/workflows/runs
     GET api/workflows/spec-schema
+    GET api/workflows/<str:name>/recordings
     POST api/apply
     GET api/<resources>
     GET PUT DELETE api/<resources>/<str:name>

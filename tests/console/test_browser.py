@@ -231,3 +231,28 @@ def test_markup_shows_as_text(page, stage, dead_letter):
             page.eval_on_selector_all("input", "all => all.map(each => each.value)")
         )
         assert "<b>bold</b>" in shown, path
+
+
+def test_replay_an_edit_save_it_and_roll_it_back(page, stage):
+    run = stage.run([step("read", next="pay"), step("pay", input={"cents": "steps.read.output.cents"})], {"cents": 5})
+    page.goto(f"workflows/{stage.namespace}/flow/edit/")
+    editor, findings = page.get_by_label("Manifest"), page.locator("#replay")
+    press(page, "Replay")
+    expect(findings).to_contain_text("1 run: 1 same")
+    editor.fill(editor.input_value().replace("output.cents", "output.euros"))
+    expect(findings).to_be_empty()
+    press(page, "Replay")
+    expect(findings).to_contain_text("1 run: pay would fail with platform_error")
+    expect(findings.get_by_role("link")).to_have_attribute("href", f"/admin/runs/{run['id']}/")
+
+    press(page, "Save")
+    press(page, "History")
+    expect(page.locator(".diff .added")).to_contain_text("steps.read.output.euros")
+    page.get_by_role("link", name="Revision 1").click()
+    page.on("dialog", lambda dialog: dialog.accept())
+    press(page, "Roll back to this")
+    expect(page.locator(".manifest")).to_contain_text("steps.read.output.cents")
+
+    page.goto(f"runs/{stage.children(run)[0]['id']}/")
+    page.locator("#node dd a", has_text="1").click()
+    expect(page.locator("#revision")).to_contain_text("name: echo")

@@ -38,6 +38,17 @@ def test_the_tutorial_and_the_commands_page(checkout, platform, namespace):
         replay(page, checkout, {**platform.env, "CTXMESH_NAMESPACE": namespace})
 
 
+def test_the_page_on_changing_things(checkout, platform, namespace):
+    env = {**platform.env, "CTXMESH_NAMESPACE": namespace, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    replay("changing.md", checkout, env)
+
+
+def test_the_page_on_testing(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    exec(blocks("testing.md", "python")[0], page := {})
+    page["test_a_refund_waits_for_approval"]()
+
+
 def test_the_client_page(checkout, platform, namespace):
     script, env = "\n".join(blocks("client.md", "python")), {**platform.env, "CTXMESH_NAMESPACE": namespace}
     result = subprocess.run([sys.executable, "-c", script], cwd=checkout, env=env, capture_output=True, text=True)

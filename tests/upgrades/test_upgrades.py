@@ -5,8 +5,11 @@ from datetime import UTC, datetime
 
 import httpx
 import pytest
+from click.testing import CliRunner
 
 from apps.runs.terms import fork_of
+from ctxmesh.cli.main import main
+from ctxmesh.client import Client
 from tests.support.manifests import workflow
 from tests.support.platform import Platform, sql, unconfigured_environment
 from tests.support.stage import accepted, refusal, step
@@ -284,3 +287,22 @@ def test_a_dead_letter_can_be_redriven(upgraded):
     run = accepted(upgraded.post(f"{letters}/{message_id}/redrive"))
     assert (upgraded.output(run["id"]), run["messageId"]) == ({"note": "hello"}, message_id)
     assert upgraded.get(letters)["results"] == []
+
+
+# History and replay
+
+
+def test_each_resource_begins_its_history_with_what_was_stored_and_who_stored_it(upgraded):
+    path = "/api/namespaces/default/workflows/report"
+    [first] = upgraded.get(f"{path}/revisions")["results"]
+    assert (first["revision"], first["manifest"]["spec"]) == (1, upgraded.get(path)["spec"])
+    assert [first["user"], "apply", "Workflow/report"] in upgraded.notes["audit"]
+
+
+def test_a_finished_run_replays_as_the_same(upgraded):
+    with Client(upgraded.platform.url, upgraded.notes["tokens"]["admin"], "default") as client:
+        text = json.dumps([each.as_json() for each in client.resources("workflows")])
+    env = {"CTXMESH_URL": upgraded.platform.url, "CTXMESH_TOKEN": upgraded.notes["tokens"]["admin"]}
+    report = json.loads(CliRunner().invoke(main, ["replay", "-f", "-", "-o", "json"], text, env, False).stdout)
+    verdicts = {each["id"]: each["verdict"] for each in report["runs"]}
+    assert verdicts[upgraded.notes["runs"]["report"]] == "same"

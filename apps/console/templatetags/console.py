@@ -82,6 +82,12 @@ def glimpse(value: Json, width: int = 120) -> str:
 
 
 @register.filter
+def quoting_code(text: str) -> SafeString:
+    """Render text with whatever is between backticks as code."""
+    return mark_safe(re.sub("`([^`]*)`", r"<code>\1</code>", escape(text)))
+
+
+@register.filter
 def payload(value: Json) -> SafeString:
     """Render text as it is, and other JSON indented and coloured, with a note if anything is left out."""
     text = value if isinstance(value, str) else _start_of(value, MAX_SHOWN_CHARACTERS, 2)

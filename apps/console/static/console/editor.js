@@ -5,6 +5,7 @@ const form = document.getElementById("editor");
 const text = form.elements.text;
 const lines = form.querySelector(".lines");
 const review = document.getElementById("review");
+const replay = document.getElementById("replay");
 let timer;
 let latest = 0;
 
@@ -18,18 +19,33 @@ function paint() {
   lines.replaceChildren(...rows);
 }
 
+async function ask(url) {
+  const body = new URLSearchParams(new FormData(form));
+  const response = await fetch(url, { method: "POST", body }).catch(() => null);
+  const html = response?.ok && !response.redirected ? await response.text() : null;
+  document.getElementById("offline").hidden = html !== null;
+  return html;
+}
+
 async function check() {
   const turn = ++latest;
-  const body = new URLSearchParams(new FormData(form));
-  const response = await fetch(form.dataset.review, { method: "POST", body }).catch(() => null);
-  const html = response?.ok && !response.redirected ? await response.text() : null;
+  const html = await ask(form.dataset.review);
   if (turn !== latest) return;
-  document.getElementById("offline").hidden = html !== null;
   if (html !== null) review.innerHTML = html;
   paint();
 }
 
+form.querySelector("[data-replay]")?.addEventListener("click", async ({ currentTarget: button }) => {
+  const replayed = text.value;
+  button.disabled = true;
+  replay.innerHTML = '<p class="notice is-running">Replaying the latest runs…</p>';
+  const html = await ask(button.dataset.replay);
+  replay.innerHTML = text.value === replayed ? (html ?? "") : "";
+  button.disabled = false;
+});
+
 text.addEventListener("input", () => {
+  replay.replaceChildren(); // it spoke of another text
   paint();
   clearTimeout(timer);
   timer = setTimeout(check, 350);
