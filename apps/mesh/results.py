@@ -106,6 +106,6 @@ def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> st
 
 
 def _usage(reported: Json) -> dict[str, float]:
-    given = {key: reported.get(key) for key in usage.FIELDS} if isinstance(reported, dict) else {}
-    valid = {key: value for key, value in given.items() if usage.is_valid(key, value)}
+    given = reported if isinstance(reported, dict) else {}
+    valid = {key: given[key] for key in usage.FIELDS if usage.is_valid(key, given.get(key))}
     return {key: value if key == "costUsd" else int(value) for key, value in valid.items()}

@@ -88,7 +88,7 @@ class Sender:
     def receiver(self) -> str:
         """Return the agent that the request is addressed to, or refuse if this sender may not call it."""
         guards.check(self.uow.catalog, self.run, self.path, self.target, self.next_depth)
-        if spent := budgets.tokens_spent(self.uow, self.run):
+        if spent := budgets.usage_spent(self.uow, self.run):
             raise Refusal(429, spent.code, spent.message)
         return self.target
 

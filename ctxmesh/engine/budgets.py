@@ -30,7 +30,7 @@ def tightest(uow: UnitOfWork, run: Run) -> Limit:
     """Return the bound that the run's next children meet first, leaving aside the tenant's `maxActiveRuns`."""
     if not uow.catalog.may_run(run.user_id):
         return Limit(0, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
-    return tokens_spent(uow, run) or spawns_left(uow, run)
+    return usage_spent(uow, run) or spawns_left(uow, run)
 
 
 def spawns_left(uow: UnitOfWork, run: Run) -> Limit:
@@ -38,7 +38,7 @@ def spawns_left(uow: UnitOfWork, run: Run) -> Limit:
     return min(_spawn_limits(uow, run), key=lambda limit: limit.left, default=_UNBOUNDED)
 
 
-def tokens_spent(uow: UnitOfWork, run: Run) -> Limit | None:
+def usage_spent(uow: UnitOfWork, run: Run) -> Limit | None:
     """Return the `maxTokens` or the `maxCostUsd` above the run that has been spent, if one has."""
     for owner in uow.enclosing(run):
         if not (budget := owner.context.get("budget")):

@@ -267,7 +267,7 @@ def _obstacle(uow: UnitOfWork, run: Run) -> Fail | None:
         return fail(FailureType.PLATFORM_ERROR, f"The agent {agent!r} is unsound: {fault}")
     if not spec.model and not catalog.endpoint(agent):
         return fail(FailureType.PLATFORM_ERROR, f"The agent {agent!r} has no endpoint.")
-    if not run.state and (spent := budgets.tokens_spent(uow, run)):
+    if not run.state and (spent := budgets.usage_spent(uow, run)):
         return fail(FailureType.BUDGET_EXCEEDED, spent.message)
     return None
 

@@ -160,7 +160,7 @@ class ToolTurn:
         routing.refuse(self._uow, self._run, call, RouteError(code, message))
 
     def _vet(self) -> Outcome | None:
-        if self._unstarted() and (spent := budgets.tokens_spent(self._uow, self._run)):
+        if self._unstarted() and (spent := budgets.usage_spent(self._uow, self._run)):
             # An agent is told once, so that it can still answer.
             if self._run.state.get("overspent"):
                 return fail(FailureType.BUDGET_EXCEEDED, spent.message)
