@@ -45,7 +45,10 @@ def apply(
 
     `restores` is for a rollback: the number of the revision that its manifest is from.
     """
-    names = sorted({manifest.namespace for manifest in manifests})
+    given: dict[str, set[str]] = defaultdict(set)
+    for manifest in manifests:
+        given[manifest.namespace].add(manifest.name)
+    names = sorted(given)
     if caller:
         for name in names:
             caller.require(name, "edit")
@@ -54,8 +57,7 @@ def apply(
 
     with transaction.atomic():
         namespaces.lock(names)
-        given = {manifest.name for manifest in manifests}
-        edits = {name: _NamespaceEdit(name, caller, given) for name in names}
+        edits = {name: _NamespaceEdit(name, caller, given[name]) for name in names}
         applied = [edits[manifest.namespace].put(manifest, origin, restores) for manifest in manifests]
         namespaces.revise([name for name, edit in edits.items() if edit.save()])
         AuditEntry.objects.bulk_create(

@@ -1,12 +1,14 @@
 """The stores that need no server, for tests and simulations. They are for one thread, and lose all with the process."""
 
 import json
+import marshal
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from datetime import datetime
 from itertools import accumulate
+from operator import attrgetter
 from uuid import UUID
 
 from ctxmesh import jsontext
@@ -16,6 +18,8 @@ from ctxmesh.engine.store import Changes, StaleWrite, Stream, TurnEntry
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
+
+_fields = attrgetter(*(each.name for each in fields(Run)))
 
 
 class MemoryStore:
@@ -128,7 +132,7 @@ class MemoryStore:
             self._children[run.parent_id].append(run.id)
             self._payloads |= {(run.id, name): jsontext.dumps(value) for name, value in run.payloads.items()}
         for run in (*changes.created, *changes.loaded):
-            self.runs[run.id] = _copy(run)
+            self.runs[run.id] = _copy(run, _as_stored)
             if "output" in run.payloads:
                 self._payloads[run.id, "output"] = jsontext.dumps(run.payloads["output"])
         for event in changes.events:
@@ -181,17 +185,14 @@ def _as_stored(value: Json) -> Json:
     return json.loads(jsontext.dumps(value))
 
 
-def _copy(run: Run) -> Run:
-    context, state, error, action, waiting = _as_stored(
-        [run.context, run.state, run.error, run.action, run.waiting_for]
-    )
-    return replace(
-        run,
-        context=context,
-        state=state,
-        error=error,
-        action=action,
-        waiting_for=waiting,
-        payloads={},
-        stored=_guard(run),
-    )
+def _cloned(value: Json) -> Json:
+    """Copy what has been through JSON already, which is several times quicker."""
+    return marshal.loads(marshal.dumps(value))
+
+
+def _copy(run: Run, copy: Callable[[Json], Json] = _cloned) -> Run:
+    new = Run(*_fields(run))  # `replace` would take a third of a step's time
+    documents = copy([run.context, run.state, run.error, run.action, run.waiting_for])
+    new.context, new.state, new.error, new.action, new.waiting_for = documents
+    new.payloads, new.stored = {}, _guard(run)
+    return new

@@ -122,7 +122,11 @@ class Replayer:
         except Refusal as refusal:
             return result("broken", Finding(f"the run would be refused as {refusal.code}", refusal.message))
 
-        if now.first or need or player.questions:
+        top = player.run_at(TOP)
+        assert top
+        # Quotas, lost roles and races all leave an error. A run with none has nothing that a recording lacks.
+        is_in_doubt = top.error or any(run.error for run in recording.runs)
+        if player.questions or ((now.first or need) and is_in_doubt):
             # A difference is the edit's doing only if the run's own spec, played in the same way, shows none.
             control, before, old_need = self._play(self._before, old_pin, recording, recorded, in_step)
             now.add_questions(control.questions)
@@ -132,8 +136,7 @@ class Replayer:
         found = now.first, list(now.assumed)
         if need:
             return result("unknown", need._replace(summary=now.first.summary) if now.first else need, *found)
-        top = player.run_at(TOP)
-        if top and top.error and recording.runs[0].status == Status.SUCCEEDED:
+        if top.error and recording.runs[0].status == Status.SUCCEEDED:
             step, what = top.error["node"], top.error["type"]
             summary = f"`{step}` would fail with {what}" if step else f"the run would fail with {what}"
             return result("broken", Finding(summary, top.error["message"], step), *found)

@@ -59,7 +59,8 @@ class Functions:
         """Return what the agent's function ends with. Any exception but the kit's own is left to reach the test."""
         __tracebackhide__ = True
         if (agent := self.agents.get(name)) is None:
-            raise NotSupplied(f"The agent {name!r} was called, and the Sandbox has no function for it in `agents`.")
+            supplied = ", ".join(self.agents) or "none"
+            raise NotSupplied(f"The agent {name!r} was called, and has no function in `agents`, which has {supplied}.")
         self.inputs[name].append(deepcopy(call.request.input))
         if isinstance(agent, Agent):
             try:
@@ -88,7 +89,7 @@ class Functions:
         __tracebackhide__ = True
         name = call["name"]
         if (tool := self.tools.get(name)) is None:
-            raise NotSupplied(f"The tool {name!r} was called, and the Sandbox has no function for it in `tools`.")
+            raise NotSupplied(f"The tool {name!r} was called, and has no function in `tools`.")
         self.arguments[name].append(deepcopy(call["arguments"]))
         try:
             content = tool(**deepcopy(call["arguments"]))

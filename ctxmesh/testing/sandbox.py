@@ -59,8 +59,6 @@ class Sandbox:
         for name in (TESTER, APPROVER):
             self.user(name, Role.EDITOR)
         self._apply(documents)
-        for name in self.agents:
-            self._require_agent(name)
 
     def apply(self, manifests: Source | Iterable[Source]) -> None:
         """Store more manifests, or changed ones. Raise `Refusal`, with file and line, unless all of them can run."""
@@ -111,7 +109,8 @@ class Sandbox:
 
     def calls(self, agent: str) -> list[Json]:
         """Return the input of each call that the agent has had, as its guardrails left it."""
-        self._require_agent(agent)
+        if agent not in (known := {*self.agents, *self._platform.catalog.all(AgentSpec)}):
+            raise LookupError(f"There is no agent {agent!r}{did_you_mean(agent, known)}.")
         return deepcopy(self._functions.inputs[agent])
 
     def tool_calls(self, tool: str) -> list[Json]:
@@ -132,10 +131,6 @@ class Sandbox:
         verdicts = [(platform.verdicts[manifest.kind.name, manifest.name], document) for manifest, document in ours]
         if faults := [document.locate(fault) for verdict, document in verdicts for fault in verdict.faults]:
             raise Refusal(422, "unsound", "\n".join(["The manifests are unsound.", *faults]))
-
-    def _require_agent(self, name: str) -> None:
-        if name not in (known := self._platform.catalog.all(AgentSpec)):
-            raise LookupError(f"The manifests have no agent {name!r}{did_you_mean(name, known)}.")
 
     def _complete(self, call: Invocation, reply: Reply) -> None:
         self._platform.engine.on_run(call.run.id, lambda uow, run: answer_late(uow, run, call.key, reply))

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from datetime import UTC, datetime
+from unittest.mock import ANY as ANYTHING
 from unittest.mock import Mock
 
 import pytest
@@ -220,6 +221,21 @@ def test_a_team_delegates_asks_and_hands_a_conversation_off():
     assert (chat.active_agent, [each.content for each in chat.messages]) == ("expert", ["price", 250, "help", 2])
 
 
+def test_an_async_agent_keeps_one_loop_and_can_ask_another():
+    async def loop_of(input, call):
+        return [id(asyncio.get_running_loop()), await call.aask("sleeper", None)]
+
+    mesh = sandbox([step("a")], it=loop_of, sleeper=sleeper)
+    assert mesh.start("agent/it").output == mesh.start("agent/it").output == [ANYTHING, "awake"]
+
+
+def test_an_apply_reaches_new_runs_and_not_one_under_way():
+    mesh = sandbox([step("a", approval=True, next="b"), step("b")])
+    old = mesh.start("workflow/flow")
+    mesh.apply(manifests.workflow("flow", [step("c")]))
+    assert (old.approve().path, mesh.start("workflow/flow").path) == (["a", "b"], ["c"])
+
+
 # Mistakes
 
 
@@ -262,8 +278,8 @@ def test_a_misspelled_name_is_an_error_and_never_an_empty_list(tmp_path):
     mesh = sandbox([step("a")])
     with pytest.raises(LookupError, match="did you mean 'echo'"):
         mesh.calls("ecko")
-    with pytest.raises(LookupError, match="did you mean 'reader'"):
-        Sandbox(ROOT / "examples/reviews", {"raeder": echo})
+    with pytest.raises(NotSupplied, match=r"'reader' was called.* which has raeder"):
+        Sandbox(ROOT / "examples/reviews", {"raeder": echo}).start("agent/reader")
     with pytest.raises(Refusal, match="did you mean 'flow'"):
         mesh.start("workflow/flw")
     with pytest.raises(ValueError, match="Expected workflow/NAME"):
