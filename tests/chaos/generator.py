@@ -12,7 +12,7 @@ AGENTS = {
     "slow": 4,
     "flaky": 3,
     "faulty": 3,
-    "clerk": 3,
+    "clerk": 1,
     "late": 2,
     "busy": 1,
     "scarce": 1,
@@ -41,7 +41,9 @@ def workflows(dice, count, agents=AGENTS):
     """Specs by name, without their `registryRef`. The later two thirds may nest some of the first."""
     specs, nestable = {}, []
     for index in range(count):
-        author = _Author(dice, agents, nestable if index >= count // 3 else [])
+        # Some call only the hosted agent, or else a short campaign would hardly ever retry it.
+        cast = {"clerk": 1} if index % 6 == 5 and "clerk" in agents else agents
+        author = _Author(dice, cast, nestable if index >= count // 3 else [])
         specs[name := f"flow-{index}"] = author.workflow()
         if author.gives_a_number and index < count // 3:
             nestable.append(name)

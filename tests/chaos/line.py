@@ -50,8 +50,9 @@ class Line:
                     async for text in response.content:
                         if text.startswith(b"data:") and text.endswith(b"\n"):
                             event = json.loads(text[5:])
-                            last = event["seq"]
-                            yield event
+                            if event["type"] != "delta":  # live text is not stored, and has no seq
+                                last = event["seq"]
+                                yield event
             await asyncio.sleep(PAUSE)
 
     async def _request(self, method, path, tolerate=(), **options):

@@ -146,8 +146,6 @@ async def _follow(line, order, path):
     unfinished = set(order.accepted)
     async with aclosing(line.events(path)) as events:
         async for event in events:
-            if event["type"] == "delta":  # live text is not stored, and has no seq
-                continue
             order.events.append(event)
             run_id, status = event["runId"], event["type"] == "status" and event["data"]["status"]
             if event["seq"] == order.cancel_at:
