@@ -1,6 +1,6 @@
 """A campaign on the pure engine: the same workflows, agents, people and checker, with no server and no faults.
 
-One order runs at a time. A seed decides which call is answered next, and when a person acts.
+One order runs at a time. A seed decides which message is handled next, which call is answered, and when a person acts.
 """
 
 from contextlib import suppress
@@ -33,9 +33,17 @@ class _Simulation:
         self.script, self.runs = Script(), []
         self._dice, self._replies = dice, {}
         self._stage = stage = LocalStage(advances=advances)
+        stage.runtime.run_until_idle = self._work_a_little
         for name in AGENTS:
             stage.release(name, partial(self._take, name))
         stage.apply(*world.manifests(lambda name: f"http://127.0.0.1:1/{name}"))
+
+    def _work_a_little(self):
+        """Handle some of the messages, in any order, so that a person or a timer can come between any two."""
+        queue = self._stage.runtime._queue
+        while queue and self._dice.random() < 0.7:
+            queue.rotate(self._dice.randrange(len(queue)))
+            queue.popleft()()
 
     def _take(self, agent, call):
         if reply := self.script.deliver(agent, call.body, call.key, 0, may_be_busy=False):

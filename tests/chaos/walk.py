@@ -74,7 +74,9 @@ class Walk:
             return result
         except CutShort as short:
             expect("the list of steps after it stopped", [event["data"]["step"] for event in self._left], [])
-            if not (short.spawns and has_no_room(self._evidence, self._run, short.spawns)):
+            met_a_budget = any(end.result and end.result.error == "budget_exceeded" for end in self._ends.values())
+            spawns = short.spawns or int(met_a_budget)
+            if not (spawns and has_no_room(self._evidence, self._run, spawns)):
                 return UNFINISHED
         except _Spent:
             pass
@@ -107,9 +109,7 @@ class Walk:
     def _leave(self, step, result, outputs):
         """Return the next step. The run's `step` events say how far it came, and are checked on the way."""
         if not self._left:
-            raise CutShort(
-                int(any(end.result and end.result.error == "budget_exceeded" for end in self._ends.values()))
-            )
+            raise CutShort
         if result.error:
             catchers = (each for each in step.get("catch", []) if {"*", result.error} & set(each["errors"]))
             if following := next((each["next"] for each in catchers), ""):
@@ -154,12 +154,16 @@ class Walk:
 
     def _time_out(self, step):
         """The branches of a parallel are stopped, and with a slow worker they may not even have started."""
-        branches = step.get("parallel", {}).get("do", [])
+        branches, result = step.get("parallel", {}).get("do", []), Result(error="timeout", node=step["name"])
         while self.children and self.children[0]["step"] in branches:
-            self._cancellable.add(self.children.popleft()["id"])
+            child = self.children.popleft()
+            by_a_user = child["id"] in self._cancellable and step["parallel"]["completion"] == "all"
+            if by_a_user and self._left and self._left[0]["data"]["error"]["type"] == "cancelled":  # it came first
+                result = Result(error="cancelled", node=child["step"])
+            self._cancellable.add(child["id"])
         if branches and not self._left:
             raise CutShort(1)
-        return Result(error="timeout", node=step["name"])
+        return result
 
     def _is_granted(self, decision):
         """A retry need not ask again about a step that had succeeded, but had not been left."""
@@ -287,6 +291,8 @@ class Walk:
                 self._cancellable |= {ends[loser].run["id"] for loser in by_ending[place + 1 :]}
                 return {index: end} if end.succeeded else _or_cut_short(end)
         if unstarted := pending[len(started) :]:
+            if by_ending and _is_spent(ends[by_ending[-1]]):
+                raise _Spent
             calls = sum(_is_call(self._steps[lanes[index][0]]) for index in unstarted)
             raise CutShort(calls if completion != "any" and not started else min(calls, 1))
         return _or_cut_short(ends[by_ending[-1]]) if completion == "any" else ends
