@@ -1,7 +1,7 @@
 """This module finds the answer in the text that a model writes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ctxmesh import jsontext
@@ -46,26 +46,28 @@ def is_prose(schema: Json) -> bool:
 def structured(text: str, schema: Json) -> tuple[Json, str | None]:
     """Return the first reading of the text that fits the schema, or else the likeliest and what is wrong with it."""
     if is_prose(schema):  # a quotation or a code fence is part of the prose
-        prose = _unquoted(text)
+        prose = next((each for each in _parsed([text]) if isinstance(each, str)), text)
         return prose, schema_error(schema, prose)
-    readings = [(value, schema_error(schema, value)) for value in (*_json_in(text), text)]
-    if fitting := next((each for each in readings if each[1] is None), None):
-        return fitting
-    return readings[0] if len(readings) > 1 else (text, "The output is not valid JSON.")
-
-
-def _unquoted(text: str) -> str:
-    with suppress(jsontext.JsonError):
-        if isinstance(value := jsontext.loads(text), str):
-            return value
-    return text
-
-
-def _json_in(text: str) -> Iterator[Json]:
     # Some chat templates open the reasoning themselves, so that only its end is in the text.
     said = text.rpartition(_THOUGHT)[2]
     fenced = [_LANGUAGE.sub("", each) for each in said.split("```", 2 * MAX_CODE_FENCES)[1::2]]
-    amid_prose = [said[said.find(opening) : said.rfind(closing) + 1] for opening, closing in ("{}", "[]")]
-    for candidate in dict.fromkeys([text, said, *fenced, *sorted(amid_prose, key=len, reverse=True)]):
+    spans = [said[said.find(opening) : said.rfind(closing) + 1] for opening, closing in ("{}", "[]")]
+    amid_prose = [(each,) for each in sorted(spans, key=len, reverse=True)]
+    misfits = []
+    for candidates in dict.fromkeys([(text,), (said,), tuple(fenced), *amid_prose]):
+        readings = [(value, schema_error(schema, value)) for value in _parsed(candidates)]
+        fitting = [value for value, fault in readings if fault is None]
+        if any(each != fitting[0] for each in fitting):  # one of them may be only an example
+            return text, "The output holds several different answers."
+        if fitting:
+            return fitting[0], None
+        misfits += readings
+    if schema_error(schema, text) is None:
+        return text, None
+    return misfits[0] if misfits else (text, "The output is not valid JSON.")
+
+
+def _parsed(candidates: Iterable[str]) -> Iterator[Json]:
+    for candidate in candidates:
         with suppress(jsontext.JsonError):
             yield jsontext.loads(candidate)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
-from re import _parser  # type: ignore[attr-defined]
+from re import _parser
 from typing import Any
 
 from ctxmesh.jsontext import Json

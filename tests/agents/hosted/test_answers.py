@@ -39,6 +39,11 @@ def test_a_schema_for_a_string_takes_bare_text(text, value):
     assert structured(text, {"type": "string"}) == (value, None)
 
 
+def test_an_example_is_not_taken_for_the_answer():
+    text = 'For example ```{"n": 1}``` would do. Mine is:\n```json\n{"n": 2}\n```'
+    assert structured(text, OBJECT)[1] == "The output holds several different answers."
+
+
 def test_a_misfit_is_named_by_its_path():
     assert "output.n" in structured('```json\n{"n": "one"}\n```', OBJECT)[1]
     assert structured("I would rather not.", OBJECT)[1] == "The output is not valid JSON."

@@ -36,6 +36,7 @@ ONE_CALL = {
     "all so far in each fragment": [(0, "a", "f", '{"'), (0, None, None, '{"x": '), (0, None, None, WHOLE)],
     "empty arguments first": [(0, "a", "f", "{}"), (0, "a", "f", '{"x"'), (0, None, None, ": 1}")],
     "the name after the id": [(0, "a", None, None), (0, None, "f", WHOLE)],
+    "after an empty entry": [(0, None, None, ""), (1, "a", "f", WHOLE)],
     "arguments as an object": [(0, "a", "f", {"x": 1})],
 }
 TWO_CALLS = {

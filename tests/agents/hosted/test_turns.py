@@ -128,6 +128,13 @@ def test_reasoning_is_stored_as_the_guardrails_left_it(stage, ask):
     assert not stored_anywhere(stage.platform, "thinker@example.org")
 
 
+def test_the_record_of_a_fenced_answer_is_screened_as_the_answer_is(stage, ask):
+    policy = guard(stage, piiDetectors={"builtIns": ["phone"], "appliesTo": "output"})
+    fenced = '```json\n{"topic": "other", "note": "Call\\n415-555-0177"}\n```'
+    assert ask(says(fenced), runtime=TYPED, guardrailPolicyRef=policy)["output"]["note"] == "Call\n[REDACTED:phone]"
+    assert not stored_anywhere(stage.platform, "415-555-0177")
+
+
 def test_a_model_that_never_stops_calling_tools_meets_max_turns(ask, models):
     assert ask(calls(("nothing", {})), maxTurns=3)["error"]["type"] == "budget_exceeded"
     assert len(models.asked("bot")) == 3

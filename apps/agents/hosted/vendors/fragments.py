@@ -96,7 +96,8 @@ def assemble(fragments: Iterable[Fragment]) -> list[Json]:
             is_doubtful = call is not None and call.name == fragment.name
             calls.append(call := _Call(fragment.index, fragment.id, is_doubtful=is_doubtful))
         call.add(fragment)
-    return [call.as_json(index) for index, call in enumerate(calls) if call.texts or not call.is_doubtful]
+    real = [call for call in calls if call.texts or (call.name and not call.is_doubtful)]
+    return [call.as_json(index) for index, call in enumerate(real)]
 
 
 def _call_of(fragment: Fragment, calls: list[_Call]) -> _Call | None:
