@@ -24,7 +24,8 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
     history = revisions.of(section.kind, namespace, name)
     page = page_of(request, history.defer("manifest"), ["-number"])
     number = _number(request.GET["revision"]) if "revision" in request.GET else None
-    shown = revisions.find(history, number) if number else history[0]
+    latest = history[0]
+    shown = revisions.find(history, number) if number else latest
     row = rows_of(section.kind, namespace).filter(name=name).first()
     can_edit = caller.can_edit(namespace) and (row is None or row.origin == Origin.API)
     return render(
@@ -34,6 +35,7 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
         section=section,
         row=row,
         page=page,
+        latest=latest,
         shown=shown,
         lines=_diff(history.filter(number__lt=shown.number).first(), shown),
         can_roll_back=can_edit and shown.manifest and (row is None or row.revision != shown.number),
