@@ -83,6 +83,7 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
 
     stage.agent("payer", answers("paid"))
     expect(page.get_by_label("From")).to_have_value("pay")
+    page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Fork")
     expect(page.locator('[data-node="sort"]')).to_have_class(re.compile("is-reused"))
     page.get_by_role("link", name="Approvals").click()
