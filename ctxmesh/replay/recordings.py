@@ -81,5 +81,5 @@ def fan_out_of(ancestors: Iterable[RunContext]) -> int | None:
 
 def _matters(event: Any) -> bool:
     if event.type == "approval":  # an agent's own questions are within its answer
-        return event.data["kind"] != "tool_approval"
+        return bool(event.data["kind"] != "tool_approval")
     return event.type in EVENT_TYPES and event.data.get("status") != Status.WAITING

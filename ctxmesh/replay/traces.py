@@ -81,7 +81,7 @@ class Trace:
         parent = self.spans.get(parent_id)
         place = self._place_of(run, parent) if parent else TOP
         spec = None if run.kind == "agent" else self._specs[run.name]
-        first = run.step if run.kind == "body" else spec and spec.first.name
+        first = spec.first.name if spec and run.kind == "workflow" else run.step
         span = self.spans[id] = Span(place, parent, run, spec, first, at, at, at)
         self._mark("created", place, span, at, at, None)
         return span

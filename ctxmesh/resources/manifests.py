@@ -129,7 +129,8 @@ def parse(value: Json, default_namespace: str = "default") -> Manifest:
 
 def parse_all(documents: Sequence[Document], default_namespace: str) -> list[tuple[Manifest, Document]]:
     """Return each resource of a user's files once, with its document, or refuse with the file and line of faults."""
-    parsed, faults = [], []
+    parsed: list[Manifest] = []
+    faults: list[str] = []
     for document in documents:
         try:
             parsed.append(parse(document.value, default_namespace))

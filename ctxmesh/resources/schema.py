@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import kinds
 from ctxmesh.resources.manifests import API_VERSION, SERVER_SET, Metadata
+from ctxmesh.shapes import Shape
 
 _REFERENCE = "#/definitions/{model}"
 _SET_BY_THE_SERVER = {"description": "Set by the server, and ignored in a submitted manifest.", "doNotSuggest": True}
@@ -19,7 +20,7 @@ class _ForEditors(GenerateJsonSchema):
 
 
 def of_all_manifests() -> Json:
-    shapes = [Metadata, *(kind.spec for kind in kinds.ALL)]
+    shapes: list[type[Shape]] = [Metadata, *(kind.spec for kind in kinds.ALL)]
     references, whole = models_json_schema(
         [(shape, "validation") for shape in shapes], ref_template=_REFERENCE, schema_generator=_ForEditors
     )

@@ -1,5 +1,7 @@
 """Resources get a history. Each that is stored begins with one revision, by whoever last applied it."""
 
+from typing import Any
+
 import django.utils.timezone
 from django.db import migrations, models
 
@@ -8,7 +10,7 @@ import apps.core.fields
 KINDS = ("AgentDeployment", "AgentRegistry", "AgentTeam", "GuardrailPolicy", "ModelRoute", "Tenant", "Workflow")
 
 
-def add_first_revisions(state, schema_editor):
+def add_first_revisions(state: Any, schema_editor: Any) -> None:
     revision = state.get_model("registry", "Revision")
     applies = state.get_model("accounts", "AuditEntry").objects.filter(action="apply")
     latest = applies.order_by("namespace", "target", "-id").distinct("namespace", "target")
@@ -16,7 +18,7 @@ def add_first_revisions(state, schema_editor):
         (namespace, target): who for namespace, target, who in latest.values_list("namespace", "target", "username")
     }
 
-    def first(kind, row):
+    def first(kind: str, row: Any) -> Any:
         metadata = {
             key: value for key in ("name", "namespace", "labels", "annotations") if (value := getattr(row, key))
         }

@@ -9,6 +9,7 @@ import pytest
 from ctxmesh.replay.report import Report
 from tests.chaos import simulation, users
 from tests.chaos.world import World
+from tests.support import manifests
 from tests.support.replaying import recording_of, replayer
 
 
@@ -30,3 +31,12 @@ def test_a_run_replayed_on_its_own_spec_is_the_same(seed):
     report = Report([replay(recording_of(stage, run)) for run in runs])
     assert report.groups == []
     assert Counter(run["status"] for run in runs).keys() >= {"succeeded", "failed", "cancelled"}
+
+
+def test_any_run_gets_a_verdict_under_any_other_spec():
+    stage, runs = played(2, 40)
+    others = [manifests.workflow(name, **spec) for name, spec in World(3).workflows.items()]
+    replay = replayer(stage, *others).replay
+    results = [replay(recording_of(stage, run)) for run in runs]
+    assert {"changed", "unknown"} <= {result.verdict for result in results}
+    assert all(result.finding.summary for result in results if result.verdict != "same")
