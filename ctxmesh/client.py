@@ -140,6 +140,11 @@ class AsyncClient:
     async def resource(self, plural: str, name: str) -> Resource:
         return Resource.model_validate(await self.request("GET", f"{self._collection(plural)}/{_segment(name)}"))
 
+    async def replace(self, plural: str, manifest: Json, *, revision: int) -> Resource:
+        """Store one manifest only if its resource is still at this revision. Otherwise the refusal's status is 412."""
+        path = f"{self._collection(plural)}/{_segment(manifest['metadata']['name'])}"
+        return Resource.model_validate(await self._send("PUT", path, manifest, {"If-Match": f'"{revision}"'}, {}))
+
     async def delete(self, plural: str, name: str) -> None:
         await self.request("DELETE", f"{self._collection(plural)}/{_segment(name)}")
 
@@ -433,11 +438,11 @@ class AsyncClient:
 
         `body` may hold pydantic models; `key` is an idempotency key.
         """
+        return await self._send(method, path, body, {"Idempotency-Key": key}, query)
+
+    async def _send(self, method: str, path: str, body: Json, headers: dict[str, Json], query: dict[str, Json]) -> Json:
         content = None if body is None else jsontext.dumps(plain(body))
-        headers = (
-            _given(**{"Content-Type": content and "application/json", "Idempotency-Key": key})
-            | await self._credentials()
-        )
+        headers = _given(**{"Content-Type": content and "application/json", **headers}) | await self._credentials()
         with self._reaching():
             response = await self._transport.request(
                 method, self.url + path, content=content, headers=headers, params=_given(**query) or None
@@ -585,6 +590,7 @@ class Client:
     apply = _blocking(AsyncClient.apply)
     resources = _blocking_iterator(AsyncClient.resources)
     resource = _blocking(AsyncClient.resource)
+    replace = _blocking(AsyncClient.replace)
     delete = _blocking(AsyncClient.delete)
     revisions = _blocking_iterator(AsyncClient.revisions)
     rollback = _blocking(AsyncClient.rollback)

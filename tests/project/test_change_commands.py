@@ -5,6 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from ctxmesh import Refusal
 from ctxmesh.cli.main import main
 from tests.support.manifests import agent, registry, workflow
 
@@ -66,3 +67,11 @@ def test_history_lists_the_changes_and_rollback_undoes_one(ctxmesh):
     ]
     mistakes = [("history", "agent/a", "--revision", "4"), ("rollback", "agent/b"), ("history", "agent")]
     assert [ctxmesh(*each).exit_code for each in mistakes] == [1, 1, 2]
+
+
+def test_the_client_replaces_a_resource_only_at_the_revision_that_it_saw(sdk):
+    sdk.apply([agent("a")])
+    seen = next(sdk.revisions("agentdeployments", "a")).revision
+    assert sdk.replace("agentdeployments", agent("a", maxTurns=2), revision=seen).spec["maxTurns"] == 2
+    with pytest.raises(Refusal, match="is now at revision 2"):
+        sdk.replace("agentdeployments", agent("a", maxTurns=3), revision=seen)
