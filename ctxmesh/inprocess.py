@@ -18,7 +18,7 @@ from ctxmesh.engine.conversations.executor import IfBusy, new_conversation
 from ctxmesh.engine.local import LocalRuntime
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.runs import Event, Run
-from ctxmesh.engine.workflows import forks
+from ctxmesh.engine.workflows import forks, retries
 from ctxmesh.errors import not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions, kinds, validation
@@ -97,14 +97,20 @@ class InProcessPlatform(LocalRuntime):
             self.engine.on_run(run_id, lambda uow, run: action(uow, run, caller, *arguments, **options))
         )
 
-    def fork(self, caller: Caller, run_id: UUID, request_for: Callable[..., RunRequest], *arguments: Any) -> UUID:
-        """Start a run from an old one, with `forks.request_for` or `retries.request_for`."""
+    def fork(self, caller: Caller, run_id: UUID, from_step: str, latest: bool) -> UUID:
         source = self.controllable(caller, run_id)
-        request = request_for(self.engine.env, caller, source, *arguments)
-        scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
-        fork_id = self.start(StartRequest(caller, self.namespace, scopes, labels=source.context.get("labels")), request)
-        self.engine.on_run(run_id, lambda uow, old: forks.link(old, fork_id))
+        request = forks.request_for(self.engine.env, caller, source, from_step, latest)
+        fork_id = self.start(control.fork_terms(caller, source), request)
+        self.engine.on_run(source.id, lambda uow, old: forks.link(old, fork_id))
         return fork_id
+
+    def retry(self, caller: Caller, run_id: UUID) -> UUID:
+        source = retries.latest_attempt(self.store, caller, self.controllable(caller, run_id).id)
+        if not source.error:
+            return source.id
+        retry_id = self.start(control.fork_terms(caller, source), retries.request_for(self.engine.env, caller, source))
+        self.engine.on_run(source.id, lambda uow, old: retries.link(old, retry_id))
+        return retry_id
 
     def controllable(self, caller: Caller, run_id: UUID) -> Run:
         run = self.store.runs[run_id]

@@ -1,5 +1,7 @@
 """These functions start, fork, retry and signal workflows for a user."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from uuid import UUID
 
 from django.db import transaction
@@ -10,13 +12,15 @@ from apps.runs import idempotency, visibility
 from apps.runs import services as runs
 from apps.runs.models import Run
 from apps.runs.runtime import engine
-from ctxmesh.engine import workflow_requests
+from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run as EngineRun
+from ctxmesh.engine.store import load_run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.workflows import forks, retries, signals
+from ctxmesh.errors import not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -32,12 +36,21 @@ def start(terms: StartRequest, workflow: str | WorkflowSpec, input: Json, requir
 def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, traceparent: str = "") -> Run:
     source = _load(runs.controllable(caller, run_id))
     request = forks.request_for(engine.env, caller, source, from_step, latest)
-    return _start_fork(caller, "fork", source, request, traceparent)
+    with _locked(source):
+        return _start_fork(caller, "fork", source, request, traceparent, forks.link)
 
 
 def retry(caller: Caller, run_id: UUID, traceparent: str = "") -> Run:
-    source = _load(runs.controllable(caller, run_id))
-    return _start_fork(caller, "retry", source, retries.request_for(engine.env, caller, source), traceparent)
+    """Go on from the run, or from its latest retry. If that is under way or has succeeded, return it."""
+    store = engine.env.store
+    source = retries.latest_attempt(store, caller, runs.controllable(caller, run_id).id)
+    if not source.error:
+        return visibility.run(caller, source.id)
+    request = retries.request_for(engine.env, caller, source)
+    with _locked(source):
+        if (winner := retries.latest_attempt(store, caller, source.id)).id != source.id:  # of two requests at once
+            return visibility.run(caller, winner.id)
+        return _start_fork(caller, "retry", source, request, traceparent, retries.link)
 
 
 def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_key: str | None = None) -> Run:
@@ -63,18 +76,31 @@ def fork_steps(run: Run) -> list[str]:
     return list(forks.arrivals(engine.env, _load(run)))
 
 
-def _start_fork(caller: Caller, verb: str, source: EngineRun, request: RunRequest, traceparent: str) -> Run:
-    scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
-    terms = StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels"))
+@contextmanager
+def _locked(source: EngineRun) -> Iterator[None]:
+    """Lock the old run first: a start may lock its tenant, and the run's steps take that lock after their stream's."""
     with transaction.atomic():
-        # A start may lock its tenant, and the old run's steps take that lock after their stream's.
-        engine.env.store.lock_streams_of([source.id], wait=True)
-        run = runs.start(terms, request)
-        engine.on_run(source.id, lambda uow, old: forks.link(old, run.id))
-        detail = {"fromStep": request.state["step"], "run": str(run.id)}
-        audit.record(caller, verb, source.namespace, f"Run/{source.id}", detail)
+        if not engine.env.store.lock_streams_of([source.id], wait=True):
+            raise not_found("The run")
+        yield
+
+
+def _start_fork(
+    caller: Caller,
+    verb: str,
+    source: EngineRun,
+    request: RunRequest,
+    traceparent: str,
+    link: Callable[[EngineRun, UUID], None],
+) -> Run:
+    run = runs.start(control.fork_terms(caller, source, traceparent), request)
+    engine.on_run(source.id, lambda uow, old: link(old, run.id))
+    detail = {"fromStep": request.state["step"], "run": str(run.id)}
+    audit.record(caller, verb, source.namespace, f"Run/{source.id}", detail)
     return run
 
 
 def _load(run: Run) -> EngineRun:
-    return next(each for each in engine.env.store.load_runs([run.id]) if each.id == run.id)
+    if (loaded := load_run(engine.env.store, run.id)) is None:
+        raise not_found("The run")
+    return loaded

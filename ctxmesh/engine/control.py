@@ -38,6 +38,12 @@ def agent_request(
     return planning.as_planner(catalog, caller, request) if plan else request
 
 
+def fork_terms(caller: Caller, source: Run, traceparent: str = "") -> StartRequest:
+    """Return the terms of a fork. It keeps the old run's labels, and those of its scopes that the caller has."""
+    scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
+    return StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels"))
+
+
 def start(uow: UnitOfWork, terms: StartRequest, request: RunRequest) -> Run:
     run = admit(uow, terms, request)
     transitions.launch(uow, run, request)

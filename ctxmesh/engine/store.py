@@ -125,3 +125,8 @@ class Store(Protocol):
 
     def save(self, changes: Changes) -> None:
         """Write it all, or raise `StaleWrite`."""
+
+
+def load_run(store: Store, run_id: UUID) -> Run | None:
+    """Load one run, or return None if it has been erased or pruned."""
+    return next((each for each in store.load_runs([run_id]) if each.id == run_id), None)

@@ -23,7 +23,7 @@ from ctxmesh.engine.effects import Effects, InlineBudget, Observation, Timer, Wo
 from ctxmesh.engine.outcomes import Decision, Outcome, Proceed
 from ctxmesh.engine.pins import Pin
 from ctxmesh.engine.runs import VERSION, Event, PayloadName, Run
-from ctxmesh.engine.store import Changes, KeptValue, Store, Stream, TurnEntry
+from ctxmesh.engine.store import Changes, KeptValue, Store, Stream, TurnEntry, load_run
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -228,9 +228,7 @@ class UnitOfWork:
 
     def peek(self, run_id: UUID) -> Run | None:
         """Return a final run of any stream, only to be read, or None if it has been erased."""
-        run = self._runs.get(run_id) or next(
-            (each for each in self.env.store.load_runs([run_id]) if each.id == run_id), None
-        )
+        run = self._runs.get(run_id) or load_run(self.env.store, run_id)
         if run and run.version > VERSION:
             raise NewerVersion(f"Run {run_id} has the format {run.version}.")
         return run

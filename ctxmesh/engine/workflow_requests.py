@@ -23,6 +23,8 @@ EXECUTOR = "workflow"
 class WorkflowContext(RunContext, total=False):
     reviewed: bool
     """A person had to approve the workflow as a whole, and so must approve a fork of it."""
+    retried_as: str
+    """The run that has taken its work over: its retry, or the next attempt at its step. It is added later."""
 
 
 def context_of(run: Run) -> WorkflowContext:

@@ -9,7 +9,7 @@ from uuid import UUID
 from ctxmesh import jsontext, wire
 from ctxmesh.engine import control
 from ctxmesh.engine.runs import Run, event_json
-from ctxmesh.engine.workflows import forks, retries, signals
+from ctxmesh.engine.workflows import signals
 from ctxmesh.errors import Refusal, did_you_mean
 from ctxmesh.inprocess import InProcessPlatform
 from ctxmesh.jsontext import Json
@@ -140,12 +140,12 @@ class SandboxRun:
         return self
 
     def retry(self, *, by: str | None = None) -> Self:
-        """Return a new run that redoes only what did not succeed in this one."""
-        return self._of(self._platform.fork(self._user(by), self._id, retries.request_for))
+        """Return the run that redoes only what did not succeed in this one, or in its latest retry."""
+        return self._of(self._platform.retry(self._user(by), self._id))
 
     def fork(self, from_step: str, *, latest: bool = False, by: str | None = None) -> Self:
         """Return a new run that starts at one of this one's steps, with the outputs from before it."""
-        return self._of(self._platform.fork(self._user(by), self._id, forks.request_for, from_step, latest))
+        return self._of(self._platform.fork(self._user(by), self._id, from_step, latest))
 
     @property
     def _run(self) -> Run:

@@ -13,7 +13,7 @@ from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations import state
 from ctxmesh.engine.conversations.executor import TurnExecutor
 from ctxmesh.engine.runs import event_json
-from ctxmesh.engine.workflows import forks, retries, signals
+from ctxmesh.engine.workflows import signals
 from ctxmesh.errors import Refusal
 from ctxmesh.inprocess import ADMIN, InProcessPlatform
 from ctxmesh.resources.manifests import parse
@@ -128,10 +128,10 @@ class LocalStage:
         return self._settled(run)
 
     def fork(self, run, from_step, latest=False, by=ADMIN):
-        return self.runtime.shown(self.runtime.fork(by, _id(run), forks.request_for, from_step, latest))
+        return self.runtime.shown(self.runtime.fork(by, _id(run), from_step, latest))
 
     def retry(self, run, by=ADMIN):
-        return self.runtime.shown(self.runtime.fork(by, _id(run), retries.request_for))
+        return self.runtime.shown(self.runtime.retry(by, _id(run)))
 
     def signal(self, run, name, payload=None, by=ADMIN):
         self.engine.on_run(_id(run), lambda uow, it: signals.send(uow, it, by, name, payload))

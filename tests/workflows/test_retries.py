@@ -1,6 +1,7 @@
 """Retries over HTTP, from rows in PostgreSQL."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -39,6 +40,14 @@ def test_a_retry_pays_for_nothing_twice_and_both_runs_link_to_each_other(stage, 
     assert stage.rest(first)["output"] == [[n, n] for n in range(4)]
     assert succeeded(stage, failed, first) == [(name, n) for name in "abc" for n in range(4)]
     assert (first["forkedFromRunId"], stage.get(failed)["forkRunIds"]) == (failed["id"], [repeat["id"]])
+
+
+def test_retries_that_race_with_no_key_make_one_run(stage, failed):
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda _: accepted(retry(stage, failed)), range(4)))
+    stage.rest(runs[0])
+    runs.append(accepted(retry(stage, failed)))
+    assert [*{run["id"] for run in runs}] == stage.get(failed)["forkRunIds"] == [runs[0]["id"]]
 
 
 def test_a_retry_is_refused_with_its_cause(stage, failed):

@@ -120,7 +120,9 @@ def _request(host: RunHost, attempt: Attempt) -> RunRequest:
     visit = run.state.get("revisits", {}).get(owner, 0)
     context = RunContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.item))
     if attempt.after:
-        context["retry_of"] = str(ids.child_id(run.id, attempt.after.position))
+        context["retry_of"] = str(last_id := ids.child_id(run.id, attempt.after.position))
+        if attempt.step.workflow_ref:  # a retry is the only attempt of its `Launch`, so its position is the next
+            workflow_requests.context_of(host.uow.get(last_id))["retried_as"] = str(ids.child_id(run.id, run.children))
     elif old:
         context["retry_of"] = old["run"]
     request = (_body_request if attempt.is_body else _call_request)(host, attempt, context)

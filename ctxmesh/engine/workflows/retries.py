@@ -1,17 +1,21 @@
 """Retrying a workflow: a fork from where it stopped, which reuses all that had succeeded, at any depth.
 
-What it reuses is copied into the new run, so the old one may be pruned meanwhile.
+What it reuses is copied into the new run, so the old one may be pruned meanwhile. A run has at most one retry, and a
+later request goes on from that one, since two retries of one run would each do what was left.
 """
 
 import sys
 from collections import defaultdict
 from dataclasses import replace
+from uuid import UUID
 
 from ctxmesh.engine import ids
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run, RunContext
+from ctxmesh.engine.store import Store, load_run
 from ctxmesh.engine.transaction import Environment
+from ctxmesh.engine.workflow_requests import context_of
 from ctxmesh.engine.workflows import forks
 from ctxmesh.engine.workflows.host import CHECKPOINT
 from ctxmesh.engine.workflows.outputs import Outputs
@@ -24,16 +28,39 @@ from ctxmesh.workflow.gates import Gate, Version
 from ctxmesh.workflow.progress import Checkpoint, OutputRef
 
 
+def latest_attempt(store: Store, caller: Caller, run_id: UUID) -> Run:
+    """Return the last of the run and its retries. If that has an `error`, a new retry is to go on from it."""
+    runs = {each.id: each for each in store.load_runs([run_id])}
+    run = runs[run_id]
+    forks.require_workflow(run, "retried")
+    if not run.error:
+        message = f"Only a run that has ended without success can be retried: it is {run.status}."
+        raise Refusal(409, "not_retryable", message)
+    for above in map(runs.__getitem__, run.lineage):
+        if above.kind == "workflow" and above.status != Status.SUCCEEDED:
+            message = f"It is part of run {above.id}, which is {above.status}. A retry of that run would redo it too."
+            raise Refusal(409, "not_retryable", message)
+    while retried_as := context_of(run).get("retried_as"):
+        retry = load_run(store, UUID(retried_as))
+        if retry is None or not (caller.can_see_all(retry.namespace) or retry.user_id == caller.user_id):
+            whose = "another user's" if retry else "no longer kept"
+            raise Refusal(409, "not_retryable", f"It has been retried already, and that retry is {whose}.")
+        run = retry
+    return run
+
+
+def link(source: Run, retry_id: UUID) -> None:
+    """Note a retry on its old run, under that run's lock."""
+    forks.link(source, retry_id)
+    context_of(source)["retried_as"] = str(retry_id)
+
+
 def request_for(env: Environment, caller: Caller, source: Run) -> RunRequest:
-    forks.require_workflow(source, "retried")
-    if not source.is_final or source.status == Status.SUCCEEDED:
-        raise Refusal(
-            409, "not_retryable", f"Only a run that has ended without success can be retried: it is {source.status}."
-        )
+    """Return the request for a retry of a run that `latest_attempt` has given."""
     fork, copier, step = forks.Fork(env, caller, source, latest=False), _Copier(env, source), source.state["step"]
     # Every call of a tool counts as passed, since an agent that is tried again goes on from its last one.
     arrival = replace(forks.arrivals(env, source)[step], seq=sys.maxsize)
-    state, reused = copier.copy(source, arrival.error)
+    state, reused = copier.copy(source)
     skipped = list(dict.fromkeys([*fork.gates_skipped(step, arrival), *copier.gates()]))
     for nested in copier.nested_states:
         nested["origin"] = forks.origin_of(nested["origin"], skipped)
@@ -45,7 +72,7 @@ class _Copier:
     """Makes the state and the reused outputs with which new runs go on where the old ones of one tree stopped."""
 
     def __init__(self, env: Environment, top: Run) -> None:
-        self._store, self._outputs = env.store, Outputs(env.store)
+        self._env, self._store, self._outputs = env, env.store, Outputs(env.store)
         specs = env.pin(top.pin_id).specs
         self._versions = {name: Version(name, specs) for name in specs}
         self._passed: dict[str, set[str]] = defaultdict(set)
@@ -55,10 +82,10 @@ class _Copier:
     def gates(self) -> list[Gate]:
         return [gate for name, steps in self._passed.items() for gate in self._versions[name].gates_of(steps)]
 
-    def copy(self, run: Run, error: Json) -> tuple[dict[str, Json], dict[str, Json]]:
-        """Return the state and the reused outputs for one run. `error` is the last failure that it had caught."""
+    def copy(self, run: Run) -> tuple[dict[str, Json], dict[str, Json]]:
+        """Return the state and the reused outputs for one run."""
         old, version = run.state, self._versions[run.workflow_name or INLINE]
-        step, reused = version.spec.by_name[old["step"]], dict[str, Json]()
+        step, reused, error = version.spec.by_name[old["step"]], dict[str, Json](), self._last_caught(run)
 
         def reuse(key: str, ref: OutputRef | None) -> str | None:
             if ref is None:
@@ -92,6 +119,12 @@ class _Copier:
                     passed |= {each.name for each in body.steps}
         return state, reused
 
+    def _last_caught(self, run: Run) -> Json:
+        """Return the run's `error`. The first release stored over it the failure that ended the run."""
+        if run.kind == "workflow" and run.state.get("error"):
+            return forks.arrivals(self._env, run)[run.state["step"]].error
+        return run.state.get("error")
+
     def _checkpoint(self, run: Run, step: Step) -> Checkpoint:
         """Return how far the run came within its last step. One that was itself a retry adds to what it was given."""
         state, first = run.state, run.state.get("first", 0)
@@ -105,9 +138,8 @@ class _Copier:
             attempts = {item: each for item, each in given.get("attempts", {}).items() if item not in done}
             attempts |= {item: self._carry_over(child) for item, child in failed.items() if item not in done}
             return {"done": done, "attempts": attempts}
-        last_id = ids.child_id(run.id, run.children - 1)
-        last = next(each for each in self._store.load_runs([last_id]) if each.id == last_id)
-        if last.step != (step.body or step.name):
+        last = load_run(self._store, ids.child_id(run.id, run.children - 1))
+        if last is None or last.step != (step.body or step.name):
             return given
         finished = (last.item or 0) + (state["outputs"].get(step.name) == last.position)
         attempts = {str(last.item or 0): self._carry_over(last)} if last.error else {}
@@ -117,7 +149,7 @@ class _Copier:
         attempt = {"run": str(child.id), "kind": child.kind}
         if child.kind == "agent":
             return attempt
-        state, reused = self.copy(child, child.state.get("error"))
+        state, reused = self.copy(child)
         if child.kind == "workflow":
             self.nested_states.append(state)
         return {**attempt, "state": state, "reused": reused}

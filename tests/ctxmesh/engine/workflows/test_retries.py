@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from uuid import UUID
 
 import pytest
 
@@ -168,6 +169,61 @@ def test_only_a_workflow_that_has_ended_without_success_is_retried(local):
     assert refused(local.retry, run) == (409, "not_retryable")
     local.cancel(run)
     assert [refused(local.retry, each) for each in local.children(run)] == [(422, "not_a_workflow")] * 2
+
+
+def test_a_second_retry_gives_the_first_while_that_is_under_way_or_has_succeeded(local):
+    local.agent("pay", failing())
+    failed = local.run([step("a", "pay")])
+    local.agent("pay", held)
+    first = local.retry(failed)
+    assert local.retry(failed) == first
+    local.release("pay")
+    assert (local.retry(failed), len(local.calls("pay"))) == (local.get(first), 2)
+
+
+def test_a_second_retry_goes_on_from_where_the_first_failed(local, bad):
+    bad += [0, 1]
+    failed = local.run([fan(), step("body", "work")], {"items": [0, 1]})
+    bad.remove(0)
+    first = local.retry(failed)
+    bad.clear()
+    second = local.retry(failed)
+    assert (second["forkedFromRunId"], second["output"], inputs_of(local)) == (first["id"], [0, 1], [0, 0, 1, 1])
+    assert local.retry(failed) == local.retry(first) == second
+
+
+def test_a_retry_that_is_another_users_or_is_gone_is_neither_shown_nor_made_again(local, bad):
+    bad.append({})
+    local.workflow([step("a", "work")])
+    failed = local.start(by=(runner := local.user("ron", "runner")))
+    editors = local.retry(failed)
+    assert refused(local.retry, failed, by=runner) == (409, "not_retryable")
+    del local.store.runs[UUID(editors["id"])]
+    assert refused(local.retry, failed) == (409, "not_retryable")
+
+
+def test_a_nested_run_is_retried_alone_only_if_nothing_else_redoes_it(local, bad):
+    bad.append(1)
+    local.workflow([step("a", "work")], name="nested")
+    assert refused(local.retry, local.children(local.run([nested()], 1))[0]) == (409, "not_retryable")
+    settled = local.run([fan(completion="settled"), nested(retries=1)], {"items": [1]})
+    first, last = (each for each in local.children(settled) if each["kind"] == "workflow")
+    bad.clear()
+    again = local.retry(first)
+    assert (again["forkedFromRunId"], again["output"], local.retry(last)) == (last["id"], 1, again)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_handler_that_failed_under_the_first_release_sees_the_failure_that_it_was_to_handle(local, is_nested):
+    local.agent("broken", failing()), local.agent("mender", failing("agent_error"))
+    steps = [step("a", "broken", onError="b"), step("b", "mender", input={"node": "error.node"})]
+    local.workflow(steps, name="nested")
+    failed = local.run([nested()] if is_nested else steps)
+    for run in local.store.runs.values():
+        if "error" in run.state:
+            run.state["error"] = run.error
+    local.agent("mender")
+    assert local.retry(failed)["output"] == {"node": "a"}
 
 
 AUDIT = step("audit", approval=True, next="pay")
