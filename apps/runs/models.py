@@ -150,6 +150,11 @@ class Run(runs.RunProperties, models.Model):
                 condition=Q(status__in=["cancelled", "expired", "failed", "requires_action"]),
             ),
             models.Index(
+                name="run_root_failed_at",
+                fields=["finished_at"],
+                condition=Q(parent_id=None, status__in=["expired", "failed"]),
+            ),
+            models.Index(
                 name="run_in_conversation",
                 fields=["conversation_id", "created_at"],
                 condition=Q(conversation_id__isnull=False),
@@ -261,7 +266,7 @@ class Event(models.Model):
 
 
 class Worker(models.Model):
-    """A worker's heartbeat, which is the lease on all of its runs."""
+    """A worker's heartbeat, which is the lease on all of its runs. That of a lost worker is kept for a day."""
 
     id = models.UUIDField(primary_key=True)
     name = models.TextField()

@@ -176,7 +176,13 @@ LOST_LEASES = f"""
     SELECT id, attempt FROM runs_run WHERE worker_id IS NOT NULL AND {_READABLE}
     AND worker_id <> ALL(ARRAY(SELECT id FROM runs_worker WHERE lease_ends_at > now())) LIMIT %s
 """
-DELETE_LOST_WORKERS = "DELETE FROM runs_worker WHERE lease_ends_at < now() RETURNING id"
+RETIRE_LOST_WORKERS = """
+    WITH forgotten AS (DELETE FROM runs_worker WHERE lease_ends_at < now() - interval '1 day' RETURNING id), lost AS (
+        UPDATE runs_worker SET slots = 0
+        WHERE slots > 0 AND lease_ends_at < now() AND lease_ends_at >= now() - interval '1 day' RETURNING id
+    )
+    TABLE forgotten UNION ALL TABLE lost
+"""
 
 
 def uuid_array(ids: Iterable[UUID]) -> str:

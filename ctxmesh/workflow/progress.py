@@ -19,6 +19,12 @@ that is kept with the stream; or `{"body": position, "at": ref}` for one that a 
 """
 
 
+class MapSize(TypedDict):
+    items: int
+    reused: int
+    """How many of its items a retry took as done."""
+
+
 class Progress(TypedDict, total=False):
     """The stored state of a workflow's run, or of a body's. It does not grow with a map or a loop."""
 
@@ -60,6 +66,8 @@ class Progress(TypedDict, total=False):
     """The position of the step's first child."""
     index: int
     """A map's next item, a parallel's next branch, or a loop's next iteration."""
+    maps: dict[str, MapSize]
+    """The size of each map at its latest visit, so that its progress can be shown."""
     lanes: int
     """How many of a map's items may be in flight. It is less than the map asks for while its tenant lacks room."""
     recheck: float

@@ -39,7 +39,7 @@ def requeue_calls_of_lost_workers(is_steady: Callable[[], bool]) -> None:
     if not is_steady():  # asked again, because the query may have waited for a connection through an outage
         return
     requeue(lost)
-    if gone := [worker_id for (worker_id,) in execute(queries.DELETE_LOST_WORKERS)]:
+    if gone := [worker_id for (worker_id,) in execute(queries.RETIRE_LOST_WORKERS)]:
         admission.forget_workers(gone)
 
 

@@ -9,7 +9,7 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Completion, Map, Step
 from ctxmesh.workflow.cel import Meter, NotCheap
-from ctxmesh.workflow.progress import Abort, Attempt, Ending, Move
+from ctxmesh.workflow.progress import Abort, Attempt, Ending, MapSize, Move
 from ctxmesh.workflow.visits.base import BYTES_FOR_A_STEP, StepFailed
 from ctxmesh.workflow.visits.calls import CallVisit
 
@@ -46,6 +46,8 @@ class FanOutVisit(CallVisit):
             return self.timed_out() or self._fill_lanes()
         self.progress.update({"first": self.host.children, "size": 1})
         count, done = self.count(), self.checkpoint.get("done", {})
+        if self.step.map:
+            self.progress.setdefault("maps", {})[self.step.name] = MapSize(items=count, reused=len(done))
         if self.completion == "any":
             if not count:
                 problem = f"Step {self.step.name!r} needs one item to succeed, and map.over gave no items."
