@@ -1,4 +1,7 @@
-"""Show what an agent's model said and which tools it called. For a workflow, show that of each agent below it."""
+"""Show what an agent's model said, and which tools it called.
+
+For a workflow, it shows that of each agent below it.
+"""
 
 import click
 
