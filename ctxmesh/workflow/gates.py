@@ -1,14 +1,12 @@
 """This module finds the approvals that a fork would go round, and so must ask for before anything runs."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from ctxmesh.specs.approval import Approver
 from ctxmesh.specs.workflow import Step, WorkflowSpec
-from ctxmesh.workflow.compiler.references import referenced_workflows
 from ctxmesh.workflow.graph import edges
-from ctxmesh.workflow.scopes import Layout
+from ctxmesh.workflow.versions import Version
 
 
 @dataclass(frozen=True)
@@ -24,32 +22,9 @@ class Gate:
         return self.by == "owner" or (self.by is None and is_editor)
 
 
-@dataclass(frozen=True)
-class Version:
-    """A workflow at one moment, with the workflows that it nests."""
-
-    name: str
-    specs: Mapping[str, WorkflowSpec]
-
-    @property
-    def spec(self) -> WorkflowSpec:
-        return self.specs[self.name]
-
-    @property
-    def reached(self) -> dict[str, WorkflowSpec]:
-        return {**referenced_workflows(self.spec, self.specs), self.name: self.spec}
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.spec)
-
-    def gates_of(self, names: Collection[str]) -> Iterator[Gate]:
-        """Yield the gates on the named steps, on their bodies, and in all that they nest."""
-        steps = [each for step in self.spec.steps if step.name in names for each in self.layout.within(step)]
-        yield from _gates_on(self.name, steps)
-        for nested in dict.fromkeys(step.workflow_ref for step in steps if step.workflow_ref):
-            for name, spec in Version(nested, self.specs).reached.items():
-                yield from _gates_on(name, spec.steps)
+def gates_of(version: Version, names: Collection[str]) -> Iterator[Gate]:
+    """Yield the gates on the named steps, on their bodies, and in all that they nest."""
+    return _gates_on(version.steps_within(names))
 
 
 def added_since(old: Version, today: Version, running: Version, from_step: str) -> Iterator[Gate]:
@@ -60,22 +35,22 @@ def added_since(old: Version, today: Version, running: Version, from_step: str) 
     if _hashes(old) == _hashes(today):
         return
     everywhere = today.spec.by_name
-    yield from today.gates_of(_before(today.spec, from_step) if from_step in everywhere else everywhere)
+    yield from gates_of(today, _before(today.spec, from_step) if from_step in everywhere else everywhere)
     # A gate that the fork has too is left for it to come to, unless its routes may lead round it.
     before, after = _routes(old), _routes(today)
     changed = {source for source in before.keys() | after.keys() if before.get(source) != after.get(source)}
     if running is today:  # it takes today's routes from its step on
         changed &= {(old.name, step) for step in ("", *_before(old.spec, from_step))}
     if not changed:
-        kept = set(running.gates_of(running.spec.by_name))
+        kept = set(gates_of(running, running.spec.by_name))
     else:
-        step = running.spec.by_name[from_step]
-        kept = set(_gates_on(running.name, [step, *map(running.spec.by_name.__getitem__, step.bodies)]))
-    yield from (gate for gate in today.gates_of(everywhere) if gate not in kept)
+        steps = running.spec.by_name
+        kept = set(_gates_on((running.name, steps[name]) for name in (from_step, *steps[from_step].bodies)))
+    yield from (gate for gate in gates_of(today, everywhere) if gate not in kept)
 
 
-def _gates_on(workflow: str, steps: list[Step]) -> Iterator[Gate]:
-    return (Gate(workflow, step.name, each.by) for step in steps for each in (step.gate, step.ask) if each)
+def _gates_on(steps: Iterable[tuple[str, Step]]) -> Iterator[Gate]:
+    return (Gate(workflow, step.name, each.by) for workflow, step in steps for each in (step.gate, step.ask) if each)
 
 
 def _hashes(version: Version) -> dict[str, str]:

@@ -48,7 +48,7 @@ class Interpreter:
         """Fail the step, whose question or approval has run out of time."""
         step, is_question = self._step, self._progress["phase"] == "asked"
         seconds = step.timeout_seconds if is_question else step.gate and step.gate.timeout_seconds
-        message = f"Nobody {'answered' if is_question else 'decided on its approval'} within {seconds:g} s."
+        message = f"Nobody {'answered' if is_question else 'decided on its approval'} within {seconds:,.10g} s."
         return self._visit().fail(Failure(FailureType.TIMEOUT, message, step.name))
 
     def given(self, output: OutputRef) -> Move:
@@ -125,6 +125,7 @@ class Interpreter:
         step, progress = self._step, self._progress
         progress.pop("lanes", None)
         progress.pop("recheck", None)
+        progress.pop("rechecks", None)
         if progress.pop("unpaid_revisit", False):
             self._host.spend(1)
         output, exports = progress.get("output"), progress.get("exports")

@@ -72,6 +72,8 @@ class Progress(TypedDict, total=False):
     """How many of a map's items may be in flight. It is less than the map asks for while its tenant lacks room."""
     recheck: float
     """When a map that could not fill its lanes is to try again, in seconds since the epoch."""
+    rechecks: int
+    """How many times in a row it has found no more room."""
     size: int
     """The bytes of a map's output so far."""
     deadline: float | None
@@ -273,6 +275,9 @@ class Host(Protocol):
 
     def room_in_tenant(self) -> int:
         """Return how many more runs the tenant's `maxActiveRuns` allows."""
+
+    def can_pause(self, step: Step) -> bool:
+        """Tell whether anything in the step's bodies, at any depth, waits for a time, a signal or a person."""
 
     def spend(self, spawns: int) -> None:
         """Charge the budget for work that starts no attempt."""

@@ -23,9 +23,10 @@ from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow import gates
-from ctxmesh.workflow.gates import Gate, Version
+from ctxmesh.workflow.gates import Gate
 from ctxmesh.workflow.progress import OutputRef
 from ctxmesh.workflow.scopes import Body, Layout
+from ctxmesh.workflow.versions import Version
 
 MAX_LINKS = 100
 """How many of its forks a run lists."""
@@ -50,7 +51,7 @@ class Fork:
         self._store, self._caller, self._source = env.store, caller, source
         pin, self._catalog = env.pin(source.pin_id), env.store.catalog(source.namespace, None)
         catalog, input = self._catalog, env.store.load_payload(source.id, "input")
-        old = self.old = Version(source.workflow or INLINE, pin.specs)
+        old = self.old = pin.version(source.workflow)
         request = workflow_requests.for_caller(catalog, caller, source.workflow or old.spec, input)
         specs = {**catalog.all(WorkflowSpec), old.name: workflow_requests.spec_of(request)}
         self._today = self.running = Version(old.name, specs)
@@ -79,7 +80,7 @@ class Fork:
 
 def request_for(env: Environment, caller: Caller, source: Run, from_step: str, latest: bool) -> RunRequest:
     require_workflow(source, "forked")
-    old = Version(source.workflow or INLINE, env.pin(source.pin_id).specs)
+    old = env.pin(source.pin_id).version(source.workflow)
     step, arrival = _find(old, arrivals(env, source), from_step)
     fork, outputs = Fork(env, caller, source, latest), Outputs(env.store)
     reused = _fitting(fork.running, step, {name: outputs.read(source.id, at) for name, at in arrival.outputs.items()})
@@ -107,7 +108,7 @@ def link(source: Run, fork_id: UUID) -> None:
 
 def arrivals(env: Environment, run: Run) -> dict[str, Arrival]:
     """Return the steps that the run came to, each with what it knew the last time that it did."""
-    spec = env.pin(run.pin_id).specs[run.workflow or INLINE]
+    spec = env.pin(run.pin_id).version(run.workflow).spec
     origin = run.state.get("origin") or {"step": spec.first.name, "outputs": {}, "error": None}
     arrival = Arrival(origin["outputs"], origin["error"], frozenset(origin["outputs"]))
     found = {origin["step"]: arrival}
@@ -136,7 +137,7 @@ def _find(old: Version, reached: dict[str, Arrival], from_step: str) -> tuple[st
 def _gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> Iterator[Gate]:
     """Yield those of the steps that the run had left, of the tools that they called, and of the run that it forked."""
     yield from (Gate(**each) for each in source.state.get("origin", {}).get("gates", ()))
-    yield from old.gates_of(arrival.passed)
+    yield from gates.gates_of(old, arrival.passed)
     decisions = store.load_events(source, "approval", own_only=False)
     earlier = [event for event in decisions if "approver" in event.data and event.seq < arrival.seq]
     paths = _paths_below(store, source, earlier)

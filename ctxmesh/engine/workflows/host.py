@@ -162,6 +162,10 @@ class RunHost:
     def room_in_tenant(self) -> int:
         return budgets.room_in_tenant(self.uow).left
 
+    def can_pause(self, step: Step) -> bool:
+        steps = self.pin.version(self.run.workflow_name).steps_within(step.bodies)
+        return any(each.wait or each.ask or each.gate for _, each in steps)
+
     def spend(self, spawns: int) -> None:
         budgets.spend(self.uow, self.run, spawns)
 

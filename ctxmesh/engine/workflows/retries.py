@@ -11,7 +11,6 @@ from uuid import UUID
 
 from ctxmesh.engine import ids
 from ctxmesh.engine.outcomes import RunRequest
-from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run, RunContext
 from ctxmesh.engine.store import Store, load_run
 from ctxmesh.engine.transaction import Environment
@@ -24,7 +23,7 @@ from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow.gates import Gate, Version
+from ctxmesh.workflow.gates import Gate, gates_of
 from ctxmesh.workflow.progress import Checkpoint, OutputRef
 
 
@@ -73,18 +72,17 @@ class _Copier:
 
     def __init__(self, env: Environment, top: Run) -> None:
         self._env, self._store, self._outputs = env, env.store, Outputs(env.store)
-        specs = env.pin(top.pin_id).specs
-        self._versions = {name: Version(name, specs) for name in specs}
+        self._pin = env.pin(top.pin_id)
         self._passed: dict[str, set[str]] = defaultdict(set)
         """The steps, by workflow, that the new runs take as done."""
         self.nested_states: list[dict[str, Json]] = []
 
     def gates(self) -> list[Gate]:
-        return [gate for name, steps in self._passed.items() for gate in self._versions[name].gates_of(steps)]
+        return [gate for name, steps in self._passed.items() for gate in gates_of(self._pin.version(name), steps)]
 
     def copy(self, run: Run) -> tuple[dict[str, Json], dict[str, Json]]:
         """Return the state and the reused outputs for one run."""
-        old, version = run.state, self._versions[run.workflow_name or INLINE]
+        old, version = run.state, self._pin.version(run.workflow_name)
         step, reused, error = version.spec.by_name[old["step"]], dict[str, Json](), self._last_caught(run)
 
         def reuse(key: str, ref: OutputRef | None) -> str | None:

@@ -1,9 +1,9 @@
 """Sending a signal to a run. The oldest step below it that waits for the signal gets it, or else the run keeps it."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from ctxmesh.engine import checks, transitions
-from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.workflows.executor import outcome
@@ -13,8 +13,6 @@ from ctxmesh.errors import Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow.compiler import referenced_workflows
-from ctxmesh.workflow.scopes import Layout
 
 MAX_KEPT_SIGNALS = 256
 
@@ -26,8 +24,9 @@ def send(uow: UnitOfWork, run: Run, caller: Caller, name: str, payload: Json) ->
         raise Refusal(409, "run_finished", f"The run takes no more signals: {state}.")
     waiter_id = uow.env.store.first_awaiting(run, name, uow.now)
     waiter = RunHost(uow, uow.get(waiter_id)) if waiter_id else None
-    _require_fit(uow, [waiter.step] if waiter else _steps_for(uow, run, name), payload)
-    if not waiter and len(run.state.get("signals", ())) >= MAX_KEPT_SIGNALS:
+    holder, steps = (run, [waiter.step]) if waiter else _holder_for(uow, run, name)
+    _require_fit(uow, steps, payload)
+    if not waiter and len(holder.state.get("signals", ())) >= MAX_KEPT_SIGNALS:
         message = f"The run keeps {MAX_KEPT_SIGNALS} signals that no step has taken yet, which is the limit."
         raise Refusal(429, "too_many_signals", message, retry_after=1)
     ref = LiveOutputs(uow).keep(payload)
@@ -36,32 +35,40 @@ def send(uow: UnitOfWork, run: Run, caller: Caller, name: str, payload: Json) ->
     if waiter:
         transitions.apply(uow, waiter.run, outcome(waiter, waiter.interpreter.given(ref)))
     else:
-        run.state.setdefault("signals", []).append({"name": name, "seq": uow.stream.last_seq, "ref": ref})
+        holder.state.setdefault("signals", []).append({"name": name, "seq": uow.stream.last_seq, "ref": ref})
 
 
-def _steps_for(uow: UnitOfWork, run: Run, name: str) -> list[Step]:
-    waits = [(step.wait.signal, step) for step in _steps_below(uow, run) if step.wait and step.wait.signal]
-    if steps := [step for signal, step in waits if signal == name]:
-        return steps
-    names = list(dict.fromkeys(signal for signal, _ in waits))
+def _holder_for(uow: UnitOfWork, run: Run, name: str) -> tuple[Run, list[Step]]:
+    """Return the run that is to keep an early signal, and those of its steps that may take it."""
+    known: list[str] = []
+    for holder in chain([run], _delegated_workflows(uow, run)):
+        waits = [(step.wait.signal, step) for step in _steps_below(uow, holder) if step.wait and step.wait.signal]
+        if steps := [step for signal, step in waits if signal == name]:
+            return holder, steps
+        known += (signal for signal, _ in waits)
+    names = list(dict.fromkeys(known))
     hint = did_you_mean(name, names) or (f"; its steps wait for {', '.join(names[:20])}" if names else "")
     raise Refusal(422, "unknown_signal", f"No step of the run waits for the signal {name[:63]!r}{hint}.")
 
 
-def _steps_below(uow: UnitOfWork, run: Run) -> Iterator[Step]:
-    """Yield the steps that the run's pin shows it may come to. A workflow that an agent delegates to is not there."""
+def _delegated_workflows(uow: UnitOfWork, run: Run) -> Iterator[Run]:
+    """Yield the unfinished workflows below the run that agents have delegated to. Its pin does not show those."""
+    for child in uow.open_children(run):
+        if run.kind == "agent" and child.kind == "workflow":
+            yield child
+        yield from _delegated_workflows(uow, child)
+
+
+def _steps_below(uow: UnitOfWork, run: Run) -> list[Step]:
+    """Return the steps that the run's pin shows it may come to."""
     if run.pin_id is None:
-        return
-    specs = uow.pin(run).specs
-    spec = specs[run.workflow_name or INLINE]
-    steps = spec.steps
+        return []
+    version = uow.pin(run).version(run.workflow_name)
+    steps = version.spec.steps
     if run.kind == "body":
-        body = Layout(spec).body(uow.get(run.lineage[-1]).state["step"], run.step or "")
-        steps = list(body.all_steps()) if body else []
-    yield from steps
-    for name in {step.workflow_ref for step in steps if step.workflow_ref}:
-        for nested in (specs[name], *referenced_workflows(specs[name], specs).values()):
-            yield from nested.steps
+        body = version.layout.body(uow.get(run.lineage[-1]).state["step"], run.step or "")
+        steps = body.steps if body else []
+    return [step for _, step in version.steps_within({step.name for step in steps})]
 
 
 def _require_fit(uow: UnitOfWork, steps: list[Step], payload: Json) -> None:

@@ -11,8 +11,8 @@ from ctxmesh.specs.workflow import Computed, Step, WorkflowSpec
 from ctxmesh.workflow.cel import Evaluator, ExpressionError, Meter, Scope
 from ctxmesh.workflow.progress import Abort, Continue, Ending, Host, Move, OutputRef, Progress
 
-BYTES_FOR_A_STEP = 64
-"""What the size of a computed value counts for, beside the work of its expressions."""
+BYTES_PER_UNIT = 64
+"""How many bytes of a computed value count as one unit of work, beside that of its expressions."""
 
 
 class StepFailed(Exception):
@@ -59,7 +59,7 @@ class Visit:
         """Fail a step whose time is up, and that has no run of its own to expire."""
         if (deadline := self.progress.get("deadline")) is None or self.host.now < deadline:
             return None
-        message = f"It did not finish within its timeout of {self.step.timeout_seconds:g} s."
+        message = f"It did not finish within its timeout of {self.step.timeout_seconds:,.10g} s."
         return self.fail(Failure(FailureType.TIMEOUT, message, self.step.name))
 
     # Expressions
@@ -94,7 +94,7 @@ class Visit:
         else:
             value = value_of(field, computed)
         size = self.measure(step, field, value)
-        scope.meter.spent += size // BYTES_FOR_A_STEP
+        scope.meter.spent += size // BYTES_PER_UNIT
         return value, size
 
     @staticmethod

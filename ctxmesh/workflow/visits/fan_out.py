@@ -1,21 +1,21 @@
 """The steps that have many children at once: a map and a parallel."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
-from ctxmesh import limits
+from ctxmesh import limits, outages
 from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Completion, Map, Step
 from ctxmesh.workflow.cel import Meter, NotCheap
 from ctxmesh.workflow.progress import Abort, Attempt, Ending, MapSize, Move
-from ctxmesh.workflow.visits.base import BYTES_FOR_A_STEP, StepFailed
+from ctxmesh.workflow.visits.base import BYTES_PER_UNIT, StepFailed
 from ctxmesh.workflow.visits.calls import CallVisit
 
 RECHECK_SECONDS = 1
+MAX_RECHECK_SECONDS = 60
 MAX_INPUTS_SHOWN = 1000
-_STEPS_TO_LOAD_AN_ITEM = 50
+_UNITS_TO_LOAD_AN_ITEM = 50
 
 
 class FanOutVisit(CallVisit):
@@ -27,10 +27,6 @@ class FanOutVisit(CallVisit):
     def parallelism(self) -> int:
         raise NotImplementedError
 
-    def calls_needed(self, pending: Iterable[int]) -> int:
-        """Return how many of these items are sure to need a sub-run."""
-        return sum(self.first_step(item).kind == "call" for item in pending)
-
     def assemble(self, results: dict[int, Json]) -> Json:
         """Return the step's output, from the results of its items in their order."""
         raise NotImplementedError
@@ -40,6 +36,11 @@ class FanOutVisit(CallVisit):
         construct = self.step.map or self.step.parallel
         assert construct
         return construct.completion
+
+    @property
+    def waits_for_room(self) -> bool:
+        """Whether its items may run one after another while the tenant is at its `maxActiveRuns`."""
+        return True
 
     def advance(self) -> Move:
         if self.progress["phase"] == "running":
@@ -53,7 +54,7 @@ class FanOutVisit(CallVisit):
                 problem = f"Step {self.step.name!r} needs one item to succeed, and map.over gave no items."
                 raise StepFailed(self.step, problem)
         elif count and (allowance := self.host.spawns_left()).left < count:
-            needed = self.calls_needed(item for item in range(count) if str(item) not in done)
+            needed = sum(self.first_step(item).kind == "call" for item in range(count) if str(item) not in done)
             if needed > (room := max(allowance.left, 0)):
                 what = f"The map has {needed:,} items" if self.step.map else f"The parallel has {needed:,} branches"
                 message = f"{what}, and the budget has room for {room:,}. {allowance.failure.message}"
@@ -135,8 +136,10 @@ class FanOutVisit(CallVisit):
         wanted = min(self.parallelism(), host.max_fan_out, host.open_children + unstarted)
         lanes = progress.get("lanes", 1)
         if lanes < wanted and host.now >= progress.get("recheck", host.now):
-            lanes = progress["lanes"] = max(lanes, min(wanted, host.open_children + host.room_in_tenant()))
-            progress["recheck"] = host.now + RECHECK_SECONDS
+            allowed = min(wanted, host.open_children + host.room_in_tenant()) if self.waits_for_room else wanted
+            rechecks = progress["rechecks"] = 1 if allowed > lanes else progress.get("rechecks", 0) + 1
+            progress["recheck"] = host.now + outages.backoff(rechecks, RECHECK_SECONDS, MAX_RECHECK_SECONDS, jitter=0)
+            lanes = progress["lanes"] = max(lanes, allowed)
         if lanes >= wanted:
             progress.pop("recheck", None)
         return lanes
@@ -149,7 +152,7 @@ class FanOutVisit(CallVisit):
 
         def gather(meter: Meter) -> Json:
             if meter.only_cheap:
-                meter.spend((end - first) * _STEPS_TO_LOAD_AN_ITEM + self.progress["size"] // BYTES_FOR_A_STEP)
+                meter.spend((end - first) * _UNITS_TO_LOAD_AN_ITEM + self.progress["size"] // BYTES_PER_UNIT)
             results = {int(item): output for item, output in done.items()} | self.host.outputs_since(first)
             if self.completion == "settled":
                 errors = {item: {"error": each.as_json()} for item, each in self.host.failures_since(first).items()}
@@ -162,6 +165,11 @@ class FanOutVisit(CallVisit):
 
 
 class ParallelVisit(FanOutVisit):
+    @property
+    def waits_for_room(self) -> bool:
+        """A branch that pauses may wait for what another is to do, so the two cannot take turns."""
+        return not self.host.can_pause(self.step)
+
     def attempt_ended(self, ending: Ending) -> Move:
         # Noted even if the time is up, since a retry will reuse a branch that has succeeded.
         is_winner = self.completion == "any" and not ending.failure

@@ -157,13 +157,21 @@ def test_a_signal_to_one_body_reaches_that_body_alone(local):
     assert local.signal(run, "other")["output"] == ["first", "second"]
 
 
-def test_a_signal_reaches_a_workflow_that_an_agent_has_delegated_to(local):
+@pytest.mark.parametrize("seconds", [0, 60], ids=["awaited", "early"])
+def test_a_signal_reaches_a_workflow_that_an_agent_has_delegated_to(local, seconds):
     local.agent("boss", asks(delegate("check")))
-    local.workflow([signal("paid")], name="check")
+    local.workflow([wait("pause", {"seconds": seconds}, next="paid"), signal("paid")], name="check")
     local.apply(manifests.team("crew", "boss", [{"name": "check", "workflowRef": "check"}]))
     run = local.start_team()
     assert refused(local.signal, run, "og") == (422, "unknown_signal")
-    assert local.signal(run, "go", 1)["status"] == "succeeded"
+    assert local.rest(local.signal(run, "go", 1))["status"] == "succeeded"
+
+
+@pytest.mark.parametrize("waiting", [signal("a"), ask("a")], ids=["signal", "question"])
+def test_a_long_time_limit_is_told_in_plain_figures(local, waiting):
+    run = start(local, [{**waiting, "timeoutSeconds": 14 * DAY}])
+    local.sleep(14 * DAY)
+    assert local.get(run)["error"]["message"].endswith(" 1,209,600 s.")
 
 
 @pytest.mark.parametrize("seconds", [0, 60], ids=["awaited", "early"])
