@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from uuid import UUID
 
 from django.db.models import Count, F, QuerySet, Window
 from django.db.models.functions import RowNumber
@@ -30,7 +31,7 @@ def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
             break
         walkers += _latest(children.filter(kind="body"))
 
-    reached = {each.id: dict.fromkeys((each.state.get("origin") or {}).get("outputs", ()), _REUSED) for each in walkers}
+    reached: dict[UUID, dict[str, str]] = {each.id: {} for each in walkers}
     moves = set()
     left = Event.objects.filter(stream_id=run.stream_id, run_id__in=reached, type="step").order_by("seq")
     for run_id, data in left.values_list("run_id", "data"):
@@ -44,12 +45,20 @@ def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
 
     counts = {step: _share(count) for step, count in calls.items()}
     counts |= {step.name: _share(bodies[step.body]) for step in spec.steps if step.body and step.body in bodies}
-    return Trail(_inside_owners(spec, statuses, calls) | statuses, counts, frozenset(moves))
+    reused = {step: _REUSED for walker in walkers for step in _carried_over(walker)}
+    return Trail(reused | _inside_owners(spec, reused | statuses, calls) | statuses, counts, frozenset(moves))
+
+
+def _carried_over(walker: Run) -> list[str]:
+    """Return the steps whose outputs a fork or a retry has. Those that it did not come to itself were reused."""
+    if not ("forked_from" in walker.context or "retry_of" in walker.context):
+        return []
+    return [*walker.state["outputs"], *walker.state.get("exports", ())]
 
 
 def _inside_owners(spec: WorkflowSpec, statuses: dict[str, str], calls: dict[str, Counter[str]]) -> dict[str, str]:
     """Return the statuses of the steps that leave no event: bodies of one call, and all within a reused step."""
-    layout, inside = Layout(spec), {}
+    layout, inside = Layout(spec), dict[str, str]()
     for owner in (step for step in spec.steps if step.bodies and step.name in statuses):
         if statuses[owner.name] == _REUSED:
             inside |= {step.name: _REUSED for step in layout.within(owner)}
@@ -81,7 +90,9 @@ def _levels(run: Run) -> Iterator[QuerySet[Run]]:
 
 def _latest(bodies: QuerySet[Run]) -> QuerySet[Run]:
     rank = Window(RowNumber(), partition_by=[F("step"), F("status")], order_by=F("ordinal").desc())
-    return bodies.only("status", "state", "started_at").annotate(rank=rank).filter(rank__lte=MAX_BODIES_ALIKE)
+    return (
+        bodies.only("status", "state", "context", "started_at").annotate(rank=rank).filter(rank__lte=MAX_BODIES_ALIKE)
+    )
 
 
 def _current(walker: Run, spec: WorkflowSpec, calls: dict[str, Counter[str]]) -> dict[str, str]:

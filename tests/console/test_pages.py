@@ -215,3 +215,14 @@ def test_graph_prints_a_stored_team(stage):
     form_team(stage, "echo", ["other"])
     printed = cli("graph", "team/crew", "-n", stage.namespace, env=stage.platform.env).stdout
     assert "s0 -->|delegates| s1" in printed
+
+
+def test_a_retrys_graph_tells_the_branches_that_were_reused_from_those_that_ran_again(stage, visit):
+    stage.agent("checker", failing())
+    both = {"name": "both", "parallel": {"do": ["legal", "read"]}}
+    steps = [both, step("legal"), step("read", next="scan"), step("scan", "checker")]
+    failed = stage.run(steps, budget={"maxFanOut": 1})
+    retried = stage.rest(stage.api.post(f"/api/runs/{failed['id']}/retry").json())
+    html = visit("viewer").get(f"runs/{retried['id']}/").text
+    shown = {name: status for status, name in re.findall(r'class="node is-(\w+)" data-node="(\w+)"', html)}
+    assert shown == {"both": "failed", "legal": "reused", "read": "reused", "scan": "failed"}
