@@ -4,15 +4,18 @@ No model is registered with it. A ModelAdmin would save rows past the services t
 audit log true, and would judge by Django's permissions where the API judges by namespace roles.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from allauth.core import ratelimit
 from django.conf import settings
 from django.contrib import messages
+from django.contrib.auth.models import User
 from django.core.exceptions import NON_FIELD_ERRORS
+from django.db import transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from unfold.sites import UnfoldAdminSite
 
+from apps.accounts import audit
 from apps.console import logins, navigation
 from apps.console.visitors import caller_of
 
@@ -37,14 +40,19 @@ class ConsoleSite(UnfoldAdminSite):  # type: ignore[misc]
         return response
 
     def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        """Limit attempts to change the password.
+        """Record a change of password, and limit attempts at one.
 
         The form asks for the old one, so whoever finds a session open could guess at it here.
         """
         if request.method == "POST" and not ratelimit.consume(request, action="change_password"):
             messages.error(request, logins.TOO_MANY)
             return HttpResponseRedirect(request.path)
-        return super().password_change(request, extra_context)  # type: ignore[no-any-return]
+        before = cast(User, request.user).password
+        with transaction.atomic():
+            response: HttpResponse = super().password_change(request, extra_context)
+            if cast(User, request.user).password != before:
+                audit.record(caller_of(request), "set_password", "", f"User/{request.user}")
+        return response
 
     def get_sidebar_list(self, request: HttpRequest) -> list[dict[str, Any]]:
         return navigation.sidebar(caller_of(request), request.path)

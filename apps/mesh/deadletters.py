@@ -72,4 +72,5 @@ def _take(caller: Caller, letter: DeadLetter, action: str) -> None:
     taken, _ = visible(caller).filter(id=letter.id, run_id=letter.run_id).delete()
     if not taken:
         raise not_found("The dead letter")
-    audit.record(caller, action, letter.namespace, f"DeadLetter/{letter.id}")
+    detail = {"registry": letter.registry, "sender": letter.sender, "receiver": letter.receiver}
+    audit.record(caller, action, letter.namespace, f"DeadLetter/{letter.id}", detail | {"error": letter.error["type"]})

@@ -23,7 +23,7 @@ from ctxmesh.engine.pins import INLINE
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 
-KEPT_IN_AUDIT = frozenset({"kind", "fromStep", "run", "owner", "signal"})
+KEPT_IN_AUDIT = frozenset({"agent", "workflow", "step", "kind", "fromStep", "run", "owner", "signal"})
 """The details of an audit entry that hold only names. Any other, such as a decision's reason, goes with its run."""
 
 _REFERENCES = f"""

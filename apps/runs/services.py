@@ -4,6 +4,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from apps.accounts import audit
+from apps.accounts.models import AuditEntry
 from apps.registry import catalogs
 from apps.runs import erasure, visibility
 from apps.runs.models import Run, Stream
@@ -46,7 +47,7 @@ def controllable(caller: Caller, run_id: UUID) -> Run:
 def cancel(caller: Caller, run_id: UUID) -> Run:
     def action(uow: UnitOfWork, run: runs.Run) -> None:
         if control.cancel(uow, run, caller):
-            uow.writes.append(audit.entry(caller, "cancel", run.namespace, f"Run/{run.id}").save)
+            uow.writes.append(audit_entry(caller, "cancel", run).save)
 
     engine.on_run(controllable(caller, run_id).id, action)
     return visibility.run(caller, run_id)
@@ -57,9 +58,9 @@ def decide(
 ) -> Run:
     def action(uow: UnitOfWork, run: runs.Run) -> None:
         question = control.decide(uow, run, caller, approve, action_id, reason, output)
-        detail = {"kind": question["kind"], **({"reason": reason} if reason else {})}
-        entry = audit.entry(caller, "approve" if approve else "deny", run.namespace, f"Run/{run.id}", detail)
-        uow.writes.append(entry.save)
+        detail = {key: question[key] for key in ("kind", "step") if key in question}
+        detail |= {"reason": reason} if reason else {}
+        uow.writes.append(audit_entry(caller, "approve" if approve else "deny", run, detail).save)
 
     asking = visibility.run(caller, run_id, also=visibility.has_asked_its_owner)
     caller.require(asking.namespace, "run")
@@ -72,6 +73,13 @@ def erase(caller: Caller, run_id: UUID) -> None:
     if run.parent_id:
         raise Refusal(409, "not_a_root", f"A sub-run is erased with its root, which is run {run.root_id}.")
     erasure.erase(caller, run.stream_id, run.id)
+
+
+def audit_entry(caller: Caller, action: str, run: runs.Run, detail: Json = None) -> AuditEntry:
+    """Return an unsaved entry about a run. It says what the run was and whose, since it will outlive the run."""
+    about = {"agent": run.agent, "workflow": run.workflow_name, "step": run.step, "owner": run.username}
+    named = {key: name for key, name in about.items() if name}
+    return audit.entry(caller, action, run.namespace, f"Run/{run.id}", named | (detail or {}))
 
 
 def _conversation_of(terms: StartRequest) -> UUID | None:

@@ -6,7 +6,6 @@ from uuid import UUID
 
 from django.db import transaction
 
-from apps.accounts import audit
 from apps.registry import catalogs
 from apps.runs import idempotency, visibility
 from apps.runs import services as runs
@@ -60,7 +59,7 @@ def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_k
     def action(uow: UnitOfWork, run: EngineRun) -> None:
         if key is None or key.claim(uow):
             signals.send(uow, run, caller, name, payload)
-            uow.writes.append(audit.entry(caller, "signal", run.namespace, f"Run/{run.id}", {"signal": name}).save)
+            uow.writes.append(runs.audit_entry(caller, "signal", run, {"signal": name}).save)
 
     engine.on_run(target.id, action)
     return visibility.run(caller, run_id)
@@ -96,7 +95,7 @@ def _start_fork(
     run = runs.start(control.fork_terms(caller, source, traceparent), request)
     engine.on_run(source.id, lambda uow, old: link(old, run.id))
     detail = {"fromStep": request.state["step"], "run": str(run.id)}
-    audit.record(caller, verb, source.namespace, f"Run/{source.id}", detail)
+    runs.audit_entry(caller, verb, source, detail).save()
     return run
 
 

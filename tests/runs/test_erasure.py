@@ -97,7 +97,7 @@ def test_nothing_is_left_of_a_workflow_its_forks_and_their_webhooks(stage, marke
     assert holders(stage, marker) == set()
     assert [tables_naming(stage, each["id"]) for each in (run, fork, again)] == [{"registry_auditentry"}] * 3
     assert stage.get(bystander) == bystander
-    assert ("approve", f"Run/{run['id']}", '{"kind":"step_approval"}') in audited(stage)
+    assert ("approve", f"Run/{run['id']}", '{"owner":"admin","kind":"step_approval","step":"team"}') in audited(stage)
     assert audited(stage)[-3][:2] == ("erase", f"Run/{run['id']}")
     assert refusal(erase(stage, run)) == (404, "not_found")
     # The key is free again, and the spec is stored anew by a server that remembers having stored it.
