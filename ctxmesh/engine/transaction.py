@@ -6,7 +6,7 @@ before the end, so a transaction can drop one stream's part and still commit the
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from random import Random
@@ -20,7 +20,7 @@ from pydantic import ValidationError
 from ctxmesh import jsontext, limits
 from ctxmesh.engine import ids
 from ctxmesh.engine.effects import Effects, InlineBudget, Observation, Timer, Work
-from ctxmesh.engine.outcomes import Decision, Outcome, Proceed
+from ctxmesh.engine.outcomes import Decision, Outcome, Proceed, RunRequest
 from ctxmesh.engine.pins import Pin
 from ctxmesh.engine.runs import VERSION, Event, PayloadName, Run
 from ctxmesh.engine.store import Changes, KeptValue, Store, Stream, TurnEntry, load_run
@@ -60,6 +60,10 @@ class Executor:
 
     def require_readable(self, uow: "UnitOfWork", run: Run) -> None:
         """Raise `NewerVersion` if this version could not carry the run on."""
+
+    def as_retry(self, uow: "UnitOfWork", request: RunRequest, earlier_id: UUID) -> RunRequest:
+        """Return the request for a run that is to carry on the work of an earlier one, which did not succeed."""
+        return replace(request, context={**request.context, "retry_of": str(earlier_id)})
 
     def advance(self, uow: "UnitOfWork", run: Run) -> Outcome:
         """Decide what a new run, or one whose wait is over, does next."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from uuid import UUID
 
 from ctxmesh import access, jsontext, schemas
 from ctxmesh.engine import agent_requests, budgets, checks, ids, workflow_requests
@@ -57,6 +58,8 @@ def start(uow: UnitOfWork, run: Run, calls: Sequence[ToolCall]) -> list[RunReque
         if len(children) >= room.left:
             routing.refuse(uow, run, call, RouteError(room.code, f"{room.message} Go on with what you have.", target))
             continue
+        if "retry_of" in call:
+            request = uow.env.executors[request.executor].as_retry(uow, request, UUID(call["retry_of"]))
         call["child"] = run.children + len(children)
         children.append(request)
         child_id = str(ids.child_id(run.id, call["child"]))
@@ -94,8 +97,6 @@ def _plan(catalog: Catalog, run: Run, call: ToolCall) -> RunRequest | RouteError
         return error
     if request.context.setdefault("registry", team.registry_ref) != team.registry_ref:
         return RouteError("cross_registry_denied", f"{target.name!r} belongs to another registry.", target.workflow)
-    if request.agent and "retry_of" in call:
-        request.context["retry_of"] = call["retry_of"]
     path, scopes = agent_requests.path_through(run), agent_requests.scopes_of(catalog, run)
     return replace(request, context={**request.context, "path": path, "scopes": scopes})
 

@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import assert_never
+from uuid import UUID
 
 from ctxmesh import jsontext
 from ctxmesh.engine import checks, ids, workflow_requests
@@ -24,6 +25,7 @@ from ctxmesh.engine.outcomes import (
 )
 from ctxmesh.engine.runs import Run, RunContext
 from ctxmesh.engine.transaction import Executor, UnitOfWork
+from ctxmesh.engine.workflows import retries
 from ctxmesh.engine.workflows.host import RunHost, failure_of
 from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.jsontext import Json
@@ -35,6 +37,16 @@ from ctxmesh.workflow.progress import Abort, Attempt, Complete, Continue, Ending
 class WorkflowExecutor(Executor):
     def require_readable(self, uow: UnitOfWork, run: Run) -> None:
         uow.pin(run)
+
+    def as_retry(self, uow: UnitOfWork, request: RunRequest, earlier_id: UUID) -> RunRequest:
+        """Go on from where the earlier run stopped, unless the workflow has changed since."""
+        if (earlier := uow.peek(earlier_id)) is None or earlier.workflow != request.workflow:
+            return request
+        request = replace(request, context={**request.context, "operation": earlier.operation_id})
+        if not (request.pin and request.pin.id == earlier.pin_id):
+            return request
+        state, reused = uow.off_lock(("progress", earlier_id), lambda: retries.progress_of(uow.env, earlier))
+        return replace(request, state=deepcopy(state), reused=reused)
 
     def advance(self, uow: UnitOfWork, run: Run) -> Outcome:
         host = RunHost(uow, run)

@@ -63,7 +63,7 @@ class Fork:
 
     def gates_skipped(self, step: str, arrival: Arrival) -> list[Gate]:
         """Return the gates that a fork from this step would go round."""
-        passed = _gates_passed(self._store, self._source, self.old, arrival)
+        passed = gates_passed(self._store, self._source, self.old, arrival)
         on_tools = _todays_gates_on_tools(self._store, self._catalog, self._source, arrival)
         return list(dict.fromkeys([*passed, *on_tools, *gates.added_since(self.old, self._today, self.running, step)]))
 
@@ -134,7 +134,7 @@ def _find(old: Version, reached: dict[str, Arrival], from_step: str) -> tuple[st
     raise invalid("The run cannot be forked", [Fault(("fromStep",), message)])
 
 
-def _gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> Iterator[Gate]:
+def gates_passed(store: Store, source: Run, old: Version, arrival: Arrival) -> Iterator[Gate]:
     """Yield those of the steps that the run had left, of the tools that they called, and of the run that it forked."""
     yield from (Gate(**each) for each in source.state.get("origin", {}).get("gates", ()))
     yield from gates.gates_of(old, arrival.passed)

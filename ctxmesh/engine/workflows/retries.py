@@ -6,6 +6,7 @@ later request goes on from that one, since two retries of one run would each do 
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from uuid import UUID
 
@@ -56,15 +57,35 @@ def link(source: Run, retry_id: UUID) -> None:
 
 def request_for(env: Environment, caller: Caller, source: Run) -> RunRequest:
     """Return the request for a retry of a run that `latest_attempt` has given."""
-    fork, copier, step = forks.Fork(env, caller, source, latest=False), _Copier(env, source), source.state["step"]
-    # Every call of a tool counts as passed, since an agent that is tried again goes on from its last one.
-    arrival = replace(forks.arrivals(env, source)[step], seq=sys.maxsize)
-    state, reused = copier.copy(source)
-    skipped = list(dict.fromkeys([*fork.gates_skipped(step, arrival), *copier.gates()]))
-    for nested in copier.nested_states:
-        nested["origin"] = forks.origin_of(nested["origin"], skipped)
+    fork = forks.Fork(env, caller, source, latest=False)
+    state, reused, skipped = _copy_tree(env, source, fork.gates_skipped(source.state["step"], _end_of(env, source)))
     request = fork.request(state, reused, skipped)
     return replace(request, context=request.context | RunContext(operation=source.operation_id))
+
+
+def progress_of(env: Environment, run: Run) -> tuple[dict[str, Json], Json]:
+    """Return the state and the reused outputs with which a workflow that an agent had delegated to goes on.
+
+    It asks for no gate again. A retry of the workflow around the agent has done that, if there was one.
+    """
+    version = env.pin(run.pin_id).version(run.workflow)
+    state, reused, skipped = _copy_tree(env, run, forks.gates_passed(env.store, run, version, _end_of(env, run)))
+    return state | {"origin": forks.origin_of(state["origin"], skipped)}, reused
+
+
+def _end_of(env: Environment, run: Run) -> forks.Arrival:
+    # Every call of a tool counts as passed, since an agent that is tried again goes on from its last one.
+    return replace(forks.arrivals(env, run)[run.state["step"]], seq=sys.maxsize)
+
+
+def _copy_tree(env: Environment, top: Run, gates: Iterable[Gate]) -> tuple[dict[str, Json], Json, list[Gate]]:
+    """Return the new run's state and reused outputs, and these gates together with those on all that it reuses."""
+    copier = _Copier(env, top)
+    state, reused = copier.copy(top)
+    skipped = list(dict.fromkeys([*gates, *copier.gates()]))
+    for nested in copier.nested_states:
+        nested["origin"] = forks.origin_of(nested["origin"], skipped)
+    return state, reused, skipped
 
 
 class _Copier:

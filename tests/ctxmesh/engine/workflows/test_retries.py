@@ -6,10 +6,14 @@ from uuid import UUID
 
 import pytest
 
+from ctxmesh.engine.agents.replies import Done
 from ctxmesh.workflow import interpreter
+from tests.support import manifests
+from tests.support.hosted import Hosted, uses
 from tests.support.local import held, refused
 from tests.support.stage import ANY, failing, fan, step
 from tests.support.steps import ask, asking, loop, parallel, signal, value
+from tests.support.teams import delegate
 
 ROOMY = {"maxFanOut": 50, "maxTotalSpawns": 1000}
 
@@ -283,3 +287,29 @@ def test_each_visit_to_a_step_is_an_operation_of_its_own(local, bad):
     failed = local.run([step("a", "work", next="a")], budget={"maxTotalSpawns": 2})
     local.retry(failed)
     assert len(set(operations(local))) == len(operations(local)) == 4
+
+
+@pytest.fixture
+def delegated(local):
+    """A cancelled run whose hosted agent had delegated to a workflow, which had paid and was waiting."""
+    local.workflow([step("pay", approval=True, next="paid"), signal("paid")], name="refund")
+    Hosted(local, "boss", uses(delegate("refund")), Done("ok"))
+    local.apply(manifests.team("crew", "boss", [{"name": "refund", "workflowRef": "refund"}]))
+    local.workflow([step("a", "boss")])
+    run = local.start(by=local.user("ron", "runner"))
+    local.decide(*asking(local, run))
+    return local.cancel(run)
+
+
+def test_a_workflow_that_an_agent_had_delegated_to_goes_on_too_once_its_gates_are_met(local, delegated):
+    runner = local.user("ron", "runner")
+    again = local.decide(local.retry(delegated, by=runner))
+    assert (local.signal(again, "go")["output"], len(local.calls("echo"))) == ("ok", 1)
+    assert local.fork(local.children(again)[1], "paid", by=runner)["requiresAction"]["step"] == "pay"
+
+
+def test_a_delegated_workflow_that_has_changed_starts_afresh_under_the_same_operations(local, delegated):
+    local.workflow([step("pay")], name="refund")
+    assert local.retry(delegated)["output"] == "ok"
+    first, second = (call.body["run"]["operationId"] for call in local.calls("echo"))
+    assert first == second
