@@ -36,6 +36,8 @@ class ApiView(APIView):
     open_to_guests: tuple[str, ...] = ()
     """The methods that a guest may use. Their handlers must show a guest only what `ctxmesh.guests` lets through."""
     _namespace: str | None = None
+    _guest_in: frozenset[str] = frozenset()
+    """The namespaces in which this request has been admitted as a guest's."""
 
     @property
     def caller(self) -> Caller:
@@ -63,13 +65,13 @@ class ApiView(APIView):
     def _admit_or_refuse_guest(self, request: Request) -> None:
         if isinstance(caller := request.user, Caller) and caller.guest_in:
             if request.method in self.open_to_guests:
-                request.user = cast(Any, caller.admitted())
+                request.user, self._guest_in = cast(Any, caller.admitted()), caller.guest_in
             elif caller.is_only_a_guest:
                 raise closed_to_guests("This route")
 
     def handle_exception(self, exc: Exception) -> Response:
-        caller = getattr(self.request, "_user", None)  # not `user`, which would try again to authenticate
-        is_guest = isinstance(caller, Caller) and caller.guest_in and self._namespace in (None, *caller.guest_in)
+        """Keep a refusal's text from someone who may be acting as a guest. On other routes they have no such role."""
+        is_guest = self._guest_in and self._namespace in (None, *self._guest_in)
         return super().handle_exception(guests.refusal(exc) if is_guest and isinstance(exc, Refusal) else exc)
 
     def _refuse_unknown_parameters(self, request: Request) -> None:

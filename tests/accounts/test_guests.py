@@ -86,6 +86,13 @@ def test_a_guest_is_not_told_why_a_resource_is_unsound(stage, guest):
     assert (refusal(refused), "secret" in refused.text) == ((422, "unsound"), False)
 
 
+def test_a_guest_of_one_namespace_is_told_of_their_mistakes_in_another(stage):
+    stage.platform.token(f"ed-{stage.namespace}", NAMESPACE, "guest")
+    editor, run = stage.client("ed", "editor"), stage.run([step("go")])
+    refused = editor.post(f"/api/runs/{run['id']}/retry")
+    assert (refusal(refused), "succeeded" in refused.text) == ((409, "not_retryable"), True)
+
+
 @pytest.mark.parametrize("by", [None, "editor"])
 def test_a_question_for_staff_shows_a_guest_nothing_and_is_not_theirs_to_decide(stage, guest, by):
     stage.workflow([step("secret-step", input={"note": "'secret'"}, approval={"by": by})], guests=True)
