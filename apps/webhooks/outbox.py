@@ -8,7 +8,6 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from apps.conversations.models import Conversation
 from apps.runs import retention
 from apps.webhooks.models import WebhookDelivery
 from ctxmesh.engine import ids
@@ -73,8 +72,6 @@ def _event_of(run: Run) -> WebhookEvent | None:
 
 
 def _registry_of(uow: UnitOfWork, root: Run) -> str:
-    if registry := root.context.get("registry"):
-        return registry
-    # A message that ended before its turn came has no agent of its own.
-    agent = root.agent or Conversation.objects.filter(id=root.stream_id).values_list("active_agent", flat=True).first()
-    return uow.catalog.registry_of(agent or "") or ""
+    """Return the registry that a tree began in, which hears of it even if its agent has since been deleted or moved."""
+    context = root.context
+    return context.get("registry") or context.get("home") or uow.catalog.registry_of(root.agent or "") or ""

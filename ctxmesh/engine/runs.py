@@ -10,6 +10,7 @@ from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FINAL, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.budget import SpawnBudget
+from ctxmesh.specs.catalog import Catalog
 
 VERSION = 2
 """The version of the format of a run's stored state. Raise it, with a migration, when a key changes its meaning."""
@@ -37,6 +38,8 @@ class RunContext(TypedDict, total=False):
     """The agents that acted to get here, first to last. It is empty when a user did."""
     registry: str
     """The registry that this run's agent must still belong to."""
+    home: str
+    """For the root run of an agent: the registry that the agent belonged to when the run was made."""
     budget: Budget
     """The bounds on everything below this run."""
     timeout: float
@@ -71,6 +74,10 @@ def budget_of(spec: SpawnBudget) -> Budget:
 
 def labelled(labels: Mapping[str, str] | None) -> RunContext:
     return RunContext(labels=dict(labels)) if labels else RunContext()
+
+
+def homed(catalog: Catalog, agent: str | None) -> RunContext:
+    return RunContext(home=registry) if agent and (registry := catalog.registry_of(agent)) else RunContext()
 
 
 class RunProperties:

@@ -25,7 +25,7 @@ from ctxmesh.engine.outcomes import (
     expired,
     fail,
 )
-from ctxmesh.engine.runs import ANY_EDITOR, Run, labelled
+from ctxmesh.engine.runs import ANY_EDITOR, Run, homed, labelled
 from ctxmesh.engine.store import StaleWrite
 from ctxmesh.engine.transaction import MAX_INLINE_COST, Executor, Interrupt, UnitOfWork
 from ctxmesh.failures import AT_REST, FINAL, Failure, FailureType, Status, WaitReason
@@ -161,12 +161,13 @@ def create_root(uow: UnitOfWork, request: RunRequest, origin: Origin) -> Run:
     run_id = ids.new_id(uow.now, uow.env.random)
     continued = origin.handoff_from_id or origin.sender_id
     labels = labelled(uow.get(continued).context.get("labels") if continued else None)
+    home = homed(uow.catalog, request.agent)
     run = _create(
         uow,
         request,
         id=run_id,
         root_id=run_id,
-        context={**labels, **origin.context, **request.context},
+        context={**labels, **home, **origin.context, **request.context},
         user_id=origin.user_id,
         username=origin.username,
         trace_id=origin.trace_id or uow.env.random.randbytes(16).hex(),

@@ -210,6 +210,23 @@ def test_a_turn_goes_with_its_handoffs_and_a_conversation_with_all_its_turns(sta
     assert refusal(talk.post("Anyone?")) == (404, "not_found")
 
 
+def test_a_later_turn_keeps_no_copy_of_an_erased_one_in_its_agents_state(stage, marker):
+    def framework(call):
+        calls = [{"id": "c", **delegate("echo")}]
+        return {"output": "Done"} if "toolResults" in call.body else {"toolCalls": calls, "state": call.body}
+
+    stage.agent("boss", framework)
+    form_team(stage, "boss", ["echo"])
+    talk = Talk(stage)
+    first, later = talk.say(marker), talk.say("More")
+    assert marker in str(stage.calls("boss")[-1].body["state"])
+    erase(stage, first).raise_for_status()
+    assert holders(stage, marker) == set()
+    assert [each["name"] for each in stage.api.get(f"/api/runs/{later['id']}/turns").json()["results"]] == [
+        "delegate_to"
+    ]
+
+
 def test_an_a2a_task_goes_with_its_run(stage, marker):
     stage.workflow([step("go")])
     message = {"messageId": marker, "contextId": marker, "role": "ROLE_USER", "parts": [{"text": marker}]}

@@ -5,6 +5,7 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from apps.conversations import services as conversations
 from apps.registry import resources
 from apps.runs import retention, services
 from apps.runs.models import Run
@@ -14,6 +15,7 @@ from apps.webhooks.models import WebhookDelivery
 from ctxmesh.engine import ids
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.errors import Refusal
+from ctxmesh.resources import kinds
 from ctxmesh.resources.manifests import parse
 from ctxmesh.roles import Caller
 from ctxmesh.specs.registry import RegistrySpec
@@ -35,6 +37,22 @@ def test_a_delivery_is_committed_with_the_end_of_its_run_or_not_at_all(db):
         assert WebhookDelivery.objects.get().run["status"] == "cancelled"
         transaction.set_rollback(True)
     assert (Run.objects.get().status, WebhookDelivery.objects.count()) == ("queued", 0)
+
+
+@pytest.mark.parametrize("labels", [None, {"registry": "other"}], ids=["deleted", "moved"])
+def test_the_registry_that_a_run_began_in_hears_of_it_whatever_becomes_of_its_agent(db, labels):
+    run = started(webhooks=[WEBHOOK])
+    conversation = conversations.create(ROOT, "default", "echo")
+    turn, held = (conversations.send(ROOT, conversation.id, text) for text in ("first", "second"))
+    if labels:
+        moved = manifests.agent("echo")
+        moved["metadata"]["labels"] = labels
+        resources.apply(None, [parse(manifests.registry("other", webhooks=[WEBHOOK])), parse(moved)])
+    else:
+        resources.delete(None, kinds.AGENT, "default", "echo")
+    for each in (run, held, turn):
+        services.cancel(ROOT, each.id)
+    assert set(WebhookDelivery.objects.values_list("run_id", "registry")) == {(x.id, "main") for x in (run, held, turn)}
 
 
 def test_a_namespace_without_webhooks_makes_no_query_for_them(db):

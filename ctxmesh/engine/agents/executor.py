@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from ctxmesh import access, outages
+from ctxmesh import access, jsontext, outages
 from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import context_of
 from ctxmesh.engine.agents import asking, delegation, retries, revisions, tool_names, turns
@@ -43,6 +43,7 @@ from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.team import TeamSpec
 
 MIN_PAUSE = 0.05
+MAX_INLINE_STATE_BYTES = 1024
 _REDELIVERY = (
     "busy",  # the call keeps its deadline from one delivery to the next
     "outages",  # how many deliveries in a row have met one
@@ -68,6 +69,10 @@ class AgentExecutor(Executor):
     def output_schema(self, uow: UnitOfWork, run: Run, spec: AgentSpec) -> Json:
         pinned = uow.payload(run.id, "output_schema")
         return spec.runtime.output_schema if pinned is None else pinned
+
+    def keeps_apart(self, state: Json) -> bool:
+        """Tell whether an agent's `state` goes once it has been used. A large one tends to hold all earlier ones."""
+        return len(jsontext.dumps(state)) > MAX_INLINE_STATE_BYTES
 
     def hand_off(self, uow: UnitOfWork, run: Run, call: ToolCall) -> HandOff:
         message = "Only a conversation's active agent can hand it off. Answer yourself."
@@ -188,6 +193,7 @@ class AgentExecutor(Executor):
         return Proceed()
 
     def ended(self, uow: UnitOfWork, run: Run) -> None:
+        turns.drop_state(uow, run)
         if run.state.get("reserved"):
             delegation.release(uow, run, succeeded=False, count=run.state["reserved"])
 
@@ -197,7 +203,7 @@ class AgentExecutor(Executor):
         spec = revisions.spec_of(uow, run)
         if not (spec and spec.model):  # it is sent only its latest turn's results
             run.state.pop("result_bytes", None)
-        turns.add(uow, run, turn, replaces_state=bool(spec and not spec.model))
+        turns.add(uow, run, turn, state_apart=bool(spec and not spec.model) and self.keeps_apart(turn["state"]))
         run.state["phase"] = "tools"
 
     def next_turn(self, uow: UnitOfWork, run: Run) -> Outcome:

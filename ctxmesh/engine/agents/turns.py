@@ -5,8 +5,8 @@ Turns are kept as a log, from which any worker can carry on at any point. An ent
 - a whole `Turn`, as the agent gave it;
 - `{"call": INDEX, …}`, with what has since become of one call of that turn;
 - `{"model_call": …}`, for a model's reply that asked for no tool;
-- `{"state": …}`, with the `state` of the turn before it if that is large. Such a state tends to hold all the earlier
-  ones, so it is dropped when the next turn comes. No other entry is ever changed or dropped.
+- `{"state": …}`, with the `state` of the turn before it, if that is kept apart. It is dropped when the next turn comes
+  or the run ends. No other entry is ever changed or dropped.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -26,24 +26,27 @@ from ctxmesh.specs.agent import ToolPolicy
 
 MAX_RESULT_BYTES = 4 * limits.PAYLOAD_BYTES
 """The most of tools' results that one call to an agent carries."""
-MAX_INLINE_STATE_BYTES = 1024
 
 HandOffPlanner = Callable[[UnitOfWork, Run, ToolCall], HandOff]
 """Returns what a `handoff_to` call would do, or raises `RouteError`."""
 
 
-def add(uow: UnitOfWork, run: Run, turn: Turn, replaces_state: bool = False) -> None:
-    """Log a turn. `replaces_state` is for an agent that is only ever sent its latest `state`."""
-    if (superseded := run.state.pop("state_entry", None)) is not None:
-        uow.drop_turn_entry(run, superseded)
+def add(uow: UnitOfWork, run: Run, turn: Turn, state_apart: bool = False) -> None:
+    """Log a turn. `state_apart` is only for an agent that is sent nothing but its latest `state`."""
+    drop_state(uow, run)
     run.state["turn_entry"] = run.state.get("entries", 0)
-    if not replaces_state or len(jsontext.dumps(turn["state"])) <= MAX_INLINE_STATE_BYTES:
+    if not state_apart:
         _append(uow, run, turn)
     else:
         _append(uow, run, {**turn, "state": None})
         run.state["state_entry"] = run.state["entries"]
         _append(uow, run, {"state": turn["state"]})
     uow.memo.pop(("turn", run.id), None)
+
+
+def drop_state(uow: UnitOfWork, run: Run) -> None:
+    if (seq := run.state.pop("state_entry", None)) is not None:
+        uow.drop_turn_entry(run, seq)
 
 
 def add_answer(uow: UnitOfWork, run: Run, model_call: ModelCall) -> None:

@@ -22,7 +22,7 @@ from ctxmesh.engine.conversations.state import (
     speaking,
 )
 from ctxmesh.engine.outcomes import HandOff, RunRequest, cancelled
-from ctxmesh.engine.runs import Run
+from ctxmesh.engine.runs import Run, homed
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import Status, WaitReason
@@ -62,7 +62,8 @@ class TurnExecutor(AgentExecutor):
             for each in (*self._held(uow), uow.get(conversation.current_run_id)):
                 transitions.apply(uow, each, cancelled("A newer message interrupted it."))
         terms = replace(terms, labels={**conversation.labels, **(terms.labels or {})})
-        run = control.admit(uow, terms, RunRequest("agent", EXECUTOR, input))
+        home = homed(uow.catalog, conversation.active_agent)
+        run = control.admit(uow, terms, RunRequest("agent", EXECUTOR, input, home))
         if conversation.team:  # so that it is among the team's runs while it waits for its turn
             context_of(run)["speaker"] = TeamMemberRef(team=conversation.team, name=conversation.active_member)
         if caller.user_id != conversation.user_id:
@@ -88,6 +89,9 @@ class TurnExecutor(AgentExecutor):
 
     def tools(self, uow: UnitOfWork, run: Run) -> list[Json]:
         return [*super().tools(uow, run), *handoff.offer(uow.catalog, run)]
+
+    def keeps_apart(self, state: Json) -> bool:
+        return state is not None  # a framework's state holds the history, which must go when an earlier turn is erased
 
     def hand_off(self, uow: UnitOfWork, run: Run, call: ToolCall) -> HandOff:
         return handoff.plan(uow, run, call)

@@ -41,7 +41,7 @@ def test_what_an_agent_did_and_what_that_cost_can_be_read_everywhere(stage, host
     assert refusal(stage.client("other", "runner").get(f"/api/runs/{run['id']}/turns")) == (404, "not_found")
 
 
-def test_turns_come_in_pages_with_no_gap_and_a_large_state_is_kept_once(stage):
+def test_turns_come_in_pages_with_no_gap_and_a_large_state_goes_once_it_is_used(stage):
     large = "x" * 2000
     stage.agent("boss", asks(delegate("echo", large), [delegate("echo", str(n)) for n in range(3)], delegate("nobody")))
     form_team(stage, "boss", ["echo"])
@@ -54,4 +54,4 @@ def test_turns_come_in_pages_with_no_gap_and_a_large_state_is_kept_once(stage):
     assert pages == [["xxxx", "0"], ["1", "2"], ["task"]]
     assert refusal(stage.api.get(f"/api/runs/{run['id']}/turns?cursor=1"))[0] == 422
     entries = stage.platform.sql("SELECT data FROM runs_turnentry WHERE run_id = %s", [run["id"]])
-    assert sum(json.loads(data).keys() == {"state"} for (data,) in entries) == 1
+    assert [json.loads(data)["state"] for (data,) in entries if '"state"' in data] == [[1, []], None, None]

@@ -79,7 +79,7 @@ def test_a_handoff_is_on_record_as_made(local):
     assert (turn["name"], turn["result"]) == ("handoff_to", "echo has the conversation.")
 
 
-def test_an_http_agents_growing_state_is_stored_once(local):
+def test_an_http_agents_growing_state_is_not_kept(local):
     def chatty(call):
         said = [*call.body.get("state", []), "x" * 1000]
         return {"output": len(said)} if len(said) > 50 else {"toolCalls": [{"id": "c", "name": "no"}], "state": said}
@@ -87,7 +87,7 @@ def test_an_http_agents_growing_state_is_stored_once(local):
     run = local.answer_of(chatty, maxTurns=60)
     stored = json.dumps([each.data for each in local.store.turn_log(UUID(run["id"]))])
     assert (run["output"], len(turns_of(local, run))) == (51, 50)
-    assert stored.count("x" * 1000) == 50 + 1  # the first state is small enough to stay with its turn
+    assert stored.count("x" * 1000) == 1  # the first state is small enough to stay with its turn
 
 
 def test_a_tools_outage_is_waited_out_under_one_key_and_is_one_call_on_record(local):
