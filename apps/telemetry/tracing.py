@@ -36,7 +36,7 @@ class _TaskTracerProvider(TracerProvider):
 
         def start_span(*args: Any, **kwargs: Any) -> Span:
             began = current_task.request.get("began_ns") if current_task else None
-            return tracer.start_span(*args, **kwargs, start_time=began)
+            return tracer.start_span(*args, **kwargs | {"start_time": began})
 
         return SimpleNamespace(start_span=start_span)
 

@@ -23,7 +23,8 @@ STATES = {
 
 
 def task_of(served: ServedTask, with_artifacts: bool = True) -> Task:
-    run, ids = served.run, {"task_id": str(served.id), "context_id": served.context_id}
+    run = served.run
+    ids: dict[str, Any] = {"task_id": str(served.id), "context_id": served.context_id}
     # A handoff that came just after the task was read leaves it working.
     status = Status.RUNNING if run.handoff_to_id else Status(run.status)
     task = Task(

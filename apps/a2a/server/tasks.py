@@ -61,7 +61,9 @@ def start(caller: Caller, target: Target, message: Message, traceparent: str) ->
 
 def get(caller: Caller, target: Target, task_id: str) -> ServedTask:
     with suppress(ValueError, ServedTask.DoesNotExist):
-        return _with_questions(caller, _with_latest_runs(_visible(caller, target).filter(id=UUID(task_id)))).get()
+        found = _with_latest_runs(_visible(caller, target).filter(id=UUID(task_id)))
+        task: ServedTask = _with_questions(caller, found).get()
+        return task
     raise TaskNotFoundError
 
 

@@ -34,8 +34,13 @@ def submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
 
 async def in_thread(namespace: str, function: Callable[[], T]) -> T:
     """Return the result of a function that may block or use the database. No namespace can take all the threads."""
+
+    def call() -> T:
+        with connections.borrowed():
+            return function()
+
     async with _shares[namespace]:
-        return await loop().run_in_executor(_threads, connections.borrowed()(function))
+        return await loop().run_in_executor(_threads, call)
 
 
 def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:

@@ -30,7 +30,7 @@ class CoroutineTask(Task):  # type: ignore[type-arg]
         return request.awaited.result()
 
 
-class TaskPool(BasePool):  # type: ignore[misc]
+class TaskPool(BasePool):
     body_can_be_buffer = True
     signal_safe = False
 

@@ -33,7 +33,7 @@ def narrate(
 
 
 def _asker(client: Client, event: Event) -> Run | None:
-    if event.type != "status" or event.data["status"] != Status.REQUIRES_ACTION:
+    if not (event.run_id and event.type == "status" and event.data["status"] == Status.REQUIRES_ACTION):
         return None
     action = (run := client.run(event.run_id)).requires_action
     return run if action and action.kind == "input" and action.as_json().get("by") == "owner" else None
