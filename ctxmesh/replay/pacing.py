@@ -5,7 +5,7 @@ race has the same winner. From where they part, the engine's own timers run, and
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
@@ -24,10 +24,27 @@ SLACK = timedelta(seconds=1)
 
 def follow(player: Player, has_parted: Callable[[], bool]) -> None:
     """Bring about each recorded moment in turn, until one cannot be or the runs have parted."""
-    for mark in player.recorded.marks:
+    marks = player.recorded.marks
+    for index, mark in enumerate(marks):
         player.now = mark.at
+        player.allow_inline(_advances_ahead(marks[index : index + 4]))
         if not _reproduce(player, mark) or has_parted():
-            return
+            break
+    player.allow_inline(0)
+
+
+def _advances_ahead(marks: Sequence[Mark]) -> int:
+    """Return how many advances may share the transaction of the first mark, since nothing came between them.
+
+    From one agent's answer to the next one's call is most of any run, and this makes it one transaction, not three.
+    """
+    match marks:
+        case [Mark(what="left") as left, Mark(what="created") as new, Mark(what="started") as started, *_]:
+            is_one_call = new.span.spec is None and new.span.run.item is None and new.span.parent is left.span
+            return int(is_one_call and started.span is new.span and not _is_a_wait(left))
+        case [Mark(what="ended") as ended, left, *_] if ended.span.spec is None and ended.span.parent is left.span:
+            return 2 * _advances_ahead(marks[1:]) if ended.at == left.at else 0
+    return 0
 
 
 def _reproduce(player: Player, mark: Mark) -> bool:

@@ -81,6 +81,11 @@ class Player(LocalRuntime):
         terms, request = StartRequest(ADMIN, self._namespace), self._request()
         self.engine.on_new_stream(self._namespace, lambda uow: control.start(uow, terms, request))
 
+    def allow_inline(self, advances: int) -> None:
+        """Let each transaction go on to advance so many of the runs that it makes ready."""
+        if advances != self._budget.advances:
+            self._budget = replace(self._budget, advances=advances)
+
     def run_at(self, place: Place) -> Run | None:
         return self.store.runs[self._ids[place]] if place in self._ids else None
 
