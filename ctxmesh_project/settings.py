@@ -150,6 +150,7 @@ WHITENOISE_USE_FINDERS = True
 # Behind a proxy that ends TLS, the public address is the only sign that browsers use https.
 CSRF_TRUSTED_ORIGINS = ["/".join(PUBLIC_URL.split("/")[:3])]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+CSRF_FAILURE_VIEW = "apps.console.pages.refuse_forgery"
 LOGIN_REDIRECT_URL = "admin:index"
 SOCIALACCOUNT_ADAPTER = "apps.console.single_sign_on.Adapter"
 AUTH_PASSWORD_VALIDATORS = [

@@ -21,7 +21,11 @@ class Section:
     icon: str
     columns: Mapping[str, Callable[[Resource], object]]
     example: Json
-    """The spec that a new one starts from."""
+    """The spec that a new one starts from. Under their `example_name`, the examples make a sound whole."""
+
+    @property
+    def example_name(self) -> str:
+        return "main" if self.kind is kinds.REGISTRY else f"my-{self.noun.replace(' ', '-')}"
 
     @property
     def url(self) -> str:
@@ -62,7 +66,7 @@ TEAMS = Section(
     {
         "registryRef": "main",
         "supervisor": {"agentRef": "my-agent"},
-        "roster": [{"name": "helper", "agentRef": "helper"}],
+        "roster": [{"name": "helper", "workflowRef": "my-workflow"}],
     },
 )
 AGENTS = Section(

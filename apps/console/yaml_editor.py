@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from apps.registry.models import Resource, rows_of
+from apps.registry import resources
+from apps.registry.models import Origin, Resource, rows_of
 from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document, Unreadable, read
@@ -56,10 +57,11 @@ def review(caller: Caller, text: str, namespace: str) -> Review:
             caller.require(manifest.namespace, "edit")
             result.manifests.append(manifest)
         except Refusal as refusal:
-            faults = refusal.faults or [Fault(("metadata", "namespace"), refusal.message)]
-            result.findings += [_finding(document, "malformed", fault) for fault in faults]
+            result.findings += _refused(document, refusal, "namespace")
     if not result.findings:
         pairs = list(zip(documents, result.manifests, strict=True))
+        for index, fault in manifests.contradictions(result.manifests):
+            result.findings.append(_finding(documents[index], "malformed", fault))
         for name in {manifest.namespace for manifest in result.manifests}:
             _judge(name, [pair for pair in pairs if pair[1].namespace == name], result)
     result.findings.sort()
@@ -72,6 +74,11 @@ def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Revi
     edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in parsed}
     verdicts = validation.judge(namespace, list((entries | edited).values()))
     for document, manifest in parsed:
+        try:
+            if row := stored.get((manifest.kind.name, manifest.name)):
+                resources.require_replaceable(row, manifest, Origin.API)
+        except Refusal as refusal:
+            result.findings += _refused(document, refusal, "name")
         verdict = verdicts[manifest.kind.name, manifest.name]
         result.findings += [_finding(document, "unsound", fault) for fault in verdict.faults]
         result.findings += [
@@ -87,6 +94,12 @@ def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Revi
 
 def _rows(namespace: str) -> Iterator[tuple[kinds.Kind, Resource]]:
     return ((kind, row) for kind in kinds.within(namespace) for row in rows_of(kind, namespace).order_by("id"))
+
+
+def _refused(document: Document, refusal: Refusal, metadata_key: str) -> list[Finding]:
+    """Return a refusal's faults. One that has none is about the given field of the metadata."""
+    faults = refusal.faults or [Fault(("metadata", metadata_key), refusal.message)]
+    return [_finding(document, "malformed", fault) for fault in faults]
 
 
 def _finding(document: Document, severity: Severity, fault: Fault) -> Finding:

@@ -137,6 +137,12 @@ def set_urls(namespace: str, urls: Mapping[str, str | None]) -> None:
         namespaces.revise([namespace])
 
 
+def require_replaceable(row: Resource, manifest: Manifest, origin: str) -> None:
+    """Refuse a manifest that may not take the row's place."""
+    _require_owner(row, origin)
+    _require_same_registry_id(row, manifest)
+
+
 def holds(row: Resource, manifest: Manifest) -> bool:
     """Tell whether applying the manifest would leave the row as it is."""
     stored, given = (row.spec, row.labels, row.annotations), (manifest.written, manifest.labels, manifest.annotations)
@@ -190,8 +196,7 @@ class _NamespaceEdit:
                 namespace=self._namespace, name=manifest.name, origin=origin
             )
         else:
-            _require_owner(row, origin)
-            _require_same_registry_id(row, manifest)
+            require_replaceable(row, manifest, origin)
             if holds(row, manifest):
                 return Applied(row, "unchanged")
             if _canonical(row.spec) != _canonical(manifest.written):

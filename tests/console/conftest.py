@@ -1,10 +1,12 @@
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import manifests
+from tests.support.browsing import watch
 from tests.support.console import Visitor
 from tests.support.programs import program
 from tests.support.stage import failing
@@ -17,6 +19,44 @@ def browser():
     expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture(scope="session")
+def cookies_of(platform):
+    """Logs each user in only once, since hashing a password is slow."""
+
+    @cache
+    def cookies_of(user):
+        with closing(Visitor(platform, user)) as visitor:
+            return [{"name": name, "value": value, "url": platform.url} for name, value in visitor.cookies.items()]
+
+    return cookies_of
+
+
+@pytest.fixture
+def tab(browser, platform, namespace, cookies_of):
+    """Opens a page as `page.user`, who has the role in the test's namespace alone. Options go to its context."""
+    problems = []
+    with ExitStack() as stack:
+
+        def tab(role, path="", **options):
+            user = f"browsing-{role}"
+            platform.sql(
+                "DELETE FROM registry_rolebinding USING auth_user u WHERE u.id = user_id AND username = %s", [user]
+            )
+            platform.token(
+                user, **({"superuser": True} if role == "superuser" else {"namespace": namespace, "role": role})
+            )
+            context = stack.enter_context(browser.new_context(base_url=f"{platform.url}/admin/", **options))
+            context.add_cookies(cookies_of(user))
+            page = context.new_page()
+            page.user = user
+            watch(page, platform.url, problems)
+            page.goto(path or ".")
+            return page
+
+        yield tab
+    assert problems == []
 
 
 @pytest.fixture

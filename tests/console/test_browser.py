@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import manifests
-from tests.support.console import PASSWORD, give_password
+from tests.support.browsing import press
 from tests.support.stage import Gate, failing, fan, step
 from tests.support.steps import ask, decision, parallel, signal, value
 from tests.support.teams import answers, asks, delegate, form_team, hand_off, seat
@@ -15,27 +15,8 @@ MARKUP = '</textarea></pre></title></svg>"><img id="injected" src="x"><b>bold</b
 
 
 @pytest.fixture
-def page(browser, stage):
-    """An editor's. No script may fail, and nothing may be asked of another server."""
-    user, problems = f"editor-{stage.namespace}", []
-    stage.client("editor", "editor")
-    give_password(stage.platform, user)
-    with browser.new_context(base_url=f"{stage.platform.url}/admin/") as context:
-        page = context.new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        page.on("request", lambda request: request.url.startswith(stage.platform.url) or problems.append(request.url))
-        page.goto("/")
-        page.get_by_label("Username").fill(user)
-        page.get_by_label("Password").fill(PASSWORD)
-        page.get_by_role("button", name="Log in").click()
-        expect(page.locator("#home")).to_be_visible()
-        yield page
-    assert problems == []
-
-
-def press(page, name):
-    page.locator(":is(button, a.button)", has_text=name).click()
+def page(tab, stage):
+    return tab("editor")
 
 
 def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(page, stage):
@@ -93,7 +74,7 @@ def test_fix_a_workflow_start_it_approve_a_step_and_fork_the_run_that_failed(pag
     assert [call.input for call in stage.calls("sorter")] == [{"order": 7}]
 
     page.get_by_role("link", name="Audit log").click()
-    mine = page.locator("tr", has_text=f"editor-{stage.namespace}").filter(has_not_text="User/")
+    mine = page.locator("tr", has_text=page.user).filter(has_not_text="User/")
     expect(mine.filter(has_not_text="Token/").locator("code")).to_have_text(["approve", "fork", "approve", "apply"])
 
 

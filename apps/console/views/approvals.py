@@ -5,7 +5,6 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import redirect
 
 from apps.console.answers import AnswerForm
 from apps.console.drawing import graphs
@@ -64,7 +63,7 @@ def decide(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         return _answer(request, caller, run, body, answer)
     run = services.decide(caller, id, body.decision == "approve", body.action_id, body.reason)
     messages.success(request, f"You {'approved' if body.decision == 'approve' else 'denied'} {run.label}'s request.")
-    return _onwards(request, run)
+    return back(request)
 
 
 def _answer(request: HttpRequest, caller: Caller, run: Run, body: Decision, form: AnswerForm) -> HttpResponse:
@@ -76,11 +75,5 @@ def _answer(request: HttpRequest, caller: Caller, run: Run, body: Decision, form
             form.add_faults(refusal.faults or [Fault((), refusal.message)])
         else:
             messages.success(request, f"You answered {run.label}'s question.")
-            return _onwards(request, run)
+            return back(request)
     return render(request, "approvals", "Approvals", status=422, questions=[Question(run, True, None, form)])
-
-
-def _onwards(request: HttpRequest, run: Run) -> HttpResponse:
-    """Go back to the page that asked. One that showed a refused answer has no address to go back to."""
-    was_refused = request.headers.get("Referer", "").endswith(request.path)
-    return redirect("admin:run", run.root_id) if was_refused else back(request)

@@ -16,6 +16,7 @@ from apps.console.visitors import namespaces
 from apps.conversations import services
 from apps.runs import idempotency, visibility
 from apps.runs.models import Event, Run
+from ctxmesh.errors import Refusal
 from ctxmesh.failures import Status
 from ctxmesh.roles import Caller
 
@@ -71,8 +72,12 @@ def create(request: HttpRequest, caller: Caller, section: Section, namespace: st
 
 
 def send(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    text = request.POST.get("text", "").replace("\r\n", "\n")
-    idempotency.once(caller.user_id, request.POST.get("once"), [str(id), text], lambda: services.send(caller, id, text))
+    caller.require(services.get(caller, id).namespace, "run")
+    text, key = request.POST.get("text", ""), request.POST.get("once")
+    try:
+        idempotency.once(caller.user_id, key, [str(id), text], lambda: services.send(caller, id, text))
+    except Refusal as refusal:  # even if its agent has gone, the conversation is there to go back to
+        raise Refusal(refusal.status, "not_sent", f"Your message was not sent. {refusal.message}") from None
     return redirect("admin:conversation", id)
 
 

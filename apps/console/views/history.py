@@ -4,19 +4,14 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from apps.console import conflicts, diffs
 from apps.console.listing import page_of
 from apps.console.pages import render
 from apps.console.sections import Section
 from apps.registry import resources, revisions
-from apps.registry.models import Origin, Revision, rows_of
-from ctxmesh import differences, jsontext
+from apps.registry.models import Origin, rows_of
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
-
-MAX_COMPARED_BYTES = 512 * 1024
-"""The largest pair of manifests that a page compares. A diff can take time in the square of their size."""
-
-_LINE_CLASSES = {"+": "added", "-": "removed", "@": "subtle"}
 
 
 def index(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
@@ -26,6 +21,7 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
     number = _number(request.GET["revision"]) if "revision" in request.GET else None
     latest = history[0]
     shown = revisions.find(history, number) if number else latest
+    before = history.filter(number__lt=shown.number).first()
     row = rows_of(section.kind, namespace).filter(name=name).first()
     can_edit = caller.can_edit(namespace) and (row is None or row.origin == Origin.API)
     return render(
@@ -37,7 +33,7 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
         page=page,
         latest=latest,
         shown=shown,
-        lines=_diff(history.filter(number__lt=shown.number).first(), shown),
+        lines=diffs.lines(before and before.manifest, shown.manifest),
         can_roll_back=can_edit and shown.manifest and (row is None or row.revision != shown.number),
         rollback_url=section.url_of(namespace, name, "rollback"),
     )
@@ -46,18 +42,11 @@ def index(request: HttpRequest, caller: Caller, section: Section, name: str, nam
 def roll_back(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
     caller.require(namespace, "edit")
     number = _number(request.POST.get("to", ""))
-    applied = resources.roll_back(caller, section.kind, namespace, name, number)
+    with conflicts.unless_changed(section.kind, namespace, name, request.POST.get("seen")):
+        applied = resources.roll_back(caller, section.kind, namespace, name, number)
     outcome = "was already" if applied.change == "unchanged" else "is again"
     messages.success(request, f"The {section.noun} {name} {outcome} as it was at revision {number}.")
     return redirect(section.url_of(namespace, name))
-
-
-def _diff(before: Revision | None, after: Revision) -> list[tuple[str, str]] | None:
-    """Return each line of the diff with its class, or None if the manifests are too large to compare."""
-    old = before and before.manifest
-    if len(jsontext.dumps([old, after.manifest])) > MAX_COMPARED_BYTES:
-        return None
-    return [(_LINE_CLASSES.get(line[0], ""), line) for line in differences.unified(old, after.manifest, "", "")[2:]]
 
 
 def _number(text: str) -> int:

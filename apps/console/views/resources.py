@@ -7,7 +7,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console import sections, webhooks, yaml_editor
+from apps.console import conflicts, sections, webhooks, yaml_editor
 from apps.console.drawing import graphs
 from apps.console.listing import count, filled, page_of, without_payloads
 from apps.console.pages import render
@@ -70,7 +70,9 @@ def show(request: HttpRequest, caller: Caller, section: Section, name: str, name
 
 
 def delete(request: HttpRequest, caller: Caller, section: Section, name: str, namespace: str = "") -> HttpResponse:
-    resources.delete(caller, section.kind, namespace, name)
+    caller.require(namespace, "edit")
+    with conflicts.unless_changed(section.kind, namespace, name, request.POST.get("seen")):
+        resources.delete(caller, section.kind, namespace, name)
     messages.success(request, f"The {section.noun} {name} is deleted.")
     return redirect(section.url)
 

@@ -1,12 +1,14 @@
 """These views manage API tokens. Anyone sees and revokes their own; a superuser makes them, and sees all."""
 
 from django.contrib import messages
+from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 
 from apps.accounts import tokens, users
 from apps.accounts.models import Token
 from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
+from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 
 
@@ -18,9 +20,11 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     issued = None
     if request.method == "POST":
         users.require_superuser(caller)
-        owner = users.find(request.POST.get("user", "").strip())
+        username = request.POST.get("user", "").strip()
+        if not User.objects.filter(username=username).exists():
+            raise Refusal(422, "invalid", f"There is no user {username!r}. Add them under Users first.")
         scopes, expires = request.POST.get("scopes", "").split(), request.POST.get("expires", "").strip() or None
-        issued = tokens.issue(owner.username, scopes=scopes, caller=caller, expires=expires)
+        issued = tokens.issue(username, scopes=scopes, caller=caller, expires=expires)
     rows = Token.objects.select_related("user")
     if not caller.is_superuser:
         rows = rows.filter(user_id=caller.user_id)

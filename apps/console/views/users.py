@@ -1,5 +1,7 @@
 """These views let a superuser manage users and their roles."""
 
+from urllib.parse import parse_qsl, urlencode
+
 from django.contrib import messages
 from django.contrib.auth import password_validation, update_session_auth_hash
 from django.contrib.auth.models import User
@@ -10,6 +12,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.accounts import audit, users
+from apps.accounts.models import AuditEntry
+from apps.console.conflicts import Change, Conflict
 from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
 from apps.console.visitors import namespaces
@@ -29,27 +33,30 @@ def show(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     person = _find(caller, id)
     bindings = person.role_bindings.order_by("namespace")
     context = {"person": person, "bindings": bindings, "roles": list(Role), "namespaces": namespaces(caller)}
-    return render(request, "user", person.username, status=200, **context)
+    return render(request, "user", person.username, status=200, seen=urlencode(_rights(person)), **context)
 
 
 @transaction.atomic
 def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     users.require_superuser(caller)
     username = request.POST.get("username", "").strip()
-    if not User.objects.filter(username=username).exists():
-        audit.record(caller, "create_user", "", f"User/{users.ensure(username)}")
-    return redirect("admin:user", users.find(username).pk)
+    if User.objects.filter(username=username).exists():
+        raise Refusal(409, "conflict", f"The name {username!r} is taken, so no user was made.")
+    person = users.ensure(username)
+    audit.record(caller, "create_user", "", f"User/{person}")
+    return redirect("admin:user", person.pk)
 
 
+@transaction.atomic
 def set_role(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     namespace, role = request.POST.get("namespace", "").strip(), request.POST.get("role") or None
-    users.set_role(caller, _find(caller, id), namespace, role)
+    users.set_role(caller, _as_seen(request, caller, id), namespace, role)
     return back(request)
 
 
 @transaction.atomic
 def set_standing(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
-    person = _find(caller, id)
+    person = _as_seen(request, caller, id)
     if person.pk == caller.user_id:
         raise Refusal(409, "conflict", "Another superuser has to change your standing, so that one is always left.")
     users.set_active(caller, person, "active" in request.POST)
@@ -72,6 +79,24 @@ def set_password(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:
     update_session_auth_hash(request, person)
     messages.success(request, f"{person} can log in with the new password.")
     return back(request)
+
+
+def _as_seen(request: HttpRequest, caller: Caller, id: int) -> User:
+    """Lock the user for this transaction, and refuse if their rights are no longer those that the page showed."""
+    person = _find(caller, id)
+    person.refresh_from_db(from_queryset=User.objects.select_for_update(no_key=True))
+    seen, rights = dict(parse_qsl(request.POST.get("seen", ""))), _rights(person)
+    if seen and seen != rights:
+        entry = AuditEntry.objects.filter(target=f"User/{person}", action__in=["set_user", "set_role"]).last()
+        author = (entry.username or "the server") if entry else "Someone"
+        raise Conflict([Change(f"{author} changed {person}", entry.at if entry else None, seen, rights)])
+    return person
+
+
+def _rights(person: User) -> dict[str, str]:
+    roles = {f"role in {each.namespace}": each.role for each in person.role_bindings.order_by("namespace")}
+    standing = "active" if person.is_active else "deactivated"
+    return {"standing": standing, "rank": "superuser" if person.is_superuser else "user", **roles}
 
 
 def _find(caller: Caller, id: int) -> User:

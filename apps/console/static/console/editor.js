@@ -21,6 +21,7 @@ function paint() {
 
 async function ask(url) {
   const body = new URLSearchParams(new FormData(form));
+  body.delete("once"); // asking is not saving
   const response = await fetch(url, { method: "POST", body }).catch(() => null);
   const html = response?.ok && !response.redirected ? await response.text() : null;
   document.getElementById("offline").hidden = html !== null;
@@ -54,7 +55,7 @@ text.addEventListener("input", () => {
 text.addEventListener("keydown", (event) => {
   if ((event.ctrlKey || event.metaKey) && event.key === "s") {
     event.preventDefault();
-    form.requestSubmit();
+    if (!event.repeat) form.requestSubmit();
   } else if (event.key === "Enter" && !event.isComposing) {
     event.preventDefault();
     const line = text.value.slice(0, text.selectionStart).split("\n").at(-1);
@@ -73,4 +74,5 @@ review.addEventListener("click", (event) => {
 });
 
 paint();
+if (text.value !== text.defaultValue) check(); // a draft has been restored
 lines.querySelector(".malformed, .unsound")?.scrollIntoView({ block: "center" });

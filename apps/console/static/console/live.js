@@ -1,8 +1,10 @@
 // Keeps a page current. It asks for the same page again, and swaps each [data-live] part that the server changed.
 // That goes on while some part has [data-poll]. A [data-pick] link changes the address, and then does the same.
+import { hasDraft } from "./drafts.js";
 import { colour } from "./yaml.js";
 
 const PAUSE = 1500;
+const REACTION_TIME = 1000;
 const served = new Map();
 let timer;
 let latest = 0;
@@ -16,17 +18,23 @@ function decorate(root) {
   }
 }
 
-function hasDraft(part) {
-  const isTyped = (field) => field.value !== field.defaultValue;
-  const isPicked = (option) => option.selected !== option.defaultSelected && option.index > 0;
-  return [...part.querySelectorAll("textarea, input:not([type])")].some(isTyped) || [...part.querySelectorAll("option")].some(isPicked);
-}
-
 function isInUse(part) {
   const selection = getSelection();
   const hasSelection = !selection.isCollapsed && part.contains(selection.anchorNode);
   // A new question must not slide under a pointer that is about to approve the old one.
   return hasSelection || hasDraft(part) || part.querySelector(":active, :is(select, input, textarea):focus, .question form:hover");
+}
+
+// A click that was meant for a button that has gone must not reach one that takes its place.
+function guardButtons(part, fresh) {
+  const had = new Set([...part.querySelectorAll("form")].map((form) => form.action));
+  for (const button of fresh.querySelectorAll("form button:enabled")) {
+    if (had.has(button.form.action)) continue;
+    button.disabled = true;
+    setTimeout(() => (button.disabled = false), REACTION_TIME);
+  }
+  const gone = !fresh.querySelector("[data-keeps-place]") && part.querySelector("[data-keeps-place]");
+  if (gone) fresh.querySelector("#actions").append(Object.assign(gone.cloneNode(true), { disabled: true }));
 }
 
 function swap(part, fresh) {
@@ -36,12 +44,13 @@ function swap(part, fresh) {
   const places = scrolled(part).map((each) => [each.scrollLeft, each.scrollTop]);
   const focused = part.contains(document.activeElement) && document.activeElement.getAttribute("href");
   decorate(fresh);
+  guardButtons(part, fresh);
   part.replaceWith(fresh);
   scrolled(fresh).forEach((each, index) => each.scrollTo(...(places[index] ?? [0, 0])));
   if (focused) fresh.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
-async function refresh({ picked = false } = {}) {
+export async function refresh({ picked = false } = {}) {
   clearTimeout(timer);
   const turn = ++latest;
   const began = performance.now();
@@ -82,13 +91,4 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   history.replaceState(null, "", link.getAttribute("href"));
   refresh({ picked: true });
-});
-
-document.addEventListener("change", (event) => {
-  if (event.target.matches("[data-filters] :is(select, [type=checkbox])")) event.target.form.requestSubmit();
-});
-
-document.addEventListener("submit", (event) => {
-  const question = event.target.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
 });
