@@ -108,7 +108,7 @@ class InProcessPlatform(LocalRuntime):
         source = retries.latest_attempt(self.store, caller, self.controllable(caller, run_id).id)
         if not source.error:
             return source.id
-        retry_id = self.start(control.fork_terms(caller, source), retries.request_for(self.engine.env, caller, source))
+        retry_id = self.start(control.retry_terms(caller, source), retries.request_for(self.engine.env, caller, source))
         self.engine.on_run(source.id, lambda uow, old: retries.link(old, retry_id))
         return retry_id
 

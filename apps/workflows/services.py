@@ -14,7 +14,6 @@ from apps.runs.runtime import engine
 from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.outcomes import RunRequest
-from ctxmesh.engine.pins import INLINE
 from ctxmesh.engine.runs import Run as EngineRun
 from ctxmesh.engine.store import load_run
 from ctxmesh.engine.transaction import UnitOfWork
@@ -36,7 +35,7 @@ def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, tra
     source = _load(runs.controllable(caller, run_id))
     request = forks.request_for(engine.env, caller, source, from_step, latest)
     with _locked(source):
-        return _start_fork(caller, "fork", source, request, traceparent, forks.link)
+        return _start_fork("fork", source, control.fork_terms(caller, source, traceparent), request, forks.link)
 
 
 def retry(caller: Caller, run_id: UUID, traceparent: str = "") -> Run:
@@ -49,7 +48,7 @@ def retry(caller: Caller, run_id: UUID, traceparent: str = "") -> Run:
     with _locked(source):
         if (winner := retries.latest_attempt(store, caller, source.id)).id != source.id:  # of two requests at once
             return visibility.run(caller, winner.id)
-        return _start_fork(caller, "retry", source, request, traceparent, retries.link)
+        return _start_fork("retry", source, control.retry_terms(caller, source, traceparent), request, retries.link)
 
 
 def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_key: str | None = None) -> Run:
@@ -67,7 +66,7 @@ def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_k
 
 def spec_of(run: Run) -> WorkflowSpec:
     """Return the spec that the run of a workflow, or of a body, started with."""
-    return engine.env.pin(run.pin_id).specs[run.workflow_name or INLINE]
+    return engine.env.pin(run.pin_id).version(run.workflow_name).spec
 
 
 def fork_steps(run: Run) -> list[str]:
@@ -85,17 +84,12 @@ def _locked(source: EngineRun) -> Iterator[None]:
 
 
 def _start_fork(
-    caller: Caller,
-    verb: str,
-    source: EngineRun,
-    request: RunRequest,
-    traceparent: str,
-    link: Callable[[EngineRun, UUID], None],
+    verb: str, source: EngineRun, terms: StartRequest, request: RunRequest, link: Callable[[EngineRun, UUID], None]
 ) -> Run:
-    run = runs.start(control.fork_terms(caller, source, traceparent), request)
+    run = runs.start(terms, request)
     engine.on_run(source.id, lambda uow, old: link(old, run.id))
     detail = {"fromStep": request.state["step"], "run": str(run.id)}
-    runs.audit_entry(caller, verb, source, detail).save()
+    runs.audit_entry(terms.caller, verb, source, detail).save()
     return run
 
 

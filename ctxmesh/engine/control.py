@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctxmesh.engine import budgets, checks, preconditions, transitions
 from ctxmesh.engine.agent_requests import for_agent
@@ -42,6 +42,16 @@ def fork_terms(caller: Caller, source: Run, traceparent: str = "") -> StartReque
     """Return the terms of a fork. It keeps the old run's labels, and those of its scopes that the caller has."""
     scopes = [scope for scope in source.context.get("scopes", []) if scope in caller.scopes]
     return StartRequest(caller, source.namespace, scopes, traceparent, labels=source.context.get("labels"))
+
+
+def retry_terms(caller: Caller, source: Run, traceparent: str = "") -> StartRequest:
+    """Return the terms of a retry. It keeps the `conversationId`, under which agents may have a memory.
+
+    If that names a conversation, and is not just a label, only the user who started a run in it may add another.
+    """
+    terms, is_label = fork_terms(caller, source, traceparent), source.conversation_id != str(source.stream_id)
+    is_own = source.parent_id is None and source.user_id == caller.user_id
+    return replace(terms, conversation_id=source.conversation_id) if is_label or is_own else terms
 
 
 def start(uow: UnitOfWork, terms: StartRequest, request: RunRequest) -> Run:

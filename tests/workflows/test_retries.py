@@ -50,6 +50,17 @@ def test_retries_that_race_with_no_key_make_one_run(stage, failed):
     assert [*{run["id"] for run in runs}] == stage.get(failed)["forkRunIds"] == [runs[0]["id"]]
 
 
+def test_a_retry_keeps_its_conversation_unless_that_is_another_users(stage):
+    stage.agent("work", failing())
+    stage.workflow([step("a", "work")])
+    ron, where = stage.client("ron", "runner"), {"namespace": stage.namespace}
+    own = ron.post("/api/conversations", json={**where, "agent": "echo"}).json()["id"]
+    for given, by, kept in [("ticket-7", None, "ticket-7"), (own, ron, own), (own, None, None)]:
+        run = stage.rest(accepted(ron.post("/api/workflows/flow/runs", json={**where, "conversationId": given})))
+        again = stage.rest(accepted(retry(stage, run, by)))
+        assert (again["conversationId"], again["error"]) == (kept, run["error"])
+
+
 def test_a_retry_is_refused_with_its_cause(stage, failed):
     assert refusal(retry(stage, failed, json={"latest": True}))[0] == 422
     assert refusal(retry(stage, failed, stage.client("vic", "viewer")))[0] == 403

@@ -19,7 +19,7 @@ from ctxmesh.engine.workflow_requests import context_of
 from ctxmesh.engine.workflows import forks
 from ctxmesh.engine.workflows.host import CHECKPOINT
 from ctxmesh.engine.workflows.outputs import Outputs
-from ctxmesh.errors import Refusal
+from ctxmesh.errors import Refusal, not_found
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
@@ -31,7 +31,8 @@ from ctxmesh.workflow.progress import Checkpoint, OutputRef
 def latest_attempt(store: Store, caller: Caller, run_id: UUID) -> Run:
     """Return the last of the run and its retries. If that has an `error`, a new retry is to go on from it."""
     runs = {each.id: each for each in store.load_runs([run_id])}
-    run = runs[run_id]
+    if (run := runs.get(run_id)) is None:
+        raise not_found("The run")
     forks.require_workflow(run, "retried")
     if not run.error:
         message = f"Only a run that has ended without success can be retried: it is {run.status}."
