@@ -129,6 +129,7 @@ def test_an_agent_supervises_one_team_at_most():
     ("supervisor", "roster", "codes"),
     [
         (boss(delegateTo=["a"]), ["a", "b"], ["unreachable_agent"]),
+        (boss(delegateTo=["a"]), [seat("a", transferTo=["b"]), "b"], ["unreachable_agent"]),
         (boss(delegateTo=[], transferTo=["a"]), [seat("a", delegateTo=["b"]), "b"], []),
         (boss(delegateTo=["a"], transferTo=["a"]), ["a"], ["dual_listed"]),
         (boss(transferTo=["a"]), ["a"], []),

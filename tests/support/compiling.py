@@ -1,9 +1,9 @@
 """Short ways to write a workflow's spec and to ask the compiler about it."""
 
 from ctxmesh.specs.workflow import WorkflowSpec
-from ctxmesh.workflow.compiler import AgentFacts, World, check_workflow
+from ctxmesh.workflow.compiler import World, check_workflow
 
-AGENTS = {"worker": AgentFacts("main"), "stranger": AgentFacts("other"), "loner": AgentFacts(None)}
+AGENTS = {"worker": "main", "stranger": "other", "loner": None}
 
 
 def fields(**types):

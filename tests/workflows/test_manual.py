@@ -9,7 +9,7 @@ import pytest
 from ctxmesh import manifests
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.cel.functions import FUNCTIONS
-from ctxmesh.workflow.compiler import AgentFacts, World, check_workflow
+from ctxmesh.workflow.compiler import World, check_workflow
 from tests.support.compiling import fields
 from tests.support.expressions import evaluate
 
@@ -26,7 +26,7 @@ def blocks(language, page):
 def verdicts(page):
     documents = [document.value for block in blocks("yaml", page) for document in manifests.read(block.encode())]
     specs = {document["metadata"]["name"]: WorkflowSpec.parse(document["spec"]) for document in documents}
-    agents = {name: AgentFacts("finance") for name in re.findall(r"agentRef: ([\w-]+)", page)}
+    agents = dict.fromkeys(re.findall(r"agentRef: ([\w-]+)", page), "finance")
     return [check_workflow(name, spec, World({"finance"}, agents, specs)) for name, spec in specs.items()]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import permutations
+from operator import attrgetter
 
 from ctxmesh.access import check_call
 from ctxmesh.errors import Fault, Path, did_you_mean
@@ -78,13 +79,15 @@ def _transfer_obstacle(target: TeamMember, catalog: Catalog) -> str | None:
 
 
 def _unreachable(spec: TeamSpec) -> Iterator[Advice]:
+    """Follow the transfers, and then the delegations. An agent that is delegated to cannot transfer."""
     reached = [spec.lead]
-    for member in reached:
-        targets = (spec.members[name] for name in {*member.delegate_to, *member.transfer_to} if name in spec.members)
-        reached += [target for target in targets if target not in reached]
+    for targets_of in (attrgetter("transfer_to"), attrgetter("delegate_to")):
+        for member in reached:
+            targets = (spec.members[name] for name in targets_of(member) if name in spec.members)
+            reached += [target for target in targets if target not in reached]
     for index, entry in enumerate(spec.roster):
         if spec.members[entry.name] not in reached:
-            message = f"no chain of delegations and transfers leads from the supervisor to {entry.name!r}"
+            message = f"no chain of transfers, and then of delegations, leads from the supervisor to {entry.name!r}"
             yield Advice("unreachable_agent", message, ("spec", "roster", index))
 
 

@@ -62,9 +62,17 @@ class WorkflowTypes:
     def output(self) -> Type | None:
         """Return the type of the workflow's output, or None unless every step that it can end with has one."""
         if self._spec.output is not None:
-            return self._computed(self._spec.output, {})
+            return self.of_computed(self._spec.output, {})
         output = self._of_last(self._layout.final_steps())
         return None if isinstance(output, Opaque) else output
+
+    def of_computed(self, computed: Computed | None, items: Mapping[str, Type]) -> Type:
+        """Return the type of a value, or of one key of an input, as it is stored."""
+        if isinstance(computed, dict):
+            return MapType({key: self.of_computed(each, items) for key, each in computed.items()}, None, STRING)
+        if isinstance(computed, str):
+            return as_json(self._of_expression(computed, items))
+        return BY_KIND[kind_of(computed)]
 
     def _items_at(self, body: Body) -> Mapping[str, Type]:
         return self.items_in(body.owner.name) if body.owner else {}
@@ -76,7 +84,7 @@ class WorkflowTypes:
                     self._infer(inner)
                 self._outputs[step.name] = self._of_owner(step)
             elif step.value is not None and step.output_schema is None:
-                self._outputs[step.name] = self._computed(step.value, self._items_at(body))
+                self._outputs[step.name] = self.of_computed(step.value, self._items_at(body))
 
     def _declared(self, step: Step) -> Type:
         if step.bodies or not step.has_output:
@@ -114,13 +122,6 @@ class WorkflowTypes:
     def _item(self, fan_out: Map, items: Mapping[str, Type]) -> Type:
         over = self._of_expression(fan_out.over, items)
         return over.element() if over.kind == "list" else DYN
-
-    def _computed(self, computed: Computed | None, items: Mapping[str, Type]) -> Type:
-        if isinstance(computed, dict):
-            return MapType({key: self._computed(each, items) for key, each in computed.items()}, None, STRING)
-        if isinstance(computed, str):
-            return as_json(self._of_expression(computed, items))
-        return BY_KIND[kind_of(computed)]
 
     def _of_expression(self, source: str, items: Mapping[str, Type]) -> Type:
         outputs = {name: self._passed_on(each) for name, each in self._outputs.items()} if self._nesting else None

@@ -16,7 +16,7 @@ from ctxmesh.specs.verdicts import Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.compiler.budget import budget_warnings
 from ctxmesh.workflow.compiler.expressions import check_expressions
-from ctxmesh.workflow.compiler.references import AgentFacts, World, cycle_among, reference_faults, referenced_workflows
+from ctxmesh.workflow.compiler.references import World, cycle_among, reference_faults, referenced_workflows
 from ctxmesh.workflow.compiler.structure import structure_faults, structure_warnings
 from ctxmesh.workflow.scopes import Layout
 
@@ -32,8 +32,7 @@ _worlds: WeakKeyDictionary[Catalog, World] = WeakKeyDictionary()
 
 def _world_of(catalog: Catalog) -> World:
     if (world := _worlds.get(catalog)) is None:
-        specs = catalog.all(AgentSpec).items()
-        agents = {name: AgentFacts(catalog.registry_of(name), spec.runtime.output_schema) for name, spec in specs}
+        agents = {name: catalog.registry_of(name) for name in catalog.all(AgentSpec)}
         world = _worlds[catalog] = World(catalog.all(RegistrySpec), agents, catalog.all(WorkflowSpec))
     return world
 

@@ -17,6 +17,7 @@ from ctxmesh.workflow.cel.types import Opaque
 from ctxmesh.workflow.cel.values import NUMBERS
 from ctxmesh.workflow.cel.variables import WorkflowTypes
 from ctxmesh.workflow.compiler.flow import END, Flow, Point
+from ctxmesh.workflow.compiler.nesting import nested_input_warnings
 from ctxmesh.workflow.scopes import Body, Layout
 
 MAX_EXPRESSION_TOKENS = 200_000
@@ -51,6 +52,7 @@ def check_expressions(
         )
         return
     types, flow = WorkflowTypes(spec, workflows, layout), Flow(spec, layout)
+    yield from nested_input_warnings(spec, workflows, layout, types)
     doubted = 0
     for site in sites:
         variables = types.in_body(site.at.body)

@@ -5,16 +5,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from ctxmesh.errors import Fault
-from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow.cel.spelling import suggestion
-
-
-@dataclass(frozen=True)
-class AgentFacts:
-    registry: str | None
-    output_schema: Json | None = None
-    """The agent's `runtime.outputSchema`. It types no step: a run pins its workflow, but an agent can change."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +14,8 @@ class World:
     """One namespace, as far as the compiler needs to know it."""
 
     registries: Collection[str]
-    agents: Mapping[str, AgentFacts]
+    agents: Mapping[str, str | None]
+    """The registry of each agent. Its own `outputSchema` types no step, since it can change during a run."""
     workflows: Mapping[str, WorkflowSpec]
 
 
@@ -62,7 +55,7 @@ def _agent_problem(name: str, registry: str, world: World) -> str | None:
     not_a_member = f"agent {name!r} is not a member of registry {registry!r}"
     if name not in world.agents:
         return f"{not_a_member}: {_missing('AgentDeployment', name, world.agents)}"
-    actual = world.agents[name].registry
+    actual = world.agents[name]
     if actual == registry or registry not in world.registries:
         return None
     if actual is None:

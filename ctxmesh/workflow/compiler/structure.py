@@ -42,6 +42,7 @@ def structure_faults(spec: WorkflowSpec, layout: Layout) -> Iterator[Fault]:
             yield Fault((*at, "name"), f"duplicate step name {step.name!r}")
         yield from _work_faults(step, at)
         yield from _catch_faults(step, at)
+        yield from _hidden_step_faults(step, layout, at)
 
 
 def structure_warnings(spec: WorkflowSpec, layout: Layout) -> Iterator[Advice]:
@@ -50,6 +51,10 @@ def structure_warnings(spec: WorkflowSpec, layout: Layout) -> Iterator[Advice]:
         at = ("spec", "steps", index)
         if step.name not in reachable:
             yield Advice("unreachable_step", f"no path from step {spec.first.name!r} leads to step {step.name!r}", at)
+        for field, value in {"input": step.input, "outputSchema": step.output_schema}.items():
+            if step.body is not None and value is not None:
+                message = f"the {field} of {step.kind} {step.name!r} is ignored; move it to a step of its body"
+                yield Advice("ignored_field", message, (*at, field))
         capped = f"at once, but budget.maxFanOut allows {lanes}"
         if step.map and step.map.parallelism > lanes:
             message = f"step {step.name!r} asks for {step.map.parallelism} items {capped}"
@@ -142,6 +147,14 @@ def _owner_faults(step: Step, work: list[str], at: Path) -> Iterator[Fault]:
             yield Fault((*at, field), f"a {step.kind} runs only its body; move this to a step that `do` names")
     if step.map and step.map.as_ in ("input", "steps"):
         yield Fault((*at, "map", "as"), f"{step.map.as_!r} is already a variable; choose another name")
+
+
+def _hidden_step_faults(step: Step, layout: Layout, at: Path) -> Iterator[Fault]:
+    """Refuse an item's name that would hide the output of one step of a body from the others."""
+    names = [each.name for each in layout.within(step)][1:] if step.map else []
+    if step.map and len(names) > 1 and step.map.as_ in names:
+        message = f"{step.map.as_!r} is also a step of the body, whose output it would hide; choose another name"
+        yield Fault((*at, "map", "as"), message)
 
 
 def _catch_faults(step: Step, at: Path) -> Iterator[Fault]:

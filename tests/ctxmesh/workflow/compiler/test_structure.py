@@ -95,3 +95,18 @@ def test_changing_a_verdict_does_not_change_the_next():
     first.faults.clear()
     first.warnings.clear()
     assert len(findings(step("a"), step("b", next="x"))) == 2
+
+
+@pytest.mark.parametrize("field", [{"input": {"n": 1}}, {"outputSchema": {}}])
+@pytest.mark.parametrize("kind", [{"map": {"over": "[1]"}}, {"loop": {"until": "true", "maxIterations": 1}}])
+def test_a_field_that_a_map_or_a_loop_ignores_draws_a_warning(kind, field):
+    owner = {name: {**settings, "do": "b"} for name, settings in kind.items()}
+    assert findings(step("a", **owner, **field), step("b")) == ["ignored_field"]
+
+
+def test_an_item_may_not_hide_a_step_from_the_rest_of_its_body():
+    each = step("each", map={"over": "[1]", "as": "a", "do": "a"})
+    assert findings(each, step("a")) == []
+    assert findings(each, step("a", next="b"), step("b")) == [
+        "spec.steps[0].map.as: 'a' is also a step of the body, whose output it would hide; choose another name"
+    ]
