@@ -1,20 +1,27 @@
 """These are the size limits. They come straight from the environment, so that clients and launchers share them."""
 
 import os
+import re
 
 MIB = 1024 * 1024
 
 
 def _read(name: str, default: int) -> int:
     text = os.environ.get(name, str(default)).strip()
-    if not (text.replace("_", "").isdecimal() and int(text) > 0):
-        raise ValueError(f"{name} should be a whole number greater than 0.")
+    if not (re.fullmatch("[0-9](_?[0-9]){0,17}", text) and int(text) > 0):
+        # This runs as a command, a worker or an agent is imported, before anything that could explain an exception.
+        raise SystemExit(f"Error: {name} should be a whole number greater than 0.")
     return int(text)
 
 
 MANIFEST_BYTES = _read("CTXMESH_MAX_MANIFEST_BYTES", MIB)
 PAYLOAD_BYTES = _read("CTXMESH_MAX_PAYLOAD_BYTES", 4 * MIB)
 JSON_DEPTH = _read("CTXMESH_MAX_JSON_DEPTH", 100)
+
+
+def as_variables() -> dict[str, str]:
+    """Return the limits that this process has been given, for one that must agree with it."""
+    return {name: value for name, value in sorted(os.environ.items()) if name.startswith("CTXMESH_MAX_")}
 
 
 def in_words(size: int) -> str:

@@ -1,40 +1,20 @@
 """The group of all commands. It imports only the one that was asked for, so that clients start without Django."""
 
+import ast
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, cast
 
 import click
 
 from ctxmesh import __version__
+from ctxmesh.cli import commands
 from ctxmesh.cli.terminal.text import printable
 from ctxmesh.errors import Refusal, did_you_mean
 
-COMMANDS = {
-    "apply": "Store manifests: all of them, or none.",
-    "approve": "Approve or deny a paused run, or list those that wait for you.",
-    "cancel": "Cancel a run and all below it.",
-    "chat": "Talk to a team or an agent, one message a line.",
-    "deadletters": "List, redrive or discard a registry's dead letters.",
-    "delete": "Delete resources, by name or by the files that hold them.",
-    "diff": "Show what an apply would change.",
-    "fork": "Run a workflow again from one of its steps, reusing the outputs before it.",
-    "get": "List resources or runs, or show one.",
-    "graph": "Print the graph of a workflow or a team as Mermaid.",
-    "history": "List the revisions of a resource, or show what one changed.",
-    "launcher": "Run beside an agent: check the calls that come in, and pass on its calls to peers.",
-    "replay": "Show what a changed workflow would have done with real runs.",
-    "retry": "Run a workflow again from where it stopped, redoing only what did not succeed.",
-    "rollback": "Apply an earlier revision of a resource.",
-    "run": "Run a workflow, an agent or a team, and print its output.",
-    "schema": "Print the JSON Schema of all manifests, for editors.",
-    "signal": "Send a signal to a run, for a step that waits for it now or later.",
-    "tree": "Show a run and all that it started.",
-    "turns": "Show what an agent's model said, and which tools it called.",
-    "validate": "Check manifests offline, and name each fault with its file and line.",
-}
-"""The modules of `ctxmesh.cli.commands`, each with its line in `--help`."""
+COMMANDS = sorted(each.stem for each in Path(commands.__file__).parent.glob("[!_]*.py"))
 
 PLATFORM_COMMANDS = {
     "crds": "Print the Kubernetes definitions of the resource kinds.",
@@ -48,14 +28,14 @@ PLATFORM_COMMANDS = {
     "user": "Give a user a role, or take their access away.",
     "worker": "Run agents and workflows, and sweep for lost work.",
 }
-"""The platform's management commands, each with its line in `--help`."""
+"""The platform's management commands, each with its line in `--help`, which the SDK shows without having them."""
 
 PROJECT = "ctxmesh_project"
 
 
 class LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(COMMANDS | PLATFORM_COMMANDS)
+        return sorted([*COMMANDS, *PLATFORM_COMMANDS])
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
         if name in COMMANDS:
@@ -64,7 +44,9 @@ class LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(sorted((COMMANDS | PLATFORM_COMMANDS).items()))
+            formatter.write_dl(
+                [(name, PLATFORM_COMMANDS.get(name) or _summary(name)) for name in self.list_commands(ctx)]
+            )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -90,8 +72,14 @@ class ManagementCommand(click.Command):
                 f"`ctxmesh {self.name}` needs the platform, and only ctxmesh-sdk is installed. "
                 "Install the package `ctxmesh`: run `pip install .` at the root of its repository."
             )
-        hint = did_you_mean(str(self.name), COMMANDS | PLATFORM_COMMANDS)
+        hint = did_you_mean(str(self.name), [*COMMANDS, *PLATFORM_COMMANDS])
         raise click.UsageError(f"No such command {self.name!r}{hint}.", ctx.parent)
+
+
+def _summary(name: str) -> str:
+    """Return the first line of a command's docstring. To import every command for it would take a second."""
+    source = Path(commands.__file__).with_name(f"{name}.py").read_bytes()
+    return (ast.get_docstring(ast.parse(source)) or "").partition("\n")[0]
 
 
 @click.group(

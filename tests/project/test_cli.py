@@ -2,7 +2,6 @@
 
 import json
 import os
-import pkgutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from django.core.management import get_commands, load_command_class
 
 from apps.devtools.stack import services
 from apps.devtools.stack.ports import free_port
-from ctxmesh.cli import commands
 from ctxmesh.cli.main import COMMANDS, PLATFORM_COMMANDS, main
 from ctxmesh.cli.terminal.text import printable
 from tests.support.manifests import agent, registry, workflow
@@ -32,21 +30,30 @@ def validate(*manifests, options=()):
 def test_help_lists_every_command_and_no_client_imports_django():
     script = (
         "import sys; from ctxmesh.cli.main import main; main(['--help'], standalone_mode=False);"
-        f"[main([name, '--help'], standalone_mode=False) for name in {list(COMMANDS)}];"
+        f"[main([name, '--help'], standalone_mode=False) for name in {COMMANDS}];"
         "sys.exit(' '.join({'django', 'celery', 'kubernetes', 'openai', 'mcp'} & set(sys.modules)) or None)"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-    assert all(f"\n  {name} " in result.stdout for name in COMMANDS | PLATFORM_COMMANDS)
+    assert all(f"\n  {name} " in result.stdout for name in [*COMMANDS, *PLATFORM_COMMANDS])
 
 
 def test_help_says_of_each_command_what_the_command_says_of_itself():
     ours = {name: app for name, app in get_commands().items() if app.startswith("apps.")}
     helps = {name: load_command_class(app, name).help for name, app in ours.items()}
-    modules = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    helps |= {name: main.get_command(None, name).help for name in modules}
-    assert (set(modules), set(ours)) == (set(COMMANDS), set(PLATFORM_COMMANDS))
-    assert [name for name, line in (COMMANDS | PLATFORM_COMMANDS).items() if not helps[name].startswith(line)] == []
+    helps |= {name: main.get_command(None, name).help for name in COMMANDS}
+    listing = CliRunner().invoke(main, ["--help"], terminal_width=500, max_content_width=500).stdout
+    lines = dict(line.split(maxsplit=1) for line in listing.split("Commands:\n")[1].split("\n\n")[0].splitlines())
+    assert lines.keys() == helps.keys()
+    assert [name for name, line in lines.items() if not helps[name].startswith(line)] == []
+
+
+@pytest.mark.parametrize("module", ["ctxmesh", "ctxmesh.kit", "ctxmesh_project.celery"])
+def test_a_bad_limit_is_one_line_in_every_kind_of_process(module):
+    env = {**os.environ, "CTXMESH_MAX_PAYLOAD_BYTES": "8MB"}
+    result = subprocess.run([sys.executable, "-m", module], capture_output=True, text=True, env=env, cwd=ROOT)
+    told = "Error: CTXMESH_MAX_PAYLOAD_BYTES should be a whole number greater than 0.\n"
+    assert (result.returncode, result.stderr) == (1, told)
 
 
 def test_without_the_platform_its_commands_say_what_to_install(monkeypatch):

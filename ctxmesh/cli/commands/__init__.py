@@ -1,1 +1,1 @@
-"""The commands that need no database. Each module has a `command`, and a line in `ctxmesh.cli.main.COMMANDS`."""
+"""The commands that need no database. Each module has a `command`, and a docstring for `--help`."""
