@@ -38,8 +38,6 @@ class Scope:
         for name in names or ():
             _require_label("CTXMESH_KUBE_NAMESPACES", name)
         _require_label("CTXMESH_KUBE_PLATFORM_NAMESPACE", settings.KUBE_PLATFORM_NAMESPACE)
-        if settings.KUBE_POLICIES not in _POLICY_TYPES:
-            raise ImproperlyConfigured(f"CTXMESH_KUBE_POLICIES is calico or plain, not {settings.KUBE_POLICIES!r}.")
         return cls(
             names,
             _POLICY_TYPES[settings.KUBE_POLICIES],

@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 
 from apps.kubernetes.objects import AGENT_LABEL, AUTOSCALER, DEPLOYMENT, SERVICE, Type, digest
+from ctxmesh import limits
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.agent import LAUNCHER_PORT, OUTBOUND_PORT, AgentSpec
 
@@ -88,8 +89,10 @@ class Workloads:
         }
 
     def _launcher(self, agent: str, spec: AgentSpec) -> Json:
+        env = [{"name": name, "value": value} for name, value in limits.as_variables().items()]
         return {
             "name": "launcher",
+            **({"env": env} if env else {}),  # or it would refuse a payload that the platform takes
             "image": self.launcher_image,
             "command": ["ctxmesh", "launcher"],
             "args": [
@@ -120,8 +123,8 @@ class Workloads:
 
 def _agent(spec: AgentSpec) -> Json:
     # The autoscaler measures against the request. Where there is only a limit, Kubernetes requests that.
-    limits = spec.resources.limits
-    requests = {key: each for key, each in _DEFAULT_REQUESTS.items() if key not in limits} | spec.resources.requests
+    given = spec.resources
+    requests = {key: each for key, each in _DEFAULT_REQUESTS.items() if key not in given.limits} | given.requests
     env = {each.name: _literal(each.value) for each in spec.env}
     secret = {"envFrom": [{"secretRef": {"name": SECRET_PREFIX + spec.env_secret_ref}}]} if spec.env_secret_ref else {}
     return {
@@ -129,7 +132,7 @@ def _agent(spec: AgentSpec) -> Json:
         "image": spec.image,
         "env": [{"name": name, "value": value} for name, value in env.items()],
         **secret,
-        "resources": {"requests": requests, "limits": limits},
+        "resources": {"requests": requests, "limits": given.limits},
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
         "securityContext": _NO_PRIVILEGES,
     }

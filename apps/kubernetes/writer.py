@@ -155,9 +155,8 @@ def _replacement(type_: Type, wanted: Json, live: Json) -> Json:
     Its `resourceVersion` makes a stale write a conflict.
     """
     body, before = deepcopy(wanted), live["metadata"]
-    metadata = body["metadata"] = {key: each for key, each in before.items() if key != "managedFields"} | body[
-        "metadata"
-    ]
+    kept = {key: each for key, each in before.items() if key != "managedFields"}
+    metadata = body["metadata"] = kept | body["metadata"]
     metadata["name"] = before["name"]
     if not type_.is_resource:
         for key in ("labels", "annotations"):

@@ -19,7 +19,7 @@ from ctxmesh.launcher.outbound import Outbound
 
 log = logging.getLogger(__name__)
 
-HEADER_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 Address = tuple[str, int]
 """An empty host means every address of every family that the machine has."""
 
@@ -47,7 +47,7 @@ class Port:
         app.add_routes(routes)
         # With `handler_cancellation`, a caller that hangs up is hung up on all the way down the chain.
         self._runner = web.AppRunner(
-            app, handler_cancellation=True, shutdown_timeout=1, access_log=None, max_field_size=HEADER_BYTES
+            app, handler_cancellation=True, shutdown_timeout=1, access_log=None, max_field_size=MAX_HEADER_BYTES
         )
         self._in_flight: set[asyncio.Task[Any]] = set()
         self._is_draining = False

@@ -180,3 +180,11 @@ def test_the_sync_job_works_with_its_role_bound_in_one_namespace_only(apply, syn
         eventually(lambda: job.get(DEPLOYMENT.path("")).status_code == 200)
     assert (report.problems, report.unread) == ({}, {})
     assert kube.get(DEPLOYMENT, namespace, "a")
+
+
+def test_a_launcher_has_the_limits_of_the_platform(monkeypatch):
+    monkeypatch.setenv("CTXMESH_MAX_PAYLOAD_BYTES", "8388608")
+    _, launcher = containers(
+        [Workloads("shop", "launcher", "http://api").of_agent("a", AgentSpec(image="a"))[DEPLOYMENT]]
+    )
+    assert launcher["env"] == [{"name": "CTXMESH_MAX_PAYLOAD_BYTES", "value": "8388608"}]
