@@ -33,9 +33,10 @@ def ensure(username: str) -> User:
         User._meta.get_field("username").clean(username, None)
     except ValidationError as error:
         raise invalid("The user cannot be made", [Fault(("username",), each) for each in error.messages]) from None
-    return User.objects.get_or_create(username=username, defaults={"is_staff": True, "password": make_password(None)})[
-        0
-    ]
+    user, _ = User.objects.get_or_create(
+        username=username, defaults={"is_staff": True, "password": make_password(None)}
+    )
+    return user
 
 
 @transaction.atomic

@@ -20,6 +20,11 @@ class Identity:
     """The agents that act for the user, the latest first."""
     claims: dict[str, Json] = field(repr=False)
 
+    @property
+    def subject(self) -> str | None:
+        """Return the user's `sub` at your OpenID Connect issuer, or None for a local user, whose name has no colon."""
+        return self.user.partition(":")[2] or None
+
 
 class Verifier:
     """A verifier of run tokens.

@@ -16,11 +16,6 @@ class Refund(BaseModel):
     cents: int
 
 
-def customer_of(call: Call) -> str:
-    """The run token's `sub` is `oidc:` and then the customer's id at the issuer. No message can change it."""
-    return call.identity.user.partition(":")[2]
-
-
 def writing(text: str) -> Iterator[str]:
     for word in re.findall(r"\S+\s*", text):
         yield word
@@ -32,12 +27,12 @@ def greeter(message: str, call: Call) -> Iterator[str | Tools]:
     if "refund" in message.lower():
         yield Tools(handoff_to("returns"))
     else:
-        yield from writing(f"Hello, {customer_of(call)}. How can I help?")
+        yield from writing(f"Hello, {call.identity.subject or 'colleague'}. How can I help?")
 
 
 @agent(audience="storefront/returns")
 def returns(message: str, call: Call) -> Iterator[str | Tools]:
-    orders = ORDERS.get(customer_of(call), {})
+    orders = ORDERS.get(call.identity.subject, {})  # from the signed run token, so no message can change it
     if call.tool_results:
         [paid] = call.tool_results
         yield from writing("I am sorry, we cannot refund it." if paid.is_error else paid.content)
@@ -51,7 +46,7 @@ def returns(message: str, call: Call) -> Iterator[str | Tools]:
 @agent(audience="storefront/cashier")
 def cashier(refund: Refund, call: Call) -> str:
     # A call can be delivered twice, so a real one gives `call.idempotency_key` to its payment provider.
-    print(f"Paid {refund.cents} cents to {customer_of(call)}.", flush=True)
+    print(f"Paid {refund.cents} cents to {call.identity.subject}.", flush=True)
     return f"${refund.cents / 100:.2f} for {refund.order} is on its way."
 
 

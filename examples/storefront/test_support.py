@@ -26,6 +26,11 @@ def test_a_refund_is_paid_once_staff_approve_and_not_by_the_customer(mesh, ada):
     assert run.approve().output == "$24.00 for A-17 is on its way."
 
 
+def test_a_local_user_does_not_pass_for_the_customer_of_the_same_name(mesh):
+    talk = mesh.conversation("team/support", by=mesh.user("ada", role="runner"))
+    assert talk.send("Please refund A-17.").output == "Which of your orders do you mean?"
+
+
 def test_a_denied_refund_pays_nothing(mesh, ada):
     run = mesh.conversation("team/support", by=ada).send("Please refund A-17.").deny()
     assert (run.output, mesh.calls("cashier")) == ("I am sorry, we cannot refund it.", [])

@@ -16,6 +16,7 @@ from apps.accounts import ratelimit, tokens, users
 from apps.accounts.oidc import discovery
 from apps.registry import catalogs
 from ctxmesh.errors import Refusal
+from ctxmesh.kit.identity import Identity
 from ctxmesh_project.environment import Environment
 from tests.support import manifests
 from tests.support.issuer import AUDIENCE, NAMESPACE, ROLES, Issuer
@@ -68,8 +69,9 @@ def test_a_user_is_never_a_local_user_nor_another_issuers_of_the_same_name(trust
     assert second.endswith(":root")
 
 
-def test_long_subjects_that_differ_only_at_their_ends_are_two_users(trusted, whoami):
-    assert len({whoami(trusted.token("x" * 254 + end)).json()["user"] for end in "aba"}) == 2
+def test_long_subjects_that_differ_only_at_their_ends_are_two_users_also_to_an_agent(trusted, whoami):
+    users = {whoami(trusted.token("x" * 254 + end)).json()["user"] for end in "aba"}
+    assert [Identity(user, frozenset(), (), {}).subject for user in users] == [None, None]
 
 
 def test_an_operator_can_overrule_the_issuer_but_hand_out_no_credential(trusted, whoami):

@@ -72,7 +72,10 @@ def _create(claims: Claims, roles: dict[str, str]) -> tuple[Any, ...]:
 
 
 def _usernames(subject: str) -> list[str]:
-    """Return the names that a new user can have, best first. No local user's name can hold a colon."""
+    """Return the names that a new user can have, best first. No local user's name can hold a colon.
+
+    Agents take what follows the colon for the subject, so that is all of it or nothing: a part could be another's.
+    """
     digest = hashlib.sha256(json.dumps([settings.OIDC_ISSUER, subject]).encode()).hexdigest()[:24]
-    plain, marked = f"oidc:{subject}", f"oidc-{digest}:{subject}"[:MAX_USERNAME_LENGTH]
-    return [plain, marked] if len(plain) <= MAX_USERNAME_LENGTH else [marked]
+    names = f"oidc:{subject}", f"oidc-{digest}:{subject}", f"oidc-{digest}:"
+    return [name for name in names if len(name) <= MAX_USERNAME_LENGTH]
