@@ -33,7 +33,7 @@ import httpx
 
 from ctxmesh import jsontext, outages
 from ctxmesh.errors import Fault, Refusal
-from ctxmesh.failures import AT_REST
+from ctxmesh.failures import AT_REST, Status
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import read
 from ctxmesh.transport import AsyncTransport, BlockingTransport, Transport, finish, iterate
@@ -347,6 +347,11 @@ class AsyncClient:
         body = _given(namespace=self.namespace, team=team, agent=agent, labels=labels)
         return Conversation.model_validate(await self.request("POST", "/api/conversations", body))
 
+    async def conversations(self, *, user: str | None = None) -> AsyncGenerator[Conversation, None]:
+        """Yield the conversations that the token may see, or those of one user, newest first."""
+        async for each in self._list("/api/conversations", namespace=self.namespace, user=user):
+            yield Conversation.model_validate(each)
+
     async def conversation(self, conversation_id: str) -> Conversation:
         return Conversation.model_validate(await self.request("GET", _conversation_path(conversation_id)))
 
@@ -364,10 +369,11 @@ class AsyncClient:
         input: Json,
         *,
         if_busy: Literal["enqueue", "reject", "interrupt"] = "enqueue",
+        scopes: Sequence[str] | None = None,
         labels: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
     ) -> Run:
-        body = {"input": input, "ifBusy": if_busy, **_given(labels=labels)}
+        body = {"input": input, "ifBusy": if_busy, **_given(scopes=scopes, labels=labels)}
         return await self._run(f"{_conversation_path(conversation_id)}/messages", body, idempotency_key)
 
     async def answer(self, run_id: str, timeout: float = math.inf) -> Run:
@@ -379,20 +385,23 @@ class AsyncClient:
         return run
 
     async def stream_answer(self, run_id: str) -> AsyncGenerator[Delta | Run, None]:
-        """Yield the answer's text as it is written, through any handoffs, and last the run that `answer` returns.
+        """Yield the answer's text as it is written, through any handoffs, and last the run that has it.
 
+        If a run at any depth needs a person, that one is last, and its `root_run_id` is where to go on afterwards.
         A delta at offset 0 begins the text afresh, and any other continues it. If the output is a string, that text
         ends up equal to it, even if the agent streamed none of it or some was lost.
         """
         while True:
             text, turn = "", None
-            async with aclosing(self._deltas(str(run_id).lower())) as events:
-                async for event in events:
-                    delta = Delta(run_id=str(run_id), **{key: event.data[key] for key in ("agent", "offset", "text")})
-                    if delta.offset == 0 or (delta.offset, event.data["turn"]) == (len(text), turn):
-                        text, turn = text[: delta.offset] + delta.text, event.data["turn"]
+            async with aclosing(self._until_at_rest(str(run_id).lower())) as parts:
+                async for part in parts:
+                    if isinstance(part, Run):
+                        run = part
+                        break
+                    delta = Delta(run_id=str(run_id), **{key: part.data[key] for key in ("agent", "offset", "text")})
+                    if delta.offset == 0 or (delta.offset, part.data["turn"]) == (len(text), turn):
+                        text, turn = text[: delta.offset] + delta.text, part.data["turn"]
                         yield delta
-            run = await self.wait(run_id)
             if run.handoff_to_run_id is None:
                 break
             run_id = run.handoff_to_run_id
@@ -452,23 +461,32 @@ class AsyncClient:
     async def _run(self, path: str, body: Json, idempotency_key: str | None = None) -> Run:
         return Run.model_validate(await self.request("POST", path, body, idempotency_key))
 
-    async def _deltas(self, run_id: str) -> AsyncGenerator[Event, None]:
-        """Yield the deltas of a run itself, and not of its sub-runs, until it is final or needs a person."""
+    async def _until_at_rest(self, run_id: str) -> AsyncGenerator[Event | Run, None]:
+        """Yield a run's own deltas. Last comes the run once it is final, or whichever in its tree needs a person."""
         async with aclosing(self.stream(run_id)) as events:
             async for event in events:
-                if event.run_id != run_id:
-                    continue
-                if event.type == "delta":
+                stops_at = AT_REST if event.run_id == run_id else [Status.REQUIRES_ACTION]
+                if event.type == "delta" and event.run_id == run_id:
                     yield event
-                # The stream starts with the past, so a question in it may have been answered since.
-                elif event.type == "status" and event.data["status"] in AT_REST and await self._is_at_rest(run_id):
-                    return
+                elif event.type == "status" and event.data["status"] in stops_at:
+                    # The stream starts with the past, so a question in it may have been answered since.
+                    run = await self._find(event.run_id)
+                    if run and run.status in stops_at:
+                        yield run
+                        return
+        yield await self.wait(run_id)
 
-    async def _is_at_rest(self, run_id: str) -> bool:
+    async def _find(self, run_id: str) -> Run | None:
+        """Fetch a run through any outage. To a guest, a sub-run is gone once its question has been answered."""
         retrier = _Retrier(self._patience, self._transport)
-        while True:
-            async with retrier.tolerated():
-                return (await self.run(run_id)).is_at_rest
+        try:
+            while True:
+                async with retrier.tolerated():
+                    return await self.run(run_id)
+        except Refusal as refusal:
+            if refusal.code != "not_found":
+                raise
+        return None
 
     async def _list(self, path: str, count: int | None = None, /, **query: Json) -> AsyncGenerator[Json, None]:
         """Yield a list's items, page after page, and at most `count` of them."""
@@ -614,6 +632,7 @@ class Client:
     signal = _blocking(AsyncClient.signal)
     complete = _blocking(AsyncClient.complete)
     start_conversation = _blocking(AsyncClient.start_conversation)
+    conversations = _blocking_iterator(AsyncClient.conversations)
     conversation = _blocking(AsyncClient.conversation)
     erase_conversation = _blocking(AsyncClient.erase_conversation)
     messages = _blocking_iterator(AsyncClient.messages)

@@ -250,9 +250,14 @@ class Recording(Wire):
 
 class Conversation(Wire):
     id: str
+    namespace: str | None = None
+    team: str | None = None
     active_agent: str
     owner: str
     labels: dict[str, str] = Field(default_factory=dict)
+    current_run_id: str | None = None
+    """The run that is answering, if one is."""
+    created_at: datetime | None = None
 
 
 class Message(Wire):

@@ -11,6 +11,7 @@ from apps.core.api import ApiView
 from apps.core.openapi import documented
 from apps.core.pagination import paginate
 from apps.runs import live
+from apps.runs.filters import of_user
 from apps.runs.models import Event
 from apps.runs.views import AgentOrTeam, Input, StartingView
 from ctxmesh import guests, wire
@@ -43,12 +44,14 @@ class ConversationView(StartingView):
 class Conversations(ConversationView):
     open_to_guests = ("GET", "POST")
 
-    @documented("listConversations", page_of=wire.Conversation, query={"namespace": str})
+    @documented("listConversations", page_of=wire.Conversation, query={"namespace": str, "user": str})
     def get(self, request: Request) -> Response:
         """Conversations, newest first."""
         found = services.conversations(self.caller)
         if namespace := request.query_params.get("namespace"):
             found = found.filter(namespace=namespace)
+        if (user := request.query_params.get("user")) is not None:
+            found = of_user(found, user)
         return paginate(request, found, ["-created_at", "-id"], self.described)
 
     @documented("startConversation", body=StartConversation, returns=wire.Conversation, status=201)

@@ -1,11 +1,11 @@
 """Narrowing a list of runs by a query string, for the API and the admin alike."""
 
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, TypeVar
 from uuid import UUID
 
 from django.contrib.auth.models import User
-from django.db.models import Exists, F, Max, Min, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, Max, Min, Model, OuterRef, Q, QuerySet
 from pydantic import AfterValidator, ConfigDict, Field, PlainValidator
 
 from apps.runs import terms
@@ -13,6 +13,8 @@ from apps.runs.models import Run, RunTerm
 from ctxmesh.failures import FINAL, Status
 from ctxmesh.shapes import Shape
 from ctxmesh.specs.text import MAX_RUN_LABELS
+
+M = TypeVar("M", bound=Model)
 
 NEWEST_FIRST = ("-listed_at", "-id")
 """The order of the runs that `narrow` returns, which an index serves whatever the filters are."""
@@ -76,13 +78,16 @@ class RunFilters(Query):
         runs = runs.filter(**{lookup: value for lookup, value in lookups.items() if value is not None})
         if self.status and self.status not in FINAL:
             runs = runs.filter(finished_at=None)  # implied, but it lets the index of unfinished runs serve
-        if self.user is not None:  # asked for first, so that the planner knows how common that user's runs are
-            runs = runs.filter(user_id__in=list(User.objects.filter(username=self.user).values_list("id", flat=True)))
-        return runs
+        return runs if self.user is None else of_user(runs, self.user)
 
     def _terms(self) -> list[UUID]:
         labels = [terms.label(*each.split("=", 1)) if "=" in each else terms.label_value(each) for each in self.label]
         return labels if self.team is None else [*labels, terms.team(self.team)]
+
+
+def of_user(rows: QuerySet[M], username: str) -> QuerySet[M]:
+    """Narrow to one user's rows. Their id is asked for first, so that the planner knows how many those are."""
+    return rows.filter(user_id__in=list(User.objects.filter(username=username).values_list("id", flat=True)))
 
 
 def _also_with(term: UUID, runs: QuerySet[Run]) -> QuerySet[Run]:

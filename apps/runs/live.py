@@ -62,7 +62,8 @@ class _Batch(NamedTuple):
     seen: int
     """The last `seq` that the reader need not ask for again."""
     has_more: bool
-    run_has_ended: bool
+    is_last: bool
+    """The run has ended, or the conversation has been erased."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,9 @@ class Feed:
     def _read(self, after: int) -> _Batch:
         # In this order: all that was committed with these two facts is then visible to the query for events.
         ended = self.run_id is not None and not Run.objects.filter(id=self.run_id, finished_at=None).exists()
-        last = Stream.objects.filter(id=self.stream_id).values_list("last_seq", flat=True).first() or 0
+        last = Stream.objects.filter(id=self.stream_id).values_list("last_seq", flat=True).first()
+        if last is None:
+            return _Batch([], after, has_more=False, is_last=True)
         rows, has_more = first_rows(self.events.filter(seq__gt=after), ["seq"], MAX_BATCH_ROWS)
         reached = rows[-1].seq if rows else after
         return _Batch(list(map(self._shown, rows)), reached if has_more else max(reached, last), has_more, ended)

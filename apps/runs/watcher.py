@@ -1,6 +1,7 @@
 """Waking the requests of one API process when their runs change: one subscription and one poll for all of them."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -103,6 +104,7 @@ class Watcher:
     async def _poll_forever(self) -> None:
         await asyncio.sleep(0.05)  # soon, for what happened before the subscription
         while True:
+            self._written.expire()  # or a quiet process would keep a user's text, even once that had been erased
             if self._by_run or self._by_stream:
                 with suppress(DatabaseError, InterfaceError):
                     await self._poll(list(self._by_run), list(self._by_stream))
@@ -113,9 +115,10 @@ class Watcher:
         streams = Stream.objects.filter(id__in=stream_ids).values_list("id", "last_seq")
         await connections.off_loop(lambda: (len(resting), len(streams)))
         self._notice({"resting": map(str, resting)})
-        for stream_id, last_seq in streams:
-            for watch in self._by_stream.get(str(stream_id), ()):
-                if watch.seen < last_seq:
+        last_seqs = {str(stream_id): last_seq for stream_id, last_seq in streams}
+        for stream_id in stream_ids:
+            for watch in self._by_stream.get(stream_id, ()):
+                if watch.seen < last_seqs.get(stream_id, math.inf):  # one that is missing has been erased
                     watch.wake()
 
 

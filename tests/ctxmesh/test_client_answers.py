@@ -13,6 +13,7 @@ from starlette.routing import Route
 from apps.devtools.stack.asgi import served
 from ctxmesh import AsyncClient, Client, Delta, Refusal, kit
 from tests.support.manifests import agent, registry, team
+from tests.support.teams import asks, delegate, form_team
 
 
 def test_both_clients_have_the_same_methods():
@@ -64,6 +65,32 @@ def test_one_call_gives_the_live_text_across_a_handoff_and_stops_for_a_question(
         asking = agent("clerk", f"{url}/clerk", runtime={"ask": {"by": "owner"}})
         sdk.apply([registry(), agent("desk", f"{url}/desk"), asking, shop])
         asyncio.run(talk())
+
+
+@pytest.mark.parametrize("role", ["runner", "guest"])
+def test_an_answer_stops_for_a_sub_runs_question_and_goes_on_from_its_root(stage, sdk, role):
+    stage.agent(
+        "clerk", asks({"name": "ask_person", "arguments": {"question": "Which?"}}), runtime={"ask": {"by": "owner"}}
+    )
+    stage.agent("boss", asks(delegate("clerk")))
+    form_team(stage, "boss", ["clerk"], guests=True)
+    client = sdk.with_token(stage.platform.token(f"{role}-{stage.namespace}", stage.namespace, role))
+
+    [asking] = client.stream_answer(client.start_team("crew", "Where is it?").id)
+    assert asking.requires_action.prompt == "Which?"
+    client.resume(asking.id, "approve", output="A-17")
+    [answer] = client.stream_answer(asking.root_run_id)
+    assert "A-17" in str(answer.result())
+
+
+def test_the_stream_of_a_conversation_ends_when_that_is_erased(stage, sdk):
+    conversation = sdk.start_conversation(agent="echo")
+    sdk.wait(sdk.send(conversation.id, "Hello").id)
+    events = sdk.conversation_stream(conversation.id)
+    next(events)
+    sdk.erase_conversation(conversation.id)
+    with pytest.raises(Refusal, match="not found"):
+        list(events)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,8 @@ from ctxmesh.cli.terminal import selection
 from ctxmesh.errors import Refusal
 from ctxmesh.wire import Run
 from tests.support.agents import echo, hang
-from tests.support.stage import failing, step
+from tests.support.stage import Gate, failing, step
+from tests.support.teams import Talk, asks, form_team, hand_off
 
 
 @pytest.fixture
@@ -33,8 +34,25 @@ def test_a_run_and_a_chat_are_labelled_found_and_erased(ctxmesh, stage):
     assert ids(ctxmesh("get", "runs", *recent, "-o", "json")) == [turn["id"], run_id]
     assert ids(ctxmesh("get", "runs", "--created-before", turn["createdAt"], "-o", "json")) == [run_id]
 
+    listed = [ids(ctxmesh("get", "conversations", "--user", user, "-o", "json")) for user in ("admin", "nobody", "")]
+    assert listed == [[turn["conversationId"]], [], []]
+    assert ctxmesh("get", "conversation", turn["conversationId"]).stdout.splitlines()[1].split()[1:3] == [
+        "echo",
+        "admin",
+    ]
+
     erased = ctxmesh("delete", f"run/{run_id}", f"conversation/{turn['conversationId']}")
     assert (erased.exit_code, ctxmesh("get", "runs").stdout, ctxmesh("delete", "run", run_id).exit_code) == (0, "", 1)
+
+
+def test_cancel_stops_a_turn_that_hands_off_after_it_was_listed(ctxmesh, stage, monkeypatch):
+    stage.agent("desk", desk := Gate(asks(hand_off("slow"))))
+    stage.agent("slow", hang)
+    form_team(stage, {"agentRef": "desk", "transferTo": ["slow"]}, ["slow"])
+    run = Talk(stage).send("Hello")
+    monkeypatch.setattr(selection, "show", lambda *_: (desk.open(), stage.rest(run)))
+    assert ctxmesh("cancel", "--team", "crew", "--yes").exit_code == 0
+    assert stage.get({"id": stage.get(run)["handoffToRunId"]})["status"] == "cancelled"
 
 
 def test_cancel_lists_what_matches_and_acts_only_with_yes(ctxmesh, stage):

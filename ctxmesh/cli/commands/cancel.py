@@ -2,7 +2,7 @@
 
 import click
 
-from ctxmesh.cli.terminal import options, printing, selection
+from ctxmesh.cli.terminal import options, printing, runs, selection
 from ctxmesh.client import Client
 
 
@@ -16,7 +16,7 @@ def command(client: Client, run_id: str | None, filters: selection.Filters, yes:
     if run_id is None:
         # Newest first, so that a message which waits for its turn does not get it as the one before is cancelled.
         found = list(client.runs(root=True, finished=False, **filters))
-        selection.act_on(found, "cancel", lambda run: client.cancel(run.id), yes, output)
+        selection.act_on(found, "cancel", lambda run: runs.stop(client, run.id), yes, output)
         return
     run = client.cancel(run_id)
     if output == "text":

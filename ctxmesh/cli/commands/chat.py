@@ -120,6 +120,4 @@ def _turn(client: Client, conversation_id: str, message: str, line: Line) -> Run
     try:
         return turns.narrate(client, run.id, line.interject, line.type_out, partial(_answer, client, line))
     except KeyboardInterrupt:
-        while (run := client.cancel(run.id)).handoff_to_run_id:
-            run = client.run(run.handoff_to_run_id)
-        return run
+        return runs.stop(client, run.id)

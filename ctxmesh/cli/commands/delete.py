@@ -17,7 +17,7 @@ from ctxmesh.manifests import Document
 def command(client: Client, arguments: tuple[str, ...], paths: tuple[Path, ...], output: str) -> None:
     if len(arguments) > 1 and "/" not in arguments[0]:
         arguments = tuple(f"{arguments[0]}/{name}" for name in arguments[1:])
-    targets = [(*_named(each), client.namespace) for each in arguments]
+    targets = [(*kinds.target(each, *kinds.RESOURCES, "runs", "conversations"), client.namespace) for each in arguments]
     if paths:
         targets += [_target(document, client.namespace) for document in files.documents(paths)]
     if not targets:
@@ -33,13 +33,6 @@ def command(client: Client, arguments: tuple[str, ...], paths: tuple[Path, ...],
             printing.say(f"{plural}/{name} deleted")
     if output != "text":
         printing.data({"deleted": [f"{plural}/{name}" for plural, name, _ in targets]}, output)
-
-
-def _named(reference: str) -> tuple[str, str]:
-    kind, _, name = reference.partition("/")
-    if name and kind.lower() in ("conversation", "conversations"):
-        return "conversations", name
-    return kinds.target(reference, *kinds.RESOURCES, "runs")
 
 
 def _target(document: Document, namespace: str) -> tuple[str, str, str]:

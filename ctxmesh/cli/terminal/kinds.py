@@ -13,10 +13,11 @@ _NAMES = {
     "guardrailpolicies": ("guardrailpolicy", "guardrail", "guardrails", "gp"),
     "tenants": ("tenant", "tn"),
     "runs": ("run",),
+    "conversations": ("conversation",),
 }
 _PLURALS = {name: plural for plural, names in _NAMES.items() for name in (plural, *names)}
 
-RESOURCES = tuple(plural for plural in _NAMES if plural != "runs")
+RESOURCES = tuple(plural for plural in _NAMES if plural not in ("runs", "conversations"))
 
 
 def plural(kind: str) -> str:

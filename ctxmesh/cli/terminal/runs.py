@@ -76,6 +76,13 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
     return runs[0]
 
 
+def stop(client: Client, run_id: str) -> Run:
+    """Cancel a run, or whichever has its conversation by now. It may have handed off since it was last seen."""
+    while (run := client.cancel(run_id)).handoff_to_run_id:
+        run_id = run.handoff_to_run_id
+    return run
+
+
 def undecided(client: Client, run: Run) -> list[Run]:
     paused = client.within(run.namespace).runs(status=Status.REQUIRES_ACTION)
     return [each for each in paused if each.root_run_id == run.root_run_id]

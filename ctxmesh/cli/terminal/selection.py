@@ -94,7 +94,7 @@ def act_on(found: Sequence[Run], verb: str, act: Callable[[Run], Run], is_confir
             printing.note(f"Run {run.id}: {refusal.code}: {refusal.message}", "red")
             continue
         if output == "text":
-            printing.say(f"Run {run.id}: {result.status if result.id == run.id else f'now run {result.id}'}")
+            printing.say(f"Run {run.id}: {'' if result.id == run.id else f'now run {result.id}, '}{result.status}")
     if output != "text" and is_confirmed:
         printing.data([each.as_json() for each in results], output)
     if len(results) < len(found):
