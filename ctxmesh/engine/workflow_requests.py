@@ -79,8 +79,9 @@ def nested(pin: Pin, name: str, input: Json) -> RunRequest:
 
 def for_review(request: RunRequest) -> RunRequest:
     """Return the same request, to be paused until a person has approved it."""
-    context = WorkflowContext(**request.context, reviewed=True)
-    return replace(request, context=context, gate=plan_approval(spec_of(request)))
+    return replace(
+        request, context=request.context | WorkflowContext(reviewed=True), gate=plan_approval(spec_of(request))
+    )
 
 
 def plan_approval(spec: WorkflowSpec) -> dict[str, Json]:

@@ -25,7 +25,7 @@ class Condition(Shape):
     """When `status` last changed."""
 
 
-class Caution(Shape):
+class StatusWarning(Shape):
     """Advice that does not stop the resource from running."""
 
     code: str
@@ -41,7 +41,7 @@ class Status(Shape):
     """The generation that the platform last looked at."""
     conditions: list[Condition] = []
     """Whether it is sound, and whether it is in sync."""
-    warnings: list[Caution] = []
+    warnings: list[StatusWarning] = []
     """Advice that does not stop it from running."""
 
 

@@ -6,7 +6,9 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import ANY_FAILURE, Step, WorkflowSpec
 from ctxmesh.workflow.cel import Evaluator, Meter
-from ctxmesh.workflow.progress import Abort, Complete, Continue, Ending, Host, Move, OutputRef, Pause, Progress
+from ctxmesh.workflow.host import Host
+from ctxmesh.workflow.moves import Abort, AskApproval, Complete, Continue, Ending, Move
+from ctxmesh.workflow.progress import OutputRef, Progress
 from ctxmesh.workflow.visits import VISITS, StepFailed, Visit
 
 MAX_IDLE_ROUNDS = 1000
@@ -39,19 +41,19 @@ class Interpreter:
         return self._try(lambda visit: visit.attempt_ended(ending))
 
     def approved(self, answer: Json) -> Move:
-        return self.given(self._host.keep(answer)) if self._progress["phase"] == "asked" else Continue()
+        return self.receive(self._host.keep(answer)) if self._progress["phase"] == "asked" else Continue()
 
     def denied(self, message: str) -> Move:
         return self._visit().fail(Failure(FailureType.CANCELLED, message, self._step.name))
 
-    def undecided(self) -> Move:
+    def decision_timed_out(self) -> Move:
         """Fail the step, whose question or approval has run out of time."""
         step, is_question = self._step, self._progress["phase"] == "asked"
         seconds = step.timeout_seconds if is_question else step.gate and step.gate.timeout_seconds
         message = f"Nobody {'answered' if is_question else 'decided on its approval'} within {seconds:,.10g} s."
         return self._visit().fail(Failure(FailureType.TIMEOUT, message, step.name))
 
-    def given(self, output: OutputRef) -> Move:
+    def receive(self, output: OutputRef) -> Move:
         """End a step with what it has waited for: a signal's payload, or a person's answer."""
         return self._visit().succeed(output)
 
@@ -83,7 +85,7 @@ class Interpreter:
         if not progress.get("is_resumed") and (failure := self._pay_for_entry()):
             return self._visit().abort(failure)
         progress.update({"phase": "start", "index": 0, "first": self._host.children, "visits": progress["visits"] + 1})
-        return Pause(step) if step.gate else None
+        return AskApproval(step) if step.gate else None
 
     def _pay_for_entry(self) -> Failure | None:
         """Count the entry against whatever makes sure that every cycle ends, and return why it cannot be made."""

@@ -1,1 +1,1 @@
-"""A workflow's run, a planner's run, and forks."""
+"""This package runs workflows and planners on the engine, and forks, retries and signals their runs."""

@@ -31,7 +31,18 @@ from ctxmesh.failures import FailureType, WaitReason
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
 from ctxmesh.workflow.interpreter import beginning
-from ctxmesh.workflow.progress import Abort, Attempt, Complete, Continue, Ending, Inquire, Launch, Move, Pause, Sleep
+from ctxmesh.workflow.moves import (
+    Abort,
+    AskApproval,
+    AskInput,
+    Attempt,
+    Complete,
+    Continue,
+    Ending,
+    Launch,
+    Move,
+    Sleep,
+)
 
 
 class WorkflowExecutor(Executor):
@@ -51,7 +62,7 @@ class WorkflowExecutor(Executor):
     def advance(self, uow: UnitOfWork, run: Run) -> Outcome:
         host = RunHost(uow, run)
         if run.action and run.started_at:  # only its timeout advances a run that asks
-            return outcome(host, host.interpreter.undecided())
+            return outcome(host, host.interpreter.decision_timed_out())
         if _is_nested(run) and not run.state["visits"]:  # any other input was checked before its run was made
             faults = checks.mismatches(uow, host.spec.input_schema, host.input(), ("input",))
             if faults:
@@ -89,9 +100,9 @@ def outcome(host: RunHost, move: Move) -> Outcome:
     match move:
         case Launch(attempts, recheck):
             return Spawn([_request(host, each) for each in attempts], _recheck(host, recheck) if recheck else None)
-        case Pause(step):
+        case AskApproval(step):
             return Ask(_approval(step) | host.interpreter.preview(), step.gate.timeout_seconds if step.gate else None)
-        case Inquire(step, input):
+        case AskInput(step, input):
             assert step.ask
             question = {"kind": "input", "step": step.name, "by": step.ask.by, "prompt": step.ask.prompt}
             return Ask({**question, "input": input, "schema": step.output_schema}, step.timeout_seconds)

@@ -16,16 +16,16 @@ from ctxmesh.engine.runs import Event, Run, RunContext
 from ctxmesh.engine.store import Store
 from ctxmesh.engine.transaction import Environment
 from ctxmesh.engine.workflows.outputs import Outputs
-from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
+from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
-from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.workflow import gates
 from ctxmesh.workflow.gates import Gate
+from ctxmesh.workflow.output_checks import output_mismatches
 from ctxmesh.workflow.progress import OutputRef
-from ctxmesh.workflow.scopes import Body, Layout
 from ctxmesh.workflow.versions import Version
 
 MAX_LINKS = 100
@@ -188,37 +188,7 @@ def _fitting(version: Version, from_step: str, outputs: dict[str, Json]) -> dict
         faults.append(Fault(("fromStep",), f"today's spec has no step {from_step!r} to start from"))
     kept = {name: output for name, output in outputs.items() if name in spec.by_name}
     for name, output in kept.items():
-        faults += _mismatches(layout, spec.by_name[name], output, ("steps", name, "output"))
+        faults += output_mismatches(layout, spec.by_name[name], output, ("steps", name, "output"))
     if faults:
         raise invalid("The run cannot be forked onto this spec", faults[: schemas.MAX_FAULTS])
     return kept
-
-
-def _mismatches(layout: Layout, step: Step, output: Json, at: Path) -> list[Fault]:
-    """Return where an output is not one that the step could have given."""
-    bodies, construct = layout.bodies_of(step.name), step.map or step.parallel
-    if not bodies:
-        return schemas.mismatches(step.output_schema or {}, output, at)
-    if construct is None:
-        return _mismatches_of_body(layout, bodies[0], output, at)
-    required = step.bodies if step.parallel and construct.completion != "any" else []
-    if wrong := schemas.mismatches({"type": "array" if step.map else "object", "required": required}, output, at):
-        return wrong
-    results: list[tuple[Body, Json, Path]]
-    if step.map:
-        results = [(bodies[0], each, (*at, item)) for item, each in enumerate(output)]
-    else:
-        results = [(body, output[body.first], (*at, body.first)) for body in bodies if body.first in output]
-    faults = []
-    for body, result, path in results:
-        if construct.completion != "settled":
-            faults += _mismatches_of_body(layout, body, result, path)
-        elif not isinstance(result, dict) or result.keys() not in ({"output"}, {"error"}):
-            faults.append(Fault(path, "should have either an output or an error"))
-        elif "output" in result:
-            faults += _mismatches_of_body(layout, body, result["output"], (*path, "output"))
-    return faults
-
-
-def _mismatches_of_body(layout: Layout, body: Body, output: Json, at: Path) -> list[Fault]:
-    return min((_mismatches(layout, end, output, at) for end in body.ends), key=len, default=[])

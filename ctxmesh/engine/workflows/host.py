@@ -15,8 +15,9 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
 from ctxmesh.workflow.cel import Meter, NotCheap
+from ctxmesh.workflow.host import Allowance, Enclosure
 from ctxmesh.workflow.interpreter import Interpreter
-from ctxmesh.workflow.progress import Allowance, Checkpoint, Enclosure, OutputRef, Progress
+from ctxmesh.workflow.progress import Checkpoint, OutputRef, Progress
 
 T = TypeVar("T")
 
@@ -42,14 +43,13 @@ def shown_in_event(name: str, value: Json) -> dict[str, Json]:
 class RunHost:
     def __init__(self, uow: UnitOfWork, run: Run) -> None:
         self.uow, self.run, self.outputs = uow, run, LiveOutputs(uow)
-        self.pin, name = uow.pin(run), run.workflow_name or INLINE
-        self.spec = self.pin.specs[name]
-        self._evaluator = self.pin.evaluator(name)
+        self.pin, self._name = uow.pin(run), run.workflow_name or INLINE
+        self.spec = self.pin.specs[self._name]
         self._enclosure = None if run.kind == "body" else _TOP
 
     @property
     def interpreter(self) -> Interpreter:
-        return Interpreter(self.spec, self._evaluator, cast(Progress, self.run.state), self)
+        return Interpreter(self.spec, self.pin.evaluator(self._name), cast(Progress, self.run.state), self)
 
     @property
     def step(self) -> Step:
@@ -78,7 +78,7 @@ class RunHost:
         return budgets.max_fan_out(self.uow, self.run)
 
     @property
-    def has_done_enough(self) -> bool:
+    def is_over_inline_cost(self) -> bool:
         return self.uow.cost >= MAX_INLINE_COST
 
     def jitter(self) -> float:
@@ -134,7 +134,7 @@ class RunHost:
     def schema_error(self, schema: Json, output: Json) -> str | None:
         return checks.schema_error(checks.mismatches(self.uow, schema, output, ("output",)))
 
-    def once(self, key: int, compute: Callable[[], Json]) -> Json:
+    def cached(self, key: int, compute: Callable[[], Json]) -> Json:
         return self.uow.cached((self.run.id, key), compute)
 
     def evaluate(self, key: Hashable, compute: Callable[[Meter], T], only_if_cheap: bool = False) -> T:
@@ -163,7 +163,7 @@ class RunHost:
         return budgets.room_in_tenant(self.uow).left
 
     def can_pause(self, step: Step) -> bool:
-        steps = self.pin.version(self.run.workflow_name).steps_within(step.bodies)
+        steps = self.pin.version(self._name).steps_within(step.bodies)
         return any(each.wait or each.ask or each.gate for _, each in steps)
 
     def spend(self, spawns: int) -> None:

@@ -33,7 +33,7 @@ def send(uow: UnitOfWork, run: Run, caller: Caller, name: str, payload: Json) ->
     sent = {"name": name, "by": caller.username, "payloadAt": ref}
     uow.emit(run, "signal", sent | shown_in_event("payload", payload))
     if waiter:
-        transitions.apply(uow, waiter.run, outcome(waiter, waiter.interpreter.given(ref)))
+        transitions.apply(uow, waiter.run, outcome(waiter, waiter.interpreter.receive(ref)))
     else:
         holder.state.setdefault("signals", []).append({"name": name, "seq": uow.stream.last_seq, "ref": ref})
 

@@ -12,7 +12,7 @@ from ctxmesh.workflow.cel.typecheck import typecheck
 from ctxmesh.workflow.cel.types import DYN
 from ctxmesh.workflow.cel.variables import WorkflowTypes, inferred_sources
 
-_STEPS_TO_COMPILE_A_CHARACTER = 20
+_UNITS_TO_COMPILE_A_CHARACTER = 20
 
 
 class Evaluator:
@@ -34,7 +34,7 @@ class Evaluator:
         key = (source, tuple(scope.items), scope.map_step)
         if key not in self._programs:
             if scope.meter.only_cheap:
-                scope.meter.spend(_STEPS_TO_COMPILE_A_CHARACTER * (len(source) + self._characters_to_infer()))
+                scope.meter.spend(_UNITS_TO_COMPILE_A_CHARACTER * (len(source) + self._characters_to_infer()))
             began = time.thread_time()
             self._types = types = self._types or WorkflowTypes(self._spec, self._workflows)
             tree, known = parse(source), types.items_in(scope.map_step) if scope.map_step else {}

@@ -54,7 +54,7 @@ class Overload:
     """The type of the result, from those of the arguments. It is None if a list holds the wrong type."""
     run: Callable[..., Value]
     cost: Cost | None
-    """The steps that a call will take, if they are more than one. Charged first, so a huge value is never made."""
+    """The units that a call will take, if they are more than one. Charged first, so a huge value is never made."""
     takes_meter: bool
     """Whether `run` is given the meter before its arguments, because it learns what it costs only as it goes."""
 

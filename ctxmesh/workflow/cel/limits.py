@@ -5,11 +5,11 @@ from typing import Protocol
 
 MAX_DEPTH = 128
 MAX_PATTERN_LENGTH = 1024
-MAX_STEPS = 2_000_000
+MAX_UNITS = 2_000_000
 MAX_CPU_SECONDS = 2.0
-CHEAP_STEPS, CHEAP_CPU_SECONDS = 20_000, 0.02
+CHEAP_UNITS, CHEAP_CPU_SECONDS = 20_000, 0.02
 """What may be spent while a run is locked."""
-_STEPS_BETWEEN_CHECKS = 1000
+_UNITS_BETWEEN_CHECKS = 1000
 
 
 class ExpressionError(Exception):
@@ -25,24 +25,24 @@ class NotCheap(Exception):
 
 
 class Spender(Protocol):
-    def spend(self, steps: int, /) -> None: ...
+    def spend(self, units: int, /) -> None: ...
 
 
 class Meter:
     """A meter counts the work of the expressions that share one budget, such as those of a workflow step's input.
 
-    A step is about one operation, or one list element or 16 characters made. Steps are the limit that users meet, as it
+    A unit is about one operation, or one list element or 16 characters made. Units are the limit that users meet, as it
     is the same on every machine. The clock is for work that they undercount.
     """
 
     def __init__(self, only_cheap: bool = False) -> None:
         self.spent = 0
         self.only_cheap = only_cheap
-        self._next_check = _STEPS_BETWEEN_CHECKS
+        self._next_check = _UNITS_BETWEEN_CHECKS
         self._began: float | None = None
 
-    def spend(self, steps: int) -> None:
-        self.spent += steps
+    def spend(self, units: int) -> None:
+        self.spent += units
         if self.spent > self._next_check:
             self._check()
 
@@ -54,10 +54,10 @@ class Meter:
     def _check(self) -> None:
         now = time.thread_time()
         self._began = now if self._began is None else self._began
-        if self.only_cheap and (self.spent > CHEAP_STEPS or now - self._began > CHEAP_CPU_SECONDS):
+        if self.only_cheap and (self.spent > CHEAP_UNITS or now - self._began > CHEAP_CPU_SECONDS):
             raise NotCheap
-        if self.spent > MAX_STEPS:
-            raise LimitError(f"it costs more than the limit of {MAX_STEPS:,} evaluation steps")
+        if self.spent > MAX_UNITS:
+            raise LimitError(f"it costs more than the limit of {MAX_UNITS:,} units of work")
         if now - self._began > MAX_CPU_SECONDS:
             raise LimitError(f"it takes more than the limit of {MAX_CPU_SECONDS:g} seconds")
-        self._next_check = min(self.spent + _STEPS_BETWEEN_CHECKS, MAX_STEPS)
+        self._next_check = min(self.spent + _UNITS_BETWEEN_CHECKS, MAX_UNITS)

@@ -48,7 +48,7 @@ from ctxmesh.workflow.cel.values import (
     whole,
 )
 
-_STEPS_FOR_AN_ERROR = 20
+_UNITS_FOR_AN_ERROR = 20
 
 T = TypeVar("T")
 
@@ -198,11 +198,11 @@ class _Compiler:
         inner = _Compiler(self.types, {**self.names, **names})
         over, condition, result = self.code(node.over), inner.code(node.condition), inner.code(node.result)
         # Outside a macro each node runs at most once, so this is the only place where nodes need counting.
-        steps_each = sum(map(len, levels(node.condition, node.result)))
+        units_each = sum(map(len, levels(node.condition, node.result)))
 
         def run(frame: _Frame) -> Value:
             def test(member: Value) -> Value:
-                frame.spend(steps_each)
+                frame.spend(units_each)
                 frame.locals[node] = member
                 return condition(frame)
 
@@ -232,7 +232,7 @@ class _Compiler:
             except LimitError:
                 raise
             except ExpressionError as error:
-                frame.spend(_STEPS_FOR_AN_ERROR)
+                frame.spend(_UNITS_FOR_AN_ERROR)
                 frame.locals[node] = error
             return body(frame)
 
@@ -434,7 +434,7 @@ def _decide(decisive: bool, cases: Iterable[T], test: Callable[[T], Value], mete
         except LimitError:
             raise
         except ExpressionError as error:
-            meter.spend(_STEPS_FOR_AN_ERROR)
+            meter.spend(_UNITS_FOR_AN_ERROR)
             first_error = first_error or error
     if first_error:
         raise first_error

@@ -3,8 +3,8 @@
 from ctxmesh.specs.workflow import StepKind
 from ctxmesh.workflow.visits.base import StepFailed, Visit
 from ctxmesh.workflow.visits.calls import CallVisit, LoopVisit
+from ctxmesh.workflow.visits.childless import AskVisit, DecisionVisit, ValueVisit, WaitVisit
 from ctxmesh.workflow.visits.fan_out import MapVisit, ParallelVisit
-from ctxmesh.workflow.visits.own import AskVisit, DecisionVisit, ValueVisit, WaitVisit
 
 VISITS: dict[StepKind, type[Visit]] = {
     "call": CallVisit,

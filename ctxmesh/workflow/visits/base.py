@@ -9,7 +9,9 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Computed, Step, WorkflowSpec
 from ctxmesh.workflow.cel import Evaluator, ExpressionError, Meter, Scope
-from ctxmesh.workflow.progress import Abort, Continue, Ending, Host, Move, OutputRef, Progress
+from ctxmesh.workflow.host import Host
+from ctxmesh.workflow.moves import Abort, Continue, Ending, Move
+from ctxmesh.workflow.progress import OutputRef, Progress
 
 BYTES_PER_UNIT = 64
 """How many bytes of a computed value count as one unit of work, beside that of its expressions."""

@@ -6,7 +6,8 @@ from ctxmesh import outages
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow.progress import Abort, Attempt, Checkpoint, Continue, Ending, Launch, Move, OutputRef
+from ctxmesh.workflow.moves import Abort, Attempt, Continue, Ending, Launch, Move
+from ctxmesh.workflow.progress import Checkpoint, OutputRef
 from ctxmesh.workflow.visits.base import Visit
 
 TICK = 0.001

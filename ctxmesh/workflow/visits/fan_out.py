@@ -8,7 +8,8 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Completion, Map, Step
 from ctxmesh.workflow.cel import Meter, NotCheap
-from ctxmesh.workflow.progress import Abort, Attempt, Ending, MapSize, Move
+from ctxmesh.workflow.moves import Abort, Attempt, Ending, Move
+from ctxmesh.workflow.progress import MapSize
 from ctxmesh.workflow.visits.base import BYTES_PER_UNIT, StepFailed
 from ctxmesh.workflow.visits.calls import CallVisit
 
@@ -97,7 +98,7 @@ class FanOutVisit(CallVisit):
             if self.first_step(item).is_plain and calls > allowance.left:
                 break
             try:
-                if tried and host.has_done_enough:
+                if tried and host.is_over_inline_cost:
                     raise NotCheap
                 attempts.append(self.attempt(item, only_if_cheap))
             except NotCheap:
@@ -232,7 +233,7 @@ class MapVisit(FanOutVisit):
                 raise self.bad_value(self.step, "map.over", self._map.over, "is not a list.")
             return items
 
-        items: list[Json] = self.host.once(self.progress["visits"], lambda: self.host.evaluate("over", over))
+        items: list[Json] = self.host.cached(self.progress["visits"], lambda: self.host.evaluate("over", over))
         return items
 
     def _input_for(self, value: Json, meter: Meter) -> tuple[Json, int]:

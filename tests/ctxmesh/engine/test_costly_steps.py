@@ -46,7 +46,7 @@ def watch(monkeypatch, under_lock, owner, name, is_costly):
 
 
 def test_costly_expressions_are_evaluated_outside_the_lock_with_the_same_result(local, under_lock, monkeypatch):
-    seen = watch(monkeypatch, under_lock, Meter, "_check", lambda meter: meter.spent > 2 * limits.CHEAP_STEPS)
+    seen = watch(monkeypatch, under_lock, Meter, "_check", lambda meter: meter.spent > 2 * limits.CHEAP_UNITS)
     branches = [{"when": f"{SQUARED} == 0", "to": "fan"}]
     steps = [step("a", input={"n": SQUARED}, branches=branches), fan(over="[1, 2, 3]", parallelism=2)]
     run = local.run([*steps, step("body", input={"n": f"{SQUARED} + item"})], {"items": list(range(120))})
@@ -55,11 +55,11 @@ def test_costly_expressions_are_evaluated_outside_the_lock_with_the_same_result(
 
 
 def test_the_expressions_of_a_step_share_one_budget(local, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_STEPS", 300_000)
+    monkeypatch.setattr(limits, "MAX_UNITS", 300_000)
     given = {"items": list(range(120))}
     assert local.run([step("a", input={"n": SQUARED})], given)["status"] == "succeeded"
     error = local.run([step("a", input={f"k{n}": SQUARED for n in range(64)})], given)["error"]
-    assert (error["type"], "evaluation steps" in error["message"]) == ("platform_error", True)
+    assert (error["type"], "units of work" in error["message"]) == ("platform_error", True)
 
 
 def test_a_wide_map_starts_its_items_over_several_transactions_and_loses_none(local):

@@ -149,25 +149,25 @@ def test_an_error_says_what_went_wrong(source, message):
 @pytest.mark.parametrize(
     ("source", "limit"),
     [
-        ("input.list.map(a, input.list.map(b, input.list)).size()", "evaluation steps"),
-        ("input.list.all(a, input.list == input.list) || true", "evaluation steps"),
-        ("input.list.exists(a, input.list.exists(b, 1 / 0 > 1))", "evaluation steps"),
-        ("input.text.replace('a', input.text)", "evaluation steps"),
-        ("input.list.map(a, input.text).join()", "evaluation steps"),
-        ("[input.text]" + ".map(a, a + a)" * 40, "evaluation steps"),
-        ("[1]" + ".map(a, [a, a])" * 60 + ".all(a, a == a)", "evaluation steps"),
-        ("input.text.matches('a[ab]{500}c')", "evaluation steps"),
-        ("lists.range(1000000000000)", "evaluation steps"),
-        ("input.list.map(a, input.list).flatten()", "evaluation steps"),
-        ("input.list.all(i, a, input.list.all(j, b, true))", "evaluation steps"),
-        ("input.list.transformMapEntry(i, a, input.list.transformMap(j, b, b))", "evaluation steps"),
-        ("cel.bind(unused, lists.range(1000000), 1)", "evaluation steps"),
-        ("cel.bind(a, input.text, " + "cel.bind(a, a + a, " * 40 + "a" + ")" * 41, "evaluation steps"),
-        ("input.text.findAll('a')", "evaluation steps"),
-        ("[1]" + ".map(a, [a, a])" * 60 + ".distinct()", "evaluation steps"),
-        ("'%s'.format([1]" + ".map(a, [a, a])" * 60 + ")", "evaluation steps"),
+        ("input.list.map(a, input.list.map(b, input.list)).size()", "units of work"),
+        ("input.list.all(a, input.list == input.list) || true", "units of work"),
+        ("input.list.exists(a, input.list.exists(b, 1 / 0 > 1))", "units of work"),
+        ("input.text.replace('a', input.text)", "units of work"),
+        ("input.list.map(a, input.text).join()", "units of work"),
+        ("[input.text]" + ".map(a, a + a)" * 40, "units of work"),
+        ("[1]" + ".map(a, [a, a])" * 60 + ".all(a, a == a)", "units of work"),
+        ("input.text.matches('a[ab]{500}c')", "units of work"),
+        ("lists.range(1000000000000)", "units of work"),
+        ("input.list.map(a, input.list).flatten()", "units of work"),
+        ("input.list.all(i, a, input.list.all(j, b, true))", "units of work"),
+        ("input.list.transformMapEntry(i, a, input.list.transformMap(j, b, b))", "units of work"),
+        ("cel.bind(unused, lists.range(1000000), 1)", "units of work"),
+        ("cel.bind(a, input.text, " + "cel.bind(a, a + a, " * 40 + "a" + ")" * 41, "units of work"),
+        ("input.text.findAll('a')", "units of work"),
+        ("[1]" + ".map(a, [a, a])" * 60 + ".distinct()", "units of work"),
+        ("'%s'.format([1]" + ".map(a, [a, a])" * 60 + ")", "units of work"),
         *(
-            (f"input.list.map(a, {work}).size()", "evaluation steps")
+            (f"input.list.map(a, {work}).size()", "units of work")
             for work in (
                 *("input.list.sort()", "input.list.sortBy(b, b)", "input.list.isSorted()", "input.list.reverse()"),
                 *("input.list.slice(0, 999)", "input.list.indexOf(-1)", "sets.intersects(input.list, [])"),
@@ -184,7 +184,7 @@ def test_an_error_says_what_went_wrong(source, message):
     ids=lambda value: value[:40],
 )
 def test_a_costly_expression_stops_at_a_limit(source, limit, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_STEPS", 100_000)
+    monkeypatch.setattr(limits, "MAX_UNITS", 100_000)
     with pytest.raises(ExpressionError, match=f"limit of .*{limit}"):
         evaluate(source, {"list": list(range(1000)), "text": "a" * 100_000})
 

@@ -6,7 +6,7 @@ from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import YEAR_SECONDS, Wait
 from ctxmesh.workflow.cel import ExpressionError, Meter, clock
-from ctxmesh.workflow.progress import Inquire, Move, Sleep
+from ctxmesh.workflow.moves import AskInput, Move, Sleep
 from ctxmesh.workflow.visits.base import Visit
 
 
@@ -34,7 +34,7 @@ class AskVisit(Visit):
     def advance(self) -> Move:
         input = self.input_of(self.step)
         self.progress["phase"] = "asked"
-        return Inquire(self.step, input)
+        return AskInput(self.step, input)
 
 
 class WaitVisit(Visit):
