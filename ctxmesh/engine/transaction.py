@@ -31,7 +31,7 @@ from ctxmesh.specs.workflow import WorkflowSpec
 T = TypeVar("T")
 
 MAX_INLINE_COST = 200_000
-"""The work that one stream may do in a transaction before it leaves the rest to another, in CEL's evaluation steps."""
+"""The work that one stream may do in a transaction before it leaves the rest to another, in CEL's units of work."""
 
 _MIN_CACHED_BYTES = 16 * 1024  # what an entry of the cache is taken to weigh at least, which bounds their number
 

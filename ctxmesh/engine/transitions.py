@@ -378,9 +378,9 @@ def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = No
 def _what_ran_out(run: Run) -> str:
     if run.deadline == run.expires_at:
         message = TIMED_OUT
-        message += f" of {run.context['timeout']:g} s." if "timeout" in run.context else "."
+        message += f" of {run.context['timeout']:,.10g} s." if "timeout" in run.context else "."
     elif run.action:
-        message = "Nobody decided on its approval in time."
+        message = f"Nobody {'answered' if run.action['kind'] == 'input' else 'decided on its approval'} in time."
     else:
         message = f"{run.label} did not answer within its timeoutSeconds."
     return f"{message} {run.waiting_for['message']}" if run.waiting_for else message

@@ -79,7 +79,7 @@ class Branch(Shape):
     when: Expression
     """A CEL condition. It can read the output of its own step."""
     to: Target
-    """The step to run if the condition holds. An empty name ends the workflow."""
+    """The step to run if the condition holds. An empty name ends the path."""
 
 
 class Map(Shape):
@@ -94,7 +94,7 @@ class Map(Shape):
     parallelism: int = Field(1, ge=1, le=100_000)
     """How many items run at once, up to `budget.maxFanOut`."""
     join: Target = ""
-    """The step that runs once, afterwards. Without it the workflow ends."""
+    """The step that runs once, afterwards. Without it the path ends."""
     completion: Completion = "all"
     """`all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
     item, and gives `{output}` or `{error}` for each."""
@@ -106,7 +106,7 @@ class Parallel(Shape):
     do: list[Target] = Field(min_length=1, max_length=MAX_BRANCHES)
     """The first step of each branch. As many run at once as `budget.maxFanOut` allows."""
     join: Target = ""
-    """The step that runs once, afterwards. Without it the workflow ends."""
+    """The step that runs once, afterwards. Without it the path ends."""
     completion: Completion = "all"
     """`all` fails at the first failure. `any` keeps the first success and cancels the rest. `settled` runs every
     branch, and gives `{output}` or `{error}` for each."""
@@ -122,7 +122,7 @@ class Loop(Shape):
     do: Target
     """The first step of the body, which follows its own edges and catchers until its path ends."""
     then: Target = ""
-    """The step that runs afterwards. Without it the workflow ends."""
+    """The step that runs afterwards. Without it the path ends."""
 
 
 class Wait(Shape):
@@ -186,11 +186,11 @@ class Step(Shape):
     output_schema: dict[str, Json] | None = None
     """A JSON Schema that the output must fit. Required if an expression reads the output, except of a `value`."""
     next: Target = ""
-    """The step that follows. Without it the workflow ends."""
+    """The step that follows. Without it the path ends."""
     branches: list[Branch] = Field([], max_length=MAX_BRANCHES)
     """Conditional edges, of which the first that holds is taken."""
     default: Target = ""
-    """The step that follows when no branch holds. Without it the workflow ends."""
+    """The step that follows when no branch holds. Without it the path ends."""
     map: Map | None = None
     """Fan out over a list."""
     loop: Loop | None = None
@@ -314,9 +314,7 @@ class WorkflowSpec(Shape):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Return a digest that, unlike `hash`, tells a default that is spelled out from one left out, as `budget`
-        needs.
-        """
+        """Return a digest that, unlike `hash`, tells a `budget` that spells out the defaults from one left out."""
         return _digest(self.written())
 
     @property

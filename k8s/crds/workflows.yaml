@@ -140,7 +140,7 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       next:
-                        description: The step that follows. Without it the workflow ends.
+                        description: The step that follows. Without it the path ends.
                         type: string
                         maxLength: 63
                       branches:
@@ -157,11 +157,11 @@ spec:
                               type: string
                               maxLength: 4096
                             to:
-                              description: The step to run if the condition holds. An empty name ends the workflow.
+                              description: The step to run if the condition holds. An empty name ends the path.
                               type: string
                               maxLength: 63
                       default:
-                        description: The step that follows when no branch holds. Without it the workflow ends.
+                        description: The step that follows when no branch holds. Without it the path ends.
                         type: string
                         maxLength: 63
                       map:
@@ -188,7 +188,7 @@ spec:
                             minimum: 1
                             maximum: 100000
                           join:
-                            description: The step that runs once, afterwards. Without it the workflow ends.
+                            description: The step that runs once, afterwards. Without it the path ends.
                             type: string
                             maxLength: 63
                           completion:
@@ -216,7 +216,7 @@ spec:
                             type: string
                             maxLength: 63
                           then:
-                            description: The step that runs afterwards. Without it the workflow ends.
+                            description: The step that runs afterwards. Without it the path ends.
                             type: string
                             maxLength: 63
                       parallel:
@@ -231,7 +231,7 @@ spec:
                             maxItems: 64
                             items: {type: string, maxLength: 63}
                           join:
-                            description: The step that runs once, afterwards. Without it the workflow ends.
+                            description: The step that runs once, afterwards. Without it the path ends.
                             type: string
                             maxLength: 63
                           completion:

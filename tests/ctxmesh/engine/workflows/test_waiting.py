@@ -247,3 +247,9 @@ def test_a_question_in_a_body_that_nobody_answers_expires_that_item_and_names_it
     local.sleep(local.engine.env.approval_seconds)
     [item] = local.get(run)["output"]
     assert (item["error"]["type"], item["error"]["node"]) == ("timeout", "edit")
+
+
+def test_a_question_that_expires_is_not_called_an_approval(local):
+    run = start(local, [ask("a")])
+    local.sleep(30 * DAY)
+    assert local.get(run)["error"]["message"] == "Nobody answered in time."
