@@ -39,7 +39,7 @@ def run(directory, seed, runs, faults, *, workers=3, at_once=40, fenced=True, sa
         seen = asyncio.run(_wage(cluster, cast, orders, faults, at_once, say))
         cast.dismiss()
         happened = cluster.happened
-    evidence = Evidence(world, users.with_retries(orders), seen, cast.ledger, office.filings)
+    evidence = Evidence(world, users.with_sequels(orders), seen, cast.ledger, office.filings)
     crashes = [checker.Violation("no_process_ended_by_itself", None, each) for each in cluster.surprises]
     return Report(evidence, happened, checker.violations(evidence) + crashes, time.monotonic() - began)
 

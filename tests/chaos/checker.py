@@ -137,7 +137,7 @@ def each_signal_was_used_once_and_in_order(evidence, order, runs):
     if came != order.signals:
         yield f"the signals that were accepted are {order.signals}, and those that came are {came}"
     taken = signals_taken(evidence, order)
-    while order := order.earlier:  # a retry goes on with the signals that were left
+    while order := not order.from_step and order.earlier:  # a retry goes on with the signals left, and a fork has none
         came, taken = order.signals + came, signals_taken(evidence, order) + taken
         runs = runs + evidence.descendants(root := evidence.runs[order.accepted[0]]) + [root]
     payloads = [payload for _, payload in taken]

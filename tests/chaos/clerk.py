@@ -37,8 +37,8 @@ def sheets(n):
     return [[next(numbers) for _ in range(dice.randint(1, 2))] for _ in range(dice.randint(1, 2))]
 
 
-class Clerk:
-    """An ASGI application. The model's requests go into the `ledger` of the other agents, and `filings` is by run.
+class Office:
+    """The model's script. Its requests go into the `ledger` of the other agents, and `filings` is by run.
 
     For an even input, the model refuses to answer the run that asked for the last sheets. Only a retry that carries on
     from there succeeds.
@@ -47,17 +47,42 @@ class Clerk:
     def __init__(self, ledger):
         self.filings = defaultdict(list)
         self._ledger, self._receipts = ledger, count()
-        self._claims, self._turned_away = {}, set()
-        server = MCPServer("archive", log_level="CRITICAL")
-        server.tool(name="file")(self._file)
-        self._archive = server.streamable_http_app(json_response=True)
 
-    def manifests(self, url):
+    def reply(self, run_id, lease, body, turn, has_asked_last):
+        """Enter a request to the model in the ledger. `body` has its `input`, and the `results` that it is shown."""
+        n, earlier = body["input"]["n"], self._ledger[run_id][turn]
+        if turn < len(plan := sheets(n)):
+            reply = {"sheets": plan[turn]}
+        elif n % 2 == 0 and has_asked_last:
+            reply = {"error": {"type": "agent_error", "message": "Not yet."}}
+        else:
+            reply = {"output": {"n": n + 1, "receipt": len(earlier)}}
+        earlier.append(Delivery(f"turn {turn}", lease, body, reply))
+        return reply
+
+    def file(self, run_id, lease, sheet, key, session):
+        """Enter a tool call in the filings, and return its receipt."""
+        self.filings[run_id].append(filing := Filing(sheet, key, session, lease, f"receipt {next(self._receipts)}"))
+        return filing.receipt
+
+    @staticmethod
+    def manifests(url):
         route = {"providers": [{"apiBase": f"{url}/v1", "model": NAME}]}
         model = {"routeRef": NAME, "mcpServers": [{"name": "archive", "url": f"{url}/mcp"}]}
         runtime = {"outputSchema": {"type": "object"}}
         agent = manifests.agent(NAME, model=model, runtime=runtime, timeoutSeconds=3600)
         return [manifests.manifest("ModelRoute", NAME, None, route), agent]
+
+
+class Clerk(Office):
+    """The script, played by an ASGI application."""
+
+    def __init__(self, ledger):
+        super().__init__(ledger)
+        self._claims, self._turned_away = {}, set()
+        server = MCPServer("archive", log_level="CRITICAL")
+        server.tool(name="file")(self._file)
+        self._archive = server.streamable_http_app(json_response=True)
 
     async def __call__(self, scope, receive, send):
         response = await self._intercept(Request(scope, receive)) if scope["type"] == "http" else None
@@ -78,10 +103,8 @@ class Clerk:
         return None
 
     async def _file(self, sheet: int, context: Context) -> str:
-        headers, receipt = context.headers, f"receipt {next(self._receipts)}"
-        claims = _claims(headers)
-        filing = Filing(sheet, headers["idempotency-key"], headers["mcp-session-id"], claims["exp"], receipt)
-        self.filings[claims["run"]].append(filing)
+        claims = _claims(headers := context.headers)
+        receipt = self.file(claims["run"], claims["exp"], sheet, headers["idempotency-key"], headers["mcp-session-id"])
         await asyncio.sleep(0.1)
         return receipt
 
@@ -89,19 +112,13 @@ class Clerk:
         claims, messages = self._claims[span], request["messages"]
         input = json.loads(next(each["content"] for each in messages if each["role"] == "user"))
         asked = [each["tool_calls"] for each in messages if each.get("tool_calls")]
-        plan, earlier = sheets(input["n"]), self._ledger[claims["run"]][len(asked)]
-        if len(asked) < len(plan):
-            reply = {"sheets": plan[len(asked)]}
-            deltas = [chunk(tool_calls=[_call(*each, span)]) for each in enumerate(reply["sheets"])]
-        elif input["n"] % 2 == 0 and asked[-1][0]["id"].startswith(span):
-            reply = {"error": {"type": "agent_error", "message": "Not yet."}}
-        else:
-            reply = {"output": {"n": input["n"] + 1, "receipt": len(earlier)}}
-            deltas = [chunk(content=json.dumps(reply["output"]))]
         body = {"input": input, "results": [each["content"] for each in messages if each["role"] == "tool"]}
-        earlier.append(Delivery(f"turn {len(asked)}", claims["exp"], body, reply))
+        has_asked_last = bool(asked) and asked[-1][0]["id"].startswith(span)
+        reply = self.reply(claims["run"], claims["exp"], body, len(asked), has_asked_last)
         if "error" in reply:
             return JSONResponse(reply, 400)
+        deltas = [chunk(tool_calls=[_call(*each, span)]) for each in enumerate(reply.get("sheets", ()))]
+        deltas = deltas or [chunk(content=json.dumps(reply["output"]))]
         chunks = [*deltas, chunk("tool_calls" if "sheets" in reply else "stop"), _USAGE]
         text = "".join(f"data: {json.dumps(each)}\n\n" for each in chunks)
         return Response(f"{text}data: [DONE]\n\n", media_type="text/event-stream")

@@ -12,7 +12,7 @@ from tests.chaos import clerk
 from tests.chaos.results import UNFINISHED, CutShort, Diverged, Result, expect, has_no_room, result_of
 from tests.chaos.walk import Walk
 
-REFUSED = ("fan_out_exceeded", "total_spawns_exceeded", "spawn_depth_exceeded", "transfer_cap_exceeded")
+REFUSED = {f"{limit}_exceeded" for limit in ("fan_out", "total_spawns", "spawn_depth", "transfer_cap", "tenant_quota")}
 MAX_LOST_WORKERS = 5
 
 
@@ -23,13 +23,16 @@ def replay_order(evidence, order):
     else:
         run = evidence.runs[order.accepted[0]]
         expect("the input", run["input"], order.inputs[0])
+        expect("the run that it forks", run["forkedFromRunId"], order.earlier and order.earlier.accepted[0])
+        sequels = [each.accepted[0] for each in (order.retry, order.fork) if each and each.accepted]
+        expect("the list of its forks", run["forkRunIds"], sequels)
         Replay(evidence, run, cancellable, walk=_walk_of(evidence, order, cancellable)).verify()
 
 
 def _walk_of(evidence, order, cancellable):
     run = evidence.runs[order.accepted[0]]
     earlier = order.earlier and _walk_of(evidence, order.earlier, set())
-    return Walk(evidence, run, cancellable, earlier=earlier) if run["workflow"] else None
+    return Walk(evidence, run, cancellable, earlier=earlier, from_step=order.from_step) if run["workflow"] else None
 
 
 def _replay_conversation(evidence, order, cancellable):
@@ -146,7 +149,7 @@ class Replay:
         if index >= team["spawnBudget"]["maxFanOut"]:
             return "refused"
         if not self._children or self._children[0]["input"] != arguments["task"]:
-            if has_no_room(self._evidence, self._run, 1):
+            if self._evidence.world.has_quota or has_no_room(self._evidence, self._run, 1):
                 return "refused"
             raise CutShort
         child = self._children.popleft()

@@ -25,7 +25,7 @@ def run(seed, runs):
     orders = users.orders(seed, runs, world, only_workflows=True)
     for order in orders:
         simulation.carry_out(order)
-    return Evidence(world, users.with_retries(orders), simulation.runs, simulation.script.ledger)
+    return Evidence(world, users.with_sequels(orders), simulation.runs, simulation.script.ledger)
 
 
 class _Simulation:
@@ -51,7 +51,9 @@ class _Simulation:
 
     def carry_out(self, order):
         stage = self._stage
-        if order.earlier:
+        if order.from_step:
+            root = stage.fork({"id": order.earlier.accepted[0]}, order.from_step)
+        elif order.earlier:
             root = stage.retry({"id": order.earlier.accepted[0]})
         else:
             root = stage.start(order.inputs[0], order.target)
@@ -61,9 +63,9 @@ class _Simulation:
                 break
             self._dice.choice(self._moves(order, root))()
         order.events = stage.events(root)
-        self.runs += [root, *stage.children(root)]
-        if retry := users.retry_of(order, root):
-            self.carry_out(retry)
+        for sequel in filter(None, [users.retry_of(order, root), users.fork_of(order)]):
+            self.carry_out(sequel)
+        self.runs += [stage.get(root), *stage.children(root)]
 
     def _moves(self, order, root):
         stage, moves = self._stage, [partial(self._stage.sleep, 0.04)]

@@ -123,7 +123,7 @@ def test_the_checker_notices_a_retry_that_repeats_a_finished_tool_call(report):
 def undisturbed_workflows(evidence):
     for order in evidence.orders:
         root = evidence.runs[order.accepted[0]]
-        if root["workflow"] and root["status"] == "succeeded" and not (order.cancelled or order.earlier):
+        if root["workflow"] and root["status"] == "succeeded" and not (order.cancelled or order.earlier or order.fork):
             for child in evidence.children(root):
                 if child["agent"] == "steady" and child["output"] and not evidence.events(child, "redelivery"):
                     yield order, root, child

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.chaos import checker, simulation
+from tests.chaos import checker, simulation, users
 from tests.chaos.evidence import Evidence
 
 SEEDS = range(2)
@@ -78,7 +78,7 @@ def is_retried_midway(evidence, order):
 )
 def test_the_checker_notices(tamper, suits, promise):
     seen, order = next((each, order) for each in map(simulated, SEEDS) for order in each.orders if suits(each, order))
-    orders = [order := copy.deepcopy(order), *filter(None, [order.retry])]
+    orders = users.with_sequels([copy.deepcopy(order)])
     runs = [run for run in seen.runs.values() if run["rootRunId"] in {each.accepted[0] for each in orders}]
     evidence = Evidence(seen.world, orders, runs, seen.ledger)
     assert checker.violations(evidence) == []

@@ -1,4 +1,4 @@
-"""What users do in a campaign: start work, follow, answer and signal it, and sometimes cancel or retry it."""
+"""What users do in a campaign: start work, follow, answer and signal it, and sometimes cancel, retry or fork it."""
 
 import asyncio
 import random
@@ -33,7 +33,11 @@ class Order:
     retries: int = 0
     """How many times the user retries the workflow while it does not succeed. Each retry is an order of its own."""
     earlier: "Order | None" = field(default=None, repr=False)
-    """The order that this one retries."""
+    """The order that this one retries, or forks."""
+    from_step: str | None = None
+    """Where it starts, if it is a fork."""
+    forks: int = 0
+    """How many forks in a row the user makes, each of the last. One can be retried, and a retry can be forked."""
 
     accepted: list[str] = field(default_factory=list)
     events: list[dict] = field(default_factory=list)
@@ -45,10 +49,15 @@ class Order:
     """The payloads of those that were accepted."""
     signals_sent: int = 0
     retry: "Order | None" = None
+    fork: "Order | None" = None
 
     @property
     def key(self):
-        return f"{self.number}/{self.retries}"
+        return f"{self.earlier.key}/{'fork' if self.from_step else 'retry'}" if self.earlier else str(self.number)
+
+    def sequel(self, **changes):
+        same = self.number, self.namespace, self.target, self.inputs, self.interrupts
+        return Order(*same, None, self.sends_signals, earlier=self, signals_sent=self.signals_sent, **changes)
 
     def next_signal(self):
         self.signals_sent += 1
@@ -72,6 +81,7 @@ def orders(seed, runs, world, only_workflows=False):
         retries = dice.choice([0, 1, 2]) if target == workflow else 0
         signals = world.takes_signals(target)
         made.append(Order(len(made), namespace, target, inputs, interrupts, cancel_at, signals, retries))
+        made[-1].forks = random.Random(f"forks {seed} {runs}").choice([0, 0, 0, 1, 2]) if target == workflow else 0
         runs -= count
     return made
 
@@ -79,14 +89,22 @@ def orders(seed, runs, world, only_workflows=False):
 def retry_of(order, run):
     """Return the order that retries this one, now that its run has ended, if there is to be one."""
     if order.retries and run["status"] != "succeeded":
-        same = order.number, order.namespace, order.target, order.inputs, order.interrupts
-        order.retry = Order(*same, None, order.sends_signals, order.retries - 1, order)
-        order.retry.signals_sent = order.signals_sent
+        order.retry = order.sequel(retries=order.retries - 1, forks=max(0, order.forks - 1))
     return order.retry
 
 
-def with_retries(orders):
-    return [each for order in orders for each in (order, *with_retries(filter(None, [order.retry])))]
+def fork_of(order):
+    """Return the order that forks this one from a step that its run was seen to come to, if there is to be one."""
+    left = [each["data"] for each in order.events if each["type"] == "step" and each["runId"] == order.accepted[0]]
+    if order.forks and (steps := [step for each in left for step in (each["step"], each["next"]) if step]):
+        step = random.Random(f"{order.key} {order.inputs}").choice(steps)
+        order.fork = order.sequel(from_step=step, retries=min(1, order.retries), forks=order.forks - 1)
+    return order.fork
+
+
+def with_sequels(orders):
+    """Return the orders, each followed by its retries and forks."""
+    return [each for order in orders for each in (order, *with_sequels(filter(None, [order.retry, order.fork])))]
 
 
 async def carry_out(line, order):
@@ -100,11 +118,16 @@ async def carry_out(line, order):
     else:
         if order.retries and (retry := retry_of(order, await line.get(f"/api/runs/{order.accepted[0]}"))):
             await carry_out(line, retry)
+        if fork := fork_of(order):
+            await carry_out(line, fork)
 
 
 async def _run(line, order):
     body = {"namespace": order.namespace, "input": order.inputs[0]}
-    if order.earlier:
+    if order.from_step:
+        body = {"fromStep": order.from_step, "latest": order.inputs[0]["n"] % 2 == 0}
+        run = await line.post(f"/api/runs/{order.earlier.accepted[0]}/fork", body, key=order.key)
+    elif order.earlier:
         run = await line.post(f"/api/runs/{order.earlier.accepted[0]}/retry", key=order.key)
     elif order.target.startswith("flow-"):
         run = await line.post(f"/api/workflows/{order.target}/runs", body, key=order.key)

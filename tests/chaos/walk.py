@@ -45,9 +45,12 @@ class _Spent(Exception):
 
 
 class Walk:
-    """`earlier` is the walk of the run that this one retries. `cancellable` grows as maps and parallels are decided."""
+    """`earlier` is the walk of the run that this one retries or, with `from_step`, forks.
 
-    def __init__(self, evidence, run, cancellable, scope=None, earlier=None):
+    `cancellable` grows as maps and parallels are decided.
+    """
+
+    def __init__(self, evidence, run, cancellable, scope=None, earlier=None, from_step=None):
         self._evidence, self._run, self._cancellable, self._earlier = evidence, run, cancellable, earlier
         self._spec = evidence.world.workflows[run["workflow"]]
         self._steps = {step["name"]: step for step in self._spec["steps"]}
@@ -56,6 +59,8 @@ class Walk:
         self._step = self._steps[run["step"]] if run["kind"] == "body" else self._spec["steps"][0]
         self._on_entry = {}
         """Its own outputs, as they were when it came to its step."""
+        self._from_step, self._arrivals = from_step, {}
+        """For each step that it came to, its outputs and its error as they were the last time."""
         self._ends, self._reusable = {}, {}
         """By item, for its step: in this run, and in those that it retries."""
         self._has_succeeded = self._was_granted = False
@@ -88,13 +93,21 @@ class Walk:
         return self
 
     def _walk(self):
-        if earlier := self._earlier and self._earlier.finished():
+        earlier = self._earlier and self._earlier.finished()
+        if self._from_step:
+            outputs, error = earlier._arrivals[self._from_step]
+            self._step, self._scope = (
+                self._steps[self._from_step],
+                Scope(self._run["input"], ChainMap({**outputs}), error),
+            )
+        elif earlier:
             self._step, self._reusable = earlier._step, earlier._reusable | earlier._ends
             self._scope = replace(self._scope, error=earlier._scope.error)
             self._scope.steps.update(earlier._on_entry)
             self._was_granted = self._has_succeeded = earlier._has_succeeded
         while True:
             step, self._on_entry = self._step, dict(self._scope.steps.maps[0])
+            self._arrivals[step["name"]] = self._on_entry, self._scope.error
             result, outputs = self._perform(step)
             self._has_succeeded = not result.error
             following = self._leave(step, result, outputs)

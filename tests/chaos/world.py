@@ -14,6 +14,9 @@ AGENTS = (*LEAVES, "foreman", "lead", "front", "back")
 class World:
     """`workflows` maps names to specs, and `teams` maps each agent that leads a team to the team's spec."""
 
+    has_quota = False
+    """Whether a tenant's `maxActiveRuns` may refuse any delegation."""
+
     def __init__(self, seed):
         self.workflows = generator.workflows(random.Random(f"world {seed}"), WORKFLOWS)
         tight = {"maxFanOut": 2, "maxSpawnDepth": 1, "maxTotalSpawns": 3}
