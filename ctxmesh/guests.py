@@ -49,13 +49,14 @@ def run(shown: Json) -> Json:
     """
     action, waiting_for = shown["requiresAction"], shown["waitingFor"]
     of_question = _OF_ANY_QUESTION + (_OF_THEIR_QUESTION if action and action["by"] == "owner" else ())
-    return {
+    seen = {
         **_only(shown, _OF_ANY_RUN + (() if shown["parentRunId"] or shown["senderRunId"] else _OF_A_ROOT)),
         "error": _error(shown["error"]),
         "requiresAction": action and _only(action, of_question),
         "waitingFor": waiting_for
         and {"reason": waiting_for["reason"], "message": "It is waiting, and needs nothing from you."},
     }
+    return seen | {name: _without_errors(seen[name]) for name in ("output", "requiresAction") if name in seen}
 
 
 def event(shown: Json) -> Json:
@@ -89,6 +90,17 @@ def check_request(body: Json) -> None:
 
 def _error(error: Json) -> Json:
     return error and {"type": error["type"], "message": _FAILURES.get(error["type"], "It failed."), "node": None}
+
+
+def _without_errors(value: Json) -> Json:
+    """Mask the errors that a workflow has made data of: those of a `settled` map or parallel, and those it caught."""
+    if isinstance(value, list):
+        return [_without_errors(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"type", "message", "node"} and value["type"] in list(FailureType):
+        return _error(value)
+    return {name: _without_errors(each) for name, each in value.items()}
 
 
 def _only(shown: Json, names: Collection[str]) -> dict[str, Json]:

@@ -6,11 +6,11 @@ from ctxmesh.roles import Caller
 
 
 def record(caller: Caller | None, action: str, namespace: str, target: str, detail: Json = None) -> None:
-    """`caller` is None for a command run on the server. `target` reads like `Workflow/support-flow`."""
+    """Save an entry. `caller` is None for a command run on the server. `target` reads like `Workflow/refund`."""
     entry(caller, action, namespace, target, detail).save()
 
 
 def entry(caller: Caller | None, action: str, namespace: str, target: str, detail: Json = None) -> AuditEntry:
-    """An entry that is not saved yet, for a service that writes many at once."""
+    """Return an entry that is not saved yet, for a service that writes many at once."""
     username = caller.username if caller else ""
     return AuditEntry(username=username, action=action, namespace=namespace, target=target, detail=detail or {})

@@ -8,7 +8,7 @@ from django.db import connection
 
 
 def execute(sql: str, params: Sequence[Any] | Mapping[str, Any] = ()) -> psycopg.Cursor[tuple[Any, ...]]:
-    """On Django's connection, inside Django's transaction. Behind a pooler it is planned each time."""
+    """Run a prepared statement on Django's connection, in its transaction. Behind a pooler it is planned each time."""
     connection.ensure_connection()
     with connection.wrap_database_errors:
         return psycopg.Cursor(connection.connection).execute(sql, params, prepare=True)

@@ -43,7 +43,7 @@ def connection_class() -> type[PrimaryConnection]:
 
 @cache
 def client() -> Redis:
-    """Thread-safe, and quick to give up: Redis holds nothing that is worth a long wait."""
+    """Return the client that all threads share. It gives up quickly, since Redis holds nothing worth a long wait."""
     return Redis.from_url(
         settings.REDIS_URL,
         connection_class=connection_class(),
@@ -55,7 +55,7 @@ def client() -> Redis:
 
 
 def takes_writes() -> bool:
-    """A Redis that is out of memory still answers PING, but can be sent no message."""
+    """Tell whether Redis is usable. One that is out of memory still answers PING, but can be sent no message."""
     try:
         return bool(client().set(PROBE_KEY, "", ex=1))
     except RedisError:

@@ -14,7 +14,7 @@ from ctxmesh.jsontext import Json
 
 
 def once(owner: Json, key: str | None, request: Json, start: Callable[[], Run]) -> Run:
-    """The run that `owner`'s first request with this key started. A repeat that races it waits for its commit."""
+    """Return the run that `owner`'s first request with this key started. A racing repeat waits for its commit."""
     if not key:
         return start()
     digest = _digest(request)

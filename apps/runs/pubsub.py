@@ -29,12 +29,12 @@ def announce(pipe: Any, streams: Collection[UUID], resting: Collection[UUID], ab
 
 
 def delta(stream_id: UUID, runs: Collection[UUID], event: Json) -> bytes:
-    """A notice for `CHANGES` with an event that is shown live and never stored. `runs` is its run and those above."""
+    """Return a notice for `CHANGES` with an event that is only shown live. `runs` is its run and those above."""
     return jsontext.dumps({"delta": {"stream": str(stream_id), "runs": [str(each) for each in runs], "event": event}})
 
 
 async def listen(channel: str, handle: Callable[[Json], None]) -> None:
-    """For ever, across outages."""
+    """Pass each of the channel's notices to `handle`, and subscribe again after any outage."""
     while True:
         with suppress(RedisError, OSError):
             await _listen_while_heard(channel, handle)
@@ -42,7 +42,7 @@ async def listen(channel: str, handle: Callable[[Json], None]) -> None:
 
 
 async def _listen_while_heard(channel: str, handle: Callable[[Json], None]) -> None:
-    """A subscriber is not told that its server is dead or demoted. So after a silence it sends itself a message."""
+    """Listen until a silence outlasts a message to itself. No subscriber is told of a dead or demoted server."""
     client = Redis.from_url(settings.REDIS_URL, socket_keepalive=True, socket_timeout=QUIET_SECONDS)
     async with client, client.pubsub() as pubsub:
         await pubsub.subscribe(channel, redis.PROBE_KEY)

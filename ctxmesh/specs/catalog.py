@@ -82,6 +82,7 @@ class Catalog:
         return entry.revision if entry else None
 
     def may_run(self, user_id: int) -> bool:
+        """Tell whether runs may act for the user. It can take a query, so never ask on an event loop."""
         return user_id in self._runners
 
     def registry_of(self, agent: str) -> str | None:

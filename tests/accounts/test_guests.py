@@ -17,7 +17,7 @@ from ctxmesh.client import Client
 from tests.support import manifests
 from tests.support.console import PASSWORD, Visitor
 from tests.support.issuer import NAMESPACE
-from tests.support.stage import Gate, Stage, accepted, failing, refusal, step
+from tests.support.stage import Gate, Stage, accepted, failing, fan, refusal, step
 from tests.support.teams import Talk, asks, delegate, form_team, hand_off, seat
 from tests.support.waiting import eventually
 
@@ -84,6 +84,19 @@ def test_a_guest_is_not_told_why_a_resource_is_unsound(stage, guest):
     stage.apply(manifests.workflow("flow", [step("go", "secret-absent")], guests=True))
     refused = stage.post("/api/workflows/flow/runs", guest)
     assert (refusal(refused), "secret" in refused.text) == ((422, "unsound"), False)
+
+
+def test_an_error_that_a_workflow_has_made_data_of_is_masked_too(stage, guest):
+    stage.agent("broken", failing(message="secret host"))
+    check = {"name": "check", "ask": {"prompt": "Go on?", "by": "owner"}, "input": {"all": "steps.fan.output"}}
+    steps = [fan(completion="settled", join="check"), step("body", "broken"), {**check, "outputSchema": {}}]
+    stage.workflow(steps, guests=True, output="steps.fan.output")
+    path = f"/api/runs/{(run := stage.start({'items': [1]}, api=guest))['id']}?wait=60"
+    masked = [{"error": {"type": "tool_error", "message": "It failed.", "node": None}}]
+
+    assert guest.get(path).json()["requiresAction"]["input"] == {"all": masked}
+    stage.decide(run, api=guest, output=True).raise_for_status()
+    assert (guest.get(path).json()["output"], "secret host" in str(stage.get(run)["output"])) == (masked, True)
 
 
 def test_a_guest_of_one_namespace_is_told_of_their_mistakes_in_another(stage):
