@@ -5,6 +5,7 @@ Workers, launchers and the API share it.
 
 import asyncio
 import socket
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
@@ -20,8 +21,13 @@ from ctxmesh.outbound import Network, Proxy
 
 LOOKUP_SECONDS = 2
 LOOKUP_CACHE_SECONDS = 10
+KEEPALIVE_IDLE_SECONDS, KEEPALIVE_INTERVAL_SECONDS, KEEPALIVE_PROBES = 10, 5, 3
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)  # a host that has vanished refuses nothing
+if sys.platform == "darwin":
+    _TCP_KEEPIDLE = socket.TCP_KEEPALIVE
+else:
+    _TCP_KEEPIDLE = socket.TCP_KEEPIDLE
 _dialling_proxy = ContextVar("dialling_proxy", default=False)
 
 
@@ -36,10 +42,19 @@ def connector(denied: Sequence[Network]) -> aiohttp.TCPConnector:
         family, kind, protocol, _, (host, *_) = address
         if not _dialling_proxy.get():  # the operator chose it, and it may well stand in a denied network
             outbound.check_address(str(host), denied)
-        return socket.socket(family, kind, protocol)
+        return _with_keepalives(socket.socket(family, kind, protocol))
 
     # Idle connections are dropped sooner than servers drop them, or a call could meet one that is closing.
     return aiohttp.TCPConnector(limit=0, keepalive_timeout=1, socket_factory=open_socket)
+
+
+def _with_keepalives(connection: socket.socket) -> socket.socket:
+    """Have the kernel find out when the other host has vanished. A call would otherwise wait for its whole timeout."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    connection.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, KEEPALIVE_INTERVAL_SECONDS)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, KEEPALIVE_PROBES)
+    return connection
 
 
 def session(denied: Sequence[Network], *, direct: bool = False) -> aiohttp.ClientSession:
