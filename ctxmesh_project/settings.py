@@ -240,6 +240,7 @@ CELERY_BROKER_TRANSPORT_OPTIONS = {
     "socket_connect_timeout": 1,
     "socket_keepalive": True,
     "socket_timeout": 5,
+    "health_check_interval": 2,  # a worker takes no work until this has found out that its connection is silent
     "priority_steps": [0],
     "interval_start": 0.2,
     "interval_step": 0.2,
