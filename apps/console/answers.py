@@ -1,4 +1,4 @@
-"""The form in which a person answers a question. Its fields come from the question's JSON Schema."""
+"""The form in which a person answers a question or sends a signal. Its fields come from a JSON Schema."""
 
 import json
 from dataclasses import dataclass
@@ -44,8 +44,8 @@ class _Part:
             return value
         return json.dumps(value, ensure_ascii=False, indent=None if self.choices else 2)
 
-    def field(self) -> forms.Field:
-        label = self.schema.get("title") or self.key or "Your answer"
+    def field(self, label_of_the_whole: str) -> forms.Field:
+        label = self.schema.get("title") or self.key or label_of_the_whole
         text, about = self.text_of(self.start), str(self.schema.get("description", ""))
         widget: forms.Widget
         if self.choices is not None:
@@ -72,10 +72,10 @@ class _Part:
 class AnswerForm(forms.Form):
     """It only turns text into JSON. Whether that fits the schema is for the engine to say, as it does for the API."""
 
-    def __init__(self, run_id: object, action: Json, data: QueryDict | None = None) -> None:
+    def __init__(self, run_id: object, action: Json, data: QueryDict | None = None, label: str = "Your answer") -> None:
         super().__init__(data, auto_id=f"{run_id}-%s", label_suffix="")
         self._parts = {f"field-{index}": part for index, part in enumerate(_parts(action["schema"], action["input"]))}
-        self.fields.update({name: part.field() for name, part in self._parts.items()})
+        self.fields.update({name: part.field(label) for name, part in self._parts.items()})
         self.output: Json = None
         input, keys = action["input"], {part.key for part in self._parts.values()}
         unused = {key: input[key] for key in input if key not in keys} or None if isinstance(input, dict) else input

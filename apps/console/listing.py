@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from django.db.models import Case, QuerySet, When
+from django.db.models import Case, OuterRef, QuerySet, Subquery, When
 from django.db.models.expressions import Combinable
+from django.db.models.functions import Coalesce
 from django.db.models.lookups import LessThanOrEqual
 from django.http import HttpRequest
 from rest_framework.request import Request
@@ -43,9 +44,14 @@ def page_of(
 
 
 def without_payloads(runs: QuerySet[Run]) -> QuerySet[Run]:
-    """Return the runs for a list. An approval's `action` holds a payload too, so it comes only as `small_action`."""
+    """Return the runs for a list, and each sub-run with its `root_label`.
+
+    An approval's `action` holds a payload too, so it comes only as `small_action`.
+    """
     small_action = Case(When(LessThanOrEqual(stored_bytes("action"), MAX_LISTED_ACTION_BYTES), then="action"))
-    return runs.defer("input", "output", "action").annotate(small_action=small_action)
+    root = Run.objects.filter(id=OuterRef("root_id")).values(label=Coalesce("workflow", "agent", "kind"))
+    root_label = Case(When(parent_id__isnull=False, then=Subquery(root)))
+    return runs.defer("input", "output", "action").annotate(small_action=small_action, root_label=root_label)
 
 
 def count(rows: QuerySet[Any, Any]) -> int | str:

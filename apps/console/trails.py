@@ -1,113 +1,170 @@
-"""This module works out the path that a workflow's run has taken, from its events, its children and its bodies."""
+"""This module works out what became of each step of a workflow's run, from its events, its children and its bodies."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 from uuid import UUID
-
-from django.db.models import Count, F, QuerySet, Window
-from django.db.models.functions import RowNumber
 
 from apps.console.drawing.graphs import Trail
 from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
-from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.jsontext import Json
+from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.scopes import Layout
 
 MAX_BODIES_ALIKE = 20
 """Of the bodies that have the same first step and status, only the latest are followed. Their sub-runs all count."""
-_REUSED = "reused"
-_UNFINISHED_BY_URGENCY = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
-_BY_URGENCY = (*_UNFINISHED_BY_URGENCY, Status.FAILED, Status.EXPIRED, Status.SUCCEEDED, Status.CANCELLED, _REUSED)
+REUSED, UNSTARTED, UNREACHED = "reused", "unstarted", "unreached"
+_UNFINISHED = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
+BY_URGENCY = (*_UNFINISHED, Status.FAILED, Status.EXPIRED, Status.CANCELLED, Status.SUCCEEDED, REUSED, UNSTARTED)
 
 
-def trail_of(run: Run, spec: WorkflowSpec) -> Trail:
-    """Return the trail of a run and its bodies. A step that several of them came to has the most urgent status."""
-    walkers, calls, bodies = [run], defaultdict[str, Counter[str]](Counter), defaultdict[str, Counter[str]](Counter)
-    for children in _levels(run):
-        kinds = children.values_list("kind", "step", "status").annotate(Count("id"))
-        for kind, step, status, count in kinds:
-            (bodies if kind == "body" else calls)[step][status] += count
-        if not any(kind == "body" for kind, *_ in kinds):
-            break
-        walkers += _latest(children.filter(kind="body"))
-
-    reached: dict[UUID, dict[str, str]] = {each.id: {} for each in walkers}
-    moves = set()
-    left = Event.objects.filter(stream_id=run.stream_id, run_id__in=reached, type="step").order_by("seq")
-    for run_id, data in left.values_list("run_id", "data"):
-        reached[run_id][data["step"]] = data["status"]
-        moves.add((data["step"], data["next"], data["status"] == "failed"))
-    seen = defaultdict(set)
-    for walker in walkers:
-        for step, status in (reached[walker.id] | _current(walker, spec, calls)).items():
-            seen[step].add(status)
-    statuses = {step: _most_urgent(each) for step, each in seen.items()}
-
-    counts = {step: _share(count) for step, count in calls.items()}
-    counts |= {step.name: _share(bodies[step.body]) for step in spec.steps if step.body and step.body in bodies}
-    reused = {step: _REUSED for walker in walkers for step in _carried_over(walker)}
-    return Trail(reused | _inside_owners(spec, reused | statuses, calls) | statuses, counts, frozenset(moves))
+class Child(NamedTuple):
+    id: UUID
+    parent_id: UUID
+    ordinal: int
+    kind: str
+    step: str
+    item: int | None
+    status: str
 
 
-def _carried_over(walker: Run) -> list[str]:
-    """Return the steps whose outputs a fork or a retry has. Those that it did not come to itself were reused."""
-    if not ("forked_from" in walker.context or "retry_of" in walker.context):
-        return []
-    return [*walker.state["outputs"], *walker.state.get("exports", ())]
+@dataclass(frozen=True)
+class Visit:
+    """The latest time that one walker, which is the run or one of its bodies, came to a step."""
+
+    walker: Run
+    status: str
+    attempts: list[Child]
+    """The last attempt at the step, or at each of its items."""
+    ending: Json = None
+    """The data of the event with which the step was left."""
+    size: Json = None
+    """For a map and its plain body, the `MapSize`."""
 
 
-def _inside_owners(spec: WorkflowSpec, statuses: dict[str, str], calls: dict[str, Counter[str]]) -> dict[str, str]:
-    """Return the statuses of the steps that leave no event: bodies of one call, and all within a reused step."""
-    layout, inside = Layout(spec), dict[str, str]()
-    for owner in (step for step in spec.steps if step.bodies and step.name in statuses):
-        if statuses[owner.name] == _REUSED:
-            inside |= {step.name: _REUSED for step in layout.within(owner)}
-        for first in (name for name in owner.bodies if spec.by_name[name].is_plain and calls[name]):
-            tried = set(calls[first])
-            if Status.SUCCEEDED in tried and statuses[owner.name] not in (Status.FAILED, Status.EXPIRED):
-                tried -= {Status.FAILED, Status.EXPIRED}  # retried, or outrun by another item
-            inside[first] = _most_urgent(tried)
-    return inside
+class Walk:
+    """The steps of a run and of its bodies. A step that several of them came to has the most urgent status."""
+
+    def __init__(self, run: Run, spec: WorkflowSpec) -> None:
+        self.spec, self._layout = spec, Layout(spec)
+        self._visits: dict[str, dict[UUID, Visit]] = defaultdict(dict)
+        self._moves: set[tuple[str, str, bool]] = set()
+        children, events = _children(run), defaultdict[UUID, list[Event]](list)
+        walkers = {each.id: each for each in (run, *_followed(children))}
+        left = Event.objects.filter(stream_id=run.stream_id, run_id__in=walkers, type="step")
+        for event in left.only("run_id", "data").order_by("seq"):
+            events[event.run_id].append(event)
+        for walker in walkers.values():
+            self._follow(walker, events[walker.id], children.pop(walker.id, []))
+        self._unfollowed: dict[tuple[str, bool], list[Child]] = defaultdict(list)
+        for child in _last_attempts(each for siblings in children.values() for each in siblings):
+            self._unfollowed[child.step, child.kind == "body"].append(child)
+
+    def trail(self) -> Trail:
+        statuses = {step.name: self.status(step) for step in self.spec.steps}
+        counts = {step.name: _share(self.tally(step)) for step in self.spec.steps if not step.parallel}
+        return Trail(statuses, counts, frozenset(self._moves))
+
+    def visits(self, step: Step) -> list[Visit]:
+        return list(self._visits[step.name].values())
+
+    def attempts(self, step: Step) -> list[Child]:
+        return [each for visit in self.visits(step) for each in visit.attempts] + self._unfollowed_at(step)
+
+    def status(self, step: Step) -> str:
+        statuses = {visit.status for visit in self.visits(step)}
+        statuses |= set() if step.bodies else {each.status for each in self._unfollowed_at(step)}
+        if Status.SUCCEEDED in statuses and self._is_in_a_won_race(step):
+            return Status.SUCCEEDED
+        return _most_urgent(statuses) if statuses else UNREACHED
+
+    def tally(self, step: Step) -> Counter[str]:
+        """Count the step's items by status. An item that was tried again counts once."""
+        tally = Counter(each.status for each in self.attempts(step))
+        for visit in (each for each in self.visits(step) if each.size):
+            tally[REUSED] += visit.size["reused"]
+            tally[UNSTARTED] += visit.size["items"] - visit.size["reused"] - len(visit.attempts)
+        return +tally
+
+    def _follow(self, walker: Run, events: list[Event], children: list[Child]) -> None:
+        """Note a walker's visits. A child belongs to the visit between whose events it was born."""
+        born = 0
+        for event in events:
+            first, data = born, event.data
+            while born < len(children) and children[born].ordinal < event.seq:
+                born += 1
+            self._note(walker, data["step"], data["status"], children[first:born], data)
+            self._moves.add((data["step"], data["next"], data["status"] == Status.FAILED))
+        if walker.started_at and (not events or events[-1].data["next"]):
+            self._note(walker, walker.state["step"], walker.status, children[born:])
+        for name in _carried_over(walker):
+            if name in self.spec.by_name and walker.id not in self._visits[name]:
+                for step in self._layout.within(self.spec.by_name[name]):
+                    self._visits[step.name].setdefault(walker.id, Visit(walker, REUSED, []))
+
+    def _note(self, walker: Run, name: str, status: str, children: list[Child], ending: Json = None) -> None:
+        step, attempts = self.spec.by_name[name], _last_attempts(children)
+        if status == Status.WAITING and not step.wait:
+            status = _most_urgent({each.status for each in attempts}.intersection(_UNFINISHED) or {Status.RUNNING})
+        size = walker.state.get("maps", {}).get(name) if attempts else None
+        self._visits[name][walker.id] = Visit(walker, status, attempts, ending, size)
+        for first in (each for each in step.bodies if self.spec.by_name[each].is_plain):  # these leave no event
+            if own := [each for each in attempts if each.step == first]:
+                self._visits[first][walker.id] = Visit(walker, _most_urgent(x.status for x in own), own, size=size)
+
+    def _unfollowed_at(self, step: Step) -> list[Child]:
+        if not step.bodies:
+            return self._unfollowed[step.name, False]
+        return [each for name in step.bodies for each in self._unfollowed[name, not self.spec.by_name[name].is_plain]]
+
+    def _is_in_a_won_race(self, step: Step) -> bool:
+        """Tell whether it is within a step that needed only one item, and got it. The others' ends do not matter."""
+        return any(
+            step is not owner and step in self._layout.within(owner) and self.status(owner) == Status.SUCCEEDED
+            for owner in self.spec.steps
+            if (fan_out := owner.map or owner.parallel) and fan_out.completion == "any"
+        )
 
 
-def latest_at(run: Run, step: str) -> Run | None:
-    """Return the latest sub-run of a step, in the run or one of its bodies, or else the body that starts with it."""
-    found = None
-    for children in _levels(run):
-        found = children.filter(step=step).order_by("-ordinal").first() or found
-        if (found and found.kind != "body") or not children.filter(kind="body").exists():
-            break
-    return found
+def by_urgency(tally: Counter[str]) -> list[tuple[str, int]]:
+    return [(status, tally[status]) for status in BY_URGENCY if tally[status]]
 
 
-def _levels(run: Run) -> Iterator[QuerySet[Run]]:
-    """Yield the run's children, then those of the bodies among them, and so on for as long as the caller asks."""
-    children = Run.objects.filter(parent_id=run.id)
+def _children(run: Run) -> dict[UUID, list[Child]]:
+    """Return the children of the run and of all its bodies, by parent and in the order of their birth."""
+    found, level = defaultdict[UUID, list[Child]](list), Run.objects.filter(parent_id=run.id)
     while True:
-        yield children
-        children = Run.objects.filter(parent_id__in=children.filter(kind="body").values("id"))
+        children = sorted(map(Child._make, level.values_list(*Child._fields)), key=lambda each: each.ordinal)
+        for child in children:
+            found[child.parent_id].append(child)
+        if not any(each.kind == "body" for each in children):
+            return found
+        level = Run.objects.filter(parent_id__in=level.filter(kind="body").values("id"))
 
 
-def _latest(bodies: QuerySet[Run]) -> QuerySet[Run]:
-    rank = Window(RowNumber(), partition_by=[F("step"), F("status")], order_by=F("ordinal").desc())
-    return (
-        bodies.only("status", "state", "context", "started_at").annotate(rank=rank).filter(rank__lte=MAX_BODIES_ALIKE)
-    )
+def _followed(children: dict[UUID, list[Child]]) -> Iterable[Run]:
+    alike = defaultdict(list)
+    for body in (each for siblings in children.values() for each in siblings if each.kind == "body"):
+        alike[body.step, body.status].append(body.id)
+    latest = Run.objects.filter(id__in=[id for ids in alike.values() for id in ids[-MAX_BODIES_ALIKE:]])
+    return latest.defer("input", "output", "output_schema", "reused", "action").order_by("ordinal")
 
 
-def _current(walker: Run, spec: WorkflowSpec, calls: dict[str, Counter[str]]) -> dict[str, str]:
-    """Return the status of the step that a run is at, or stopped at."""
-    if not walker.started_at or walker.status == Status.SUCCEEDED:
-        return {}
-    step, status = spec.by_name[walker.state["step"]], walker.status
-    if status == Status.WAITING and not step.wait:
-        status = next((each for each in _UNFINISHED_BY_URGENCY if calls[step.name][each]), Status.RUNNING)
-    return {step.name: status}
+def _carried_over(walker: Run) -> Iterator[str]:
+    """Yield the steps whose outputs a fork or a retry has. Those that it did not come to itself were reused."""
+    if "forked_from" in walker.context or "retry_of" in walker.context:
+        yield from (*walker.state["outputs"], *walker.state.get("exports", ()))
+
+
+def _last_attempts(children: Iterable[Child]) -> list[Child]:
+    return list({(each.parent_id, each.step, each.item): each for each in children}.values())
 
 
 def _most_urgent(statuses: Iterable[str]) -> str:
-    return min(statuses, key=_BY_URGENCY.index)
+    return min(statuses, key=BY_URGENCY.index)
 
 
-def _share(count: Counter[str]) -> str:
-    return f"{count[Status.SUCCEEDED]:,}/{count.total():,}" if count.total() > 1 else ""
+def _share(tally: Counter[str]) -> str:
+    return f"{tally[Status.SUCCEEDED] + tally[REUSED]:,}/{tally.total():,}" if tally.total() > 1 else ""

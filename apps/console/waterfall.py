@@ -3,14 +3,15 @@
 A large tree is folded around what went wrong or is still going.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any
 from uuid import UUID
 
+from apps.console.trails import BY_URGENCY, by_urgency
 from apps.runs.models import Run
 
 MAX_ROWS_PER_STEP = 20
@@ -21,16 +22,21 @@ _COLUMNS = """
     input_tokens, output_tokens, cost_usd, created_at, started_at, finished_at
 """
 # PostgreSQL walks this level by level and stops at the limit, so every run that it returns has its parent there too.
+# Each status of a step has at least one row, which says how many runs are `alike` in both.
 _SHOWN = f"""
     WITH RECURSIVE shown AS (
         SELECT {_COLUMNS}, 1::bigint AS alike FROM runs_run WHERE id = %(top)s
         UNION ALL
         SELECT child.* FROM shown parent, LATERAL (
             SELECT {_COLUMNS}, alike FROM (
-                SELECT id, count(*) OVER (PARTITION BY step) AS alike, row_number() OVER (
-                    PARTITION BY step ORDER BY array_position(%(shown_first)s, status), position
+                SELECT id, alike, row_number() OVER (
+                    PARTITION BY step ORDER BY nth > 1, array_position(%(shown_first)s, status), position
                 ) AS rank
-                FROM runs_run WHERE parent_id = parent.id
+                FROM (
+                    SELECT id, step, status, position, count(*) OVER (PARTITION BY step, status) AS alike,
+                        row_number() OVER (PARTITION BY step, status ORDER BY position) AS nth
+                    FROM runs_run WHERE parent_id = parent.id
+                ) counted
             ) ranked JOIN runs_run USING (id)
             WHERE rank <= %(per_step)s ORDER BY rank, position
         ) child
@@ -38,7 +44,6 @@ _SHOWN = f"""
     )
     SELECT * FROM shown LIMIT %(rows)s
 """
-_SHOWN_FIRST = ["requires_action", "failed", "expired", "running", "waiting"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,9 @@ class Fold:
     parent_id: UUID
     depth: int
     hidden: int
-    step: str | None
+    step: str | None = None
+    tally: Sequence[tuple[str, int]] = ()
+    """How many of them have each status."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,12 @@ class Waterfall:
 
 
 def waterfall(top: Run, now: datetime) -> Waterfall:
-    parameters = {"top": top.id, "shown_first": _SHOWN_FIRST, "per_step": MAX_ROWS_PER_STEP, "rows": MAX_ROWS}
+    parameters = {
+        "top": top.id,
+        "shown_first": list(map(str, BY_URGENCY)),
+        "per_step": MAX_ROWS_PER_STEP,
+        "rows": MAX_ROWS,
+    }
     first, *rest = Run.objects.raw(_SHOWN, parameters)
     below: dict[UUID | None, list[Any]] = defaultdict(list)
     for run in sorted(rest, key=lambda run: run.position or 0):
@@ -101,8 +113,9 @@ def _folds(parent: Run, shown: list[Any], depth: int) -> dict[UUID | None, list[
     folds: dict[UUID | None, list[Fold]] = {}
     unaccounted = parent.children
     for step, group in groupby(sorted(shown, key=lambda run: run.step or ""), lambda run: run.step):
-        *others, last = group
-        unaccounted -= last.alike
-        if hidden := last.alike - len(others) - 1:
-            folds[last.id] = [Fold(parent.id, depth, hidden, step)]
-    return folds | ({None: [Fold(parent.id, depth, unaccounted, None)]} if unaccounted else {})
+        runs = list(group)
+        every = Counter({run.status: run.alike for run in runs})
+        unaccounted -= every.total()
+        if hidden := every - Counter(run.status for run in runs):
+            folds[runs[-1].id] = [Fold(parent.id, depth, hidden.total(), step, by_urgency(hidden))]
+    return folds | ({None: [Fold(parent.id, depth, unaccounted)]} if unaccounted else {})

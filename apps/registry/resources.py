@@ -24,6 +24,7 @@ from ctxmesh.resources.kinds import Kind
 from ctxmesh.resources.manifests import API_VERSION, Manifest, contradictions, parse
 from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Entry
+from ctxmesh.specs.verdicts import Verdict
 
 Change = Literal["created", "configured", "unchanged"]
 
@@ -113,6 +114,17 @@ def delete(
             transaction.set_rollback(True)
 
 
+def broken_without(doomed: Resource) -> list[tuple[Resource, str]]:
+    """Return the sound resources that deleting this one would make unsound, each with its fault. It takes no lock."""
+    rows = _rows_by_key(doomed.namespace)
+    rows.pop((doomed.kind.name, doomed.name), None)
+    return [
+        (rows[key], conditions.summary(verdict))
+        for key, verdict in _judge(doomed.namespace, rows).items()
+        if verdict.faults and not conditions.fault_in(rows[key].status)
+    ]
+
+
 def remove(caller: Caller | None, namespace: str, rows: Sequence[Resource], origin: str) -> None:
     """Delete rows of a namespace that this transaction has locked, and judge what is left once."""
     for row in rows:
@@ -178,11 +190,7 @@ class _NamespaceEdit:
         """`names` are those of the manifests that will be put."""
         self._namespace, self._caller = namespace, caller
         self._now = timezone.now()
-        self._rows = {
-            (kind.name, row.name): row
-            for kind in kinds.within(namespace)
-            for row in rows_of(kind, namespace).order_by("id")
-        }
+        self._rows = _rows_by_key(namespace)
         self._latest = revisions.latest_numbers(namespace, names)
         self._edited: dict[tuple[str, str], Revision] = {}
 
@@ -209,18 +217,11 @@ class _NamespaceEdit:
 
     def save(self) -> bool:
         """Judge every resource, and write those whose contents or status changed. Tell whether any did."""
-        readable = {key: row.kind.read(row.spec) for key, row in self._rows.items()}
-        # What this version cannot read still exists for the resources that refer to it.
-        entries = [
-            Entry(row.kind.name, row.name, spec, row.labels)
-            for key, row in self._rows.items()
-            if (spec := readable[key] or known_part(row.kind, row.spec))
-        ]
-        verdicts = validation.judge(self._namespace, entries)
+        verdicts = _judge(self._namespace, self._rows)
         changed: dict[type[Resource], list[Resource]] = defaultdict(list)
-        for key in filter(readable.get, readable):  # any other keeps the status that a newer version gave it
+        for key, verdict in verdicts.items():
             row = self._rows[key]
-            status = conditions.status_for(verdicts[key], row.generation, row.status, self._now)
+            status = conditions.status_for(verdict, row.generation, row.status, self._now)
             if key in self._edited or status != row.status:
                 row.status = status
                 changed[type(row)].append(row)
@@ -235,6 +236,24 @@ class _NamespaceEdit:
             )
         revisions.save(self._namespace, list(self._edited.values()))
         return bool(changed)
+
+
+def _rows_by_key(namespace: str) -> dict[tuple[str, str], Resource]:
+    within = kinds.within(namespace)
+    return {(kind.name, row.name): row for kind in within for row in rows_of(kind, namespace).order_by("id")}
+
+
+def _judge(namespace: str, rows: Mapping[tuple[str, str], Resource]) -> dict[tuple[str, str], Verdict]:
+    """Return the verdict on each row that this version can read. Any other keeps the status that a newer one gave."""
+    readable = {key: row.kind.read(row.spec) for key, row in rows.items()}
+    # What this version cannot read still exists for the resources that refer to it.
+    entries = [
+        Entry(*key, spec, row.labels)
+        for key, row in rows.items()
+        if (spec := readable[key] or known_part(row.kind, row.spec))
+    ]
+    verdicts = validation.judge(namespace, entries)
+    return {key: verdicts[key] for key in rows if readable[key]}
 
 
 def _require_owner(row: Resource, origin: str) -> None:

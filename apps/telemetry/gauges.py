@@ -1,6 +1,7 @@
 """How things stand, read from PostgreSQL at each scrape. No query reads a run that has ended and been exported."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from django.db.models import Count, Min, Sum
 from django.db.models.functions import Now
@@ -14,12 +15,19 @@ from apps.webhooks.models import WebhookDelivery
 from ctxmesh.failures import FINAL, Status
 
 
+def backlog(namespaces: Sequence[str]) -> list[tuple[str, int, datetime]]:
+    """Return each namespace in which runs wait for nothing but a worker, with their number and since when."""
+    due = Run.objects.filter(namespace__in=namespaces, due_at__lte=Now()).values_list("namespace")
+    return list(due.annotate(count=Count("*"), oldest=Min("due_at")).order_by("oldest"))
+
+
 def of_namespaces(namespaces: Sequence[str]) -> Iterator[Metric]:
     """Yield the namespaces' gauges. An idle one gets zeros: to an autoscaler, an absent series is an error."""
     runs = Run.objects.filter(namespace__in=namespaces)
-    due = runs.filter(due_at__lte=Now()).values_list("namespace").annotate(count=Count("*"), oldest=Min("due_at"))
     now = timezone.now()
-    queues = {namespace: (count, max(0, (now - oldest).total_seconds())) for namespace, count, oldest in due}
+    queues = {
+        namespace: (count, max(0, (now - oldest).total_seconds())) for namespace, count, oldest in backlog(namespaces)
+    }
     depth = _gauge("ctxmesh_queue_depth", "Runs that wait for nothing but a worker.")
     age = _gauge("ctxmesh_queue_oldest_seconds", "How long the oldest of those has waited.")
     for namespace in namespaces:

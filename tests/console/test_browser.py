@@ -156,8 +156,9 @@ def test_a_runs_graph_shows_how_far_its_bodies_have_come(page, stage):
     )
     run = stage.start()
     page.goto(f"runs/{run['id']}/")
-    expected = {"fan": "running", "both": "succeeded", "legal": "succeeded", "scan": "failed", "excuse": "succeeded"}
-    for name, status in (expected | {"edit": "requires_action", "paid": "waiting", "report": "unreached"}).items():
+    expected = {"both": "succeeded", "legal": "succeeded", "scan": "failed", "excuse": "succeeded"}
+    expected |= {"fan": "requires_action", "edit": "requires_action", "paid": "waiting", "report": "unreached"}
+    for name, status in expected.items():
         expect(page.locator(f'[data-node="{name}"]')).to_have_class(f"node is-{status}")
     expect(page.locator('[data-arrow="scan excuse"]')).to_have_class(re.compile(r"\btaken"))
     expect(page.locator('[data-node="excuse"]')).to_contain_text("2/2")

@@ -32,7 +32,7 @@ def test_a_large_map_is_folded_around_the_item_that_failed(stage, editor):
     run = stage.run(steps, {"items": list(range(45))}, budget={"maxTotalSpawns": 100})
     html = editor.get(f"runs/{run['id']}/").text
     assert re.findall(r"<b>(\w+(?:\[\d+\])?)</b>", html) == ["flow", *(f"body[{n}]" for n in (*range(19), 44)), "tidy"]
-    assert "picky · 45/46" in html
+    assert "picky · 45/45" in html
 
     fold = unescape(re.search(r'href="/admin/([^"]*)"[^>]*><span class="name">26 more of body', html)[1])
     assert re.findall(r"body\[(\d+)\]", editor.read(fold)) == [str(n) for n in (*range(45), 44)]

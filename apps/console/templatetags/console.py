@@ -18,13 +18,14 @@ from ctxmesh import yamltext
 from ctxmesh.cli.terminal.text import dollars, one_line
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions
+from ctxmesh.roles import Caller
 
 register = template.Library()
 
 MAX_SHOWN_CHARACTERS = 20_000
 _JSON_TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*"(?=:))|(?P<text>"(?:[^"\\]|\\.)*"?)|(?P<atom>[-+.\w]+)')
 _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
-_STATUS_WORDS = {"requires_action": "needs approval"}
+_STATUS_WORDS = {"requires_action": "needs approval", "unreached": "not reached", "unstarted": "not started"}
 
 register.filter("yaml", yamltext.dumps)
 register.filter(dollars)
@@ -46,7 +47,7 @@ def duration(span: timedelta) -> str:
     for size, unit, smaller, smaller_unit in _UNITS:
         if seconds >= size:
             return f"{seconds // size:.0f} {unit} {seconds % size // smaller:.0f} {smaller_unit}"
-    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.0f} ms"
 
 
 @register.filter
@@ -59,7 +60,8 @@ def ago(moment: datetime | None) -> SafeString:
     if moment is None:
         return mark_safe("")
     seconds = (timezone.now() - moment).total_seconds()
-    amount = next((f"{abs(seconds) // size:.0f} {unit}" for size, unit, *_ in _UNITS if abs(seconds) >= size), None)
+    span = abs(seconds)
+    amount = next((f"{span / size:.0f} {unit}" for size, unit, *_ in _UNITS if span >= size), None)
     words = (f"{amount} ago" if amount else "just now") if seconds >= 0 else f"in {amount or 'under a minute'}"
     return format_html('<time datetime="{}" title="{} UTC">{}</time>', moment.isoformat(), f"{moment:%F %T}", words)
 
@@ -120,6 +122,11 @@ def section_of(row: Resource) -> sections.Section:
 @register.filter
 def page(row: Resource, name: str = "resource") -> str:
     return section_of(row).url_of(row.namespace, row.name, name)
+
+
+@register.filter
+def can_run(caller: Caller, namespace: str) -> bool:
+    return caller.can_run(namespace)
 
 
 @register.simple_tag

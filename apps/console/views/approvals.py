@@ -1,5 +1,6 @@
 """These views list the runs that wait for a person, and take the decisions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -9,12 +10,14 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from apps.console.answers import AnswerForm
 from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
-from apps.console.listing import page_of
+from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
 from apps.runs import services, visibility
+from apps.runs.filters import Query
 from apps.runs.models import Run
 from apps.runs.views import Decision
 from ctxmesh.errors import Fault, Refusal
+from ctxmesh.failures import Status
 from ctxmesh.resources.kinds import WORKFLOW
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -32,16 +35,31 @@ class Question:
     plan: Picture | None
     form: AnswerForm | None
     """For a question that takes an answer."""
+    within: Sequence[str] = ()
+    """The workflows and agents above its run, outermost first."""
+
+
+class Scope(Query):
+    run: UUID | None = None
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    page = page_of(request, visibility.approvals(caller), ["created_at", "id"], PAGE_ROWS, Run.BYTES)
-    return render(request, "approvals", "Approvals", page=page, questions=questions(caller, page.rows))
+    """List what the user may decide or, for one run, all that waits within it, whoever decides."""
+    run_id = Scope.parse(filled(request), "The address").run
+    top = visibility.run(caller, run_id) if run_id else None
+    asking = visibility.subtree(top).filter(status=Status.REQUIRES_ACTION) if top else visibility.approvals(caller)
+    page = page_of(request, asking, ["created_at", "id"], PAGE_ROWS, Run.BYTES)
+    return render(request, "approvals", "Approvals", top=top, page=page, questions=questions(caller, page.rows))
 
 
 def questions(caller: Caller, runs: list[Run]) -> list[Question]:
     mine = set(visibility.approvals(caller).filter(id__in=[run.id for run in runs]).values_list("id", flat=True))
-    return [Question(run, run.id in mine, _plan(run), _form(run)) for run in runs]
+    above = Run.objects.filter(id__in={id for run in runs for id in (run.id, *run.lineage)}).exclude(kind="body")
+    labels = {each.id: each.label for each in above.only("kind", "agent", "workflow")}
+    return [
+        Question(run, run.id in mine, _plan(run), _form(run), [labels[id] for id in run.lineage if id in labels])
+        for run in runs
+    ]
 
 
 def _plan(run: Run) -> Picture | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 from django.utils import timezone
 
 from apps.console import sections
@@ -25,7 +26,8 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
     now, runs = timezone.now(), without_payloads(visibility.runs(caller))
     roots = runs.filter(parent_id=None).order_by("-created_at", "-id")
     unfinished = runs.filter(finished_at=None)
-    failed = roots.filter(status__in=[Status.FAILED, Status.EXPIRED], created_at__gt=now - timedelta(days=1))
+    since = (now - timedelta(days=1)).replace(second=0, microsecond=0)
+    failed = roots.filter(status__in=[Status.FAILED, Status.EXPIRED], finished_at__gt=since).order_by("-finished_at")
     pulse = [(run, (run.finished_at or now) - run.created_at) for run in roots[:PULSE_RUNS]]
     longest = max((span for _, span in pulse), default=timedelta()) or timedelta(seconds=1)
     return render(
@@ -40,6 +42,7 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
         approvals=without_payloads(visibility.approvals(caller)).order_by("created_at", "id")[:ROWS],
         active=roots.filter(finished_at=None)[:ROWS],
         failed=failed[:ROWS],
+        failed_url=f"{reverse('admin:runs')}?status=failed",
         pulse=[(run, f"{max(0.0, span / longest) ** 0.5:.0%}") for run, span in reversed(pulse)],
         unsound=list(_unsound(caller)),
         has_worker=Worker.objects.filter(lease_ends_at__gt=now).exists(),

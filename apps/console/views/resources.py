@@ -1,13 +1,18 @@
 """These views list, show and delete resources of every kind."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils import timezone
+from pydantic import Field
 
-from apps.console import conflicts, sections, webhooks, yaml_editor
+from apps.console import conflicts, sections, trends, webhooks, yaml_editor
 from apps.console.drawing import graphs
 from apps.console.listing import count, filled, page_of, without_payloads
 from apps.console.pages import render
@@ -17,6 +22,7 @@ from apps.mesh import deadletters
 from apps.registry import catalogs, resources
 from apps.registry.models import Origin, Resource, model_of
 from apps.runs import visibility
+from apps.runs.filters import NEWEST_FIRST, Moment, Query, RunFilters
 from ctxmesh.access import check_call
 from ctxmesh.roles import Caller
 from ctxmesh.specs.agent import AgentSpec
@@ -26,6 +32,11 @@ from ctxmesh.specs.workflow import Step, WorkflowSpec
 
 RECENT_ROWS = 8
 MAX_MATRIX_AGENTS = 40
+_CHARTED_BY = {"Workflow": "workflow", "AgentDeployment": "agent"}
+
+
+class Period(Query):
+    before: Moment | None = Field(None, gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
 
 
 def index(request: HttpRequest, caller: Caller, section: Section) -> HttpResponse:
@@ -66,6 +77,7 @@ def show(request: HttpRequest, caller: Caller, section: Section, name: str, name
         can_edit=caller.can_edit(namespace) and row.origin == Origin.API,
         can_run=caller.can_run(namespace),
         **(extra_context(caller, row) if extra_context else {}),
+        **_trend(request, caller, row),
     )
 
 
@@ -89,9 +101,8 @@ def _team(caller: Caller, row: Resource) -> dict[str, Any]:
     def link(member: TeamMember) -> str:
         return _callee_url(row.namespace, member.agent, member.workflow)
 
-    spec = TeamSpec.model_validate(row.spec)
-    recent = _recent(caller, row.namespace, agent=spec.lead.name)
-    return {"picture": graphs.team(spec, link), **recent}
+    picture = graphs.team(TeamSpec.model_validate(row.spec), link)
+    return {"picture": picture, **_recent(caller, row.namespace, team=row.name)}
 
 
 def _agent(caller: Caller, row: Resource) -> dict[str, Any]:
@@ -118,8 +129,22 @@ def _registry(caller: Caller, row: Resource) -> dict[str, Any]:
 
 
 def _recent(caller: Caller, namespace: str, **target: str) -> dict[str, Any]:
-    runs = without_payloads(visibility.runs(caller).filter(namespace=namespace, **target))
-    return {"runnable": True, "recent": runs.order_by("-created_at", "-id")[:RECENT_ROWS], "target": target}
+    query = {"namespace": namespace, **target}
+    runs = RunFilters.parse(query, "The filter").narrow(visibility.runs(caller), roots_only=False)
+    return {
+        "runnable": True,
+        "recent": without_payloads(runs).order_by(*NEWEST_FIRST)[:RECENT_ROWS],
+        "runs_url": f"{reverse('admin:runs')}?{urlencode(query)}&nested=true",
+        "target": target,
+    }
+
+
+def _trend(request: HttpRequest, caller: Caller, row: Resource) -> dict[str, Any]:
+    if (column := _CHARTED_BY.get(row.kind.name)) is None:
+        return {}
+    runs = visibility.runs(caller).filter(namespace=row.namespace, **{column: row.name})
+    until = Period.parse(filled(request), "The address").before or timezone.now()
+    return {"trend": trends.trend_of(runs, until), "sees_all": caller.can_see_all(row.namespace)}
 
 
 def _callee_url(namespace: str, agent: str | None, workflow: str | None) -> str:

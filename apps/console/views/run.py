@@ -4,17 +4,20 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.utils import timezone
 
+from apps.console import steps
 from apps.console.drawing import graphs
-from apps.console.listing import filled, without_payloads
+from apps.console.listing import count, filled, without_payloads
 from apps.console.pages import back, render
-from apps.console.trails import latest_at, trail_of
+from apps.console.steps import StepReport
+from apps.console.trails import Walk
 from apps.console.transcripts import transcript
 from apps.console.views.approvals import questions
+from apps.console.views.signals import hold_up
 from apps.console.waterfall import waterfall
 from apps.core.api import json_response
 from apps.runs import idempotency, services, visibility
@@ -39,42 +42,64 @@ class Selection(Query):
 
 
 def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
-    run = visibility.run(caller, id)
-    tree = visibility.subtree(run)
+    run, selection = visibility.run(caller, id), Selection.parse(filled(request), "The address")
+    tree, walk = visibility.subtree(run), _walk(run)
     cause = _cause(run, tree)
-    node = _selected(Selection.parse(filled(request), "The address"), run, tree) or cause or run
-    asking = tree.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[: 0 if run.is_final else MAX_QUESTIONS]
-    events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
+    step = _selected_step(selection, walk)
+    node = _selected_run(selection, step, tree) or (None if step else cause or run)
     above = Run.objects.only("kind", "agent", "workflow", "step", "context").in_bulk(run.lineage)
+    forks = visibility.runs(caller).filter(id__in=run.context.get("forks", ())).only("status")
     return render(
         request,
         "run",
         run.label,
         run=run,
         ancestors=[above[each] for each in run.lineage],
+        forks=forks.order_by("created_at"),
         labels=run.context.get("labels", {}).items(),
         cause=cause,
-        held_up=[] if run.is_final else without_payloads(tree.filter(_HELD_UP)).order_by("ordinal")[:MAX_QUESTIONS],
-        questions=questions(caller, list(asking)),
         waterfall=waterfall(run, timezone.now()),
-        node=node,
-        events=list(events[:MAX_EVENTS])[::-1],
-        attempts=_attempts(node),
-        transcript=transcript(node),
+        step=step,
+        decisions=steps.decisions(step, node),
         can_control=caller.can_run(run.namespace),
         is_conversation=run.conversation_id == str(run.stream_id),
-        **(_as_workflow(run) if run.kind in ("workflow", "body") else {}),
+        **_waiting(caller, tree.none() if run.is_final else tree),
+        **(_as_workflow(run, walk) if walk else {}),
+        **(_details(node) if node else {}),
     )
 
 
-def _as_workflow(run: Run) -> dict[str, Any]:
+def _walk(run: Run) -> Walk | None:
     try:
-        spec, fork_steps = workflows.spec_of(run), workflows.fork_steps(run) if run.kind == "workflow" else []
+        return Walk(run, workflows.spec_of(run)) if run.kind in ("workflow", "body") else None
     except NewerVersion:
-        return {}
-    trail = trail_of(run, spec)
-    picture = graphs.workflow(spec, trail, lambda step: f"?step={step.body or step.name}")
+        return None
+
+
+def _as_workflow(run: Run, walk: Walk) -> dict[str, Any]:
+    try:
+        fork_steps = workflows.fork_steps(run) if run.kind == "workflow" else []
+    except NewerVersion:
+        fork_steps = []
+    picture = graphs.workflow(walk.spec, walk.trail(), lambda step: f"?step={step.name}")
     return {"picture": picture, "fork_steps": fork_steps, "last_step": run.state["step"]}
+
+
+def _waiting(caller: Caller, tree: QuerySet[Run]) -> dict[str, Any]:
+    asking, held_up = tree.filter(status=Status.REQUIRES_ACTION), tree.filter(_HELD_UP)
+    signals_first = without_payloads(held_up).order_by(F("awaited_signal").asc(nulls_last=True), "ordinal")
+    return {
+        "questions": questions(caller, list(asking.order_by("ordinal")[:MAX_QUESTIONS])),
+        "question_count": count(asking),
+        "held_up": list(map(hold_up, signals_first[:MAX_QUESTIONS])),
+        "held_up_count": count(held_up),
+    }
+
+
+def _details(node: Run) -> dict[str, Any]:
+    events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
+    latest = list(events[:MAX_EVENTS])[::-1]
+    return {"node": node, "events": latest, "attempts": _attempts(node), "transcript": transcript(node)}
 
 
 def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
@@ -85,13 +110,21 @@ def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
     return failed if failed and failed.error["message"] in run.error["message"] else None
 
 
-def _selected(selection: Selection, run: Run, tree: QuerySet[Run]) -> Run | None:
-    if selection.step:
-        return latest_at(run, selection.step)
-    node = tree.filter(id=selection.node).first() if selection.node else None
-    if selection.node and node is None:
+def _selected_step(selection: Selection, walk: Walk | None) -> StepReport | None:
+    if selection.step is None:
+        return None
+    if walk is None or selection.step not in walk.spec.by_name:
+        raise not_found("That step of the run")
+    return steps.report(walk, walk.spec.by_name[selection.step])
+
+
+def _selected_run(selection: Selection, step: StepReport | None, tree: QuerySet[Run]) -> Run | None:
+    """Return the sub-run that is named, or else the one that explains the step: in a failed body, the cause."""
+    if (id := selection.node or (step and step.run_id)) is None:
+        return None
+    if (node := tree.filter(id=id).first()) is None:
         raise not_found("That part of the run")
-    return node
+    return (node.kind == "body" and step and _cause(node, visibility.subtree(node))) or node
 
 
 def _attempts(node: Run) -> list[Run]:
