@@ -38,7 +38,7 @@ def latest_attempt(store: Store, caller: Caller, run_id: UUID) -> Run:
         message = f"Only a run that has ended without success can be retried: it is {run.status}."
         raise Refusal(409, "not_retryable", message)
     for above in map(runs.__getitem__, run.lineage):
-        if above.kind == "workflow" and above.status != Status.SUCCEEDED:
+        if _can_be_retried(above) and above.status != Status.SUCCEEDED:
             message = f"It is part of run {above.id}, which is {above.status}. A retry of that run would redo it too."
             raise Refusal(409, "not_retryable", message)
     while retried_as := context_of(run).get("retried_as"):
@@ -48,6 +48,11 @@ def latest_attempt(store: Store, caller: Caller, run_id: UUID) -> Run:
             raise Refusal(409, "not_retryable", f"It has been retried already, and that retry is {whose}.")
         run = retry
     return run
+
+
+def _can_be_retried(run: Run) -> bool:
+    """Tell whether anything could try the run again: a user, its workflow, or another delivery of its message."""
+    return run.kind == "workflow" or (run.kind == "agent" and bool(run.parent_id or run.sender_id))
 
 
 def link(source: Run, retry_id: UUID) -> None:

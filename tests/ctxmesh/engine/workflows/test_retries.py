@@ -313,3 +313,14 @@ def test_a_delegated_workflow_that_has_changed_starts_afresh_under_the_same_oper
     assert local.retry(delegated)["output"] == "ok"
     first, second = (call.body["run"]["operationId"] for call in local.calls("echo"))
     assert first == second
+
+
+def test_a_delegated_workflow_that_its_steps_retry_has_carried_on_is_not_retried_alone(local):
+    local.workflow([step("pay", next="paid"), signal("paid")], name="refund")
+    Hosted(local, "boss", uses(delegate("refund")), Done("ok"))
+    local.apply(manifests.team("crew", "boss", [{"name": "refund", "workflowRef": "refund"}]))
+    local.workflow([step("a", "boss", timeoutSeconds=5, retries=1, retryDelaySeconds=0)])
+    run = local.start()
+    local.sleep(6)
+    assert (local.signal(run, "go")["output"], len(local.calls("echo"))) == ("ok", 1)
+    assert refused(local.retry, local.children(run)[1]) == (409, "not_retryable")
