@@ -16,6 +16,7 @@ from ctxmesh.engine.agents.replies import Reply
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations.executor import IfBusy, new_conversation
 from ctxmesh.engine.local import LocalRuntime
+from ctxmesh.engine.mesh import deliveries
 from ctxmesh.engine.outcomes import RunRequest
 from ctxmesh.engine.runs import Event, Run
 from ctxmesh.engine.workflows import forks, retries
@@ -42,6 +43,7 @@ class InProcessPlatform(LocalRuntime):
 
     def __init__(self, call: Callable[[Invocation], Reply | None], namespace: str = "default", **options: Any) -> None:
         super().__init__(call, **options)
+        self.engine.env.executors[deliveries.EXECUTOR] = deliveries.DeliveryExecutor()
         self.namespace = namespace
         self.users = {ADMIN.username: ADMIN}
         self.verdicts: dict[Key, Verdict] = {}

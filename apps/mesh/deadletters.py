@@ -1,4 +1,4 @@
-"""These functions list, redrive and discard dead letters. The API, the admin and the commands all come here.
+"""These functions keep, list, redrive and discard dead letters. The API, the admin and the commands all come here.
 
 A dead letter belongs to the user whose run sent it: whoever may see or control that run may see or control it.
 """
@@ -9,17 +9,38 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from apps.accounts import audit
-from apps.mesh import deliveries, guards
 from apps.mesh.models import DeadLetter
 from apps.registry import catalogs
 from apps.runs import visibility
 from apps.runs.models import Run
 from apps.runs.runtime import engine
 from ctxmesh.engine import budgets, runs
+from ctxmesh.engine.mesh import deliveries, guards
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import not_found
 from ctxmesh.roles import Caller
 from ctxmesh.specs.registry import RegistrySpec
+
+
+def keep(uow: UnitOfWork, run: runs.Run) -> None:
+    """Store the dead letter of a message whose last delivery has failed."""
+    headers = deliveries.headers_of(run)
+    letter = DeadLetter(
+        id=headers.message_id,
+        namespace=run.namespace,
+        registry=run.context["registry"],
+        sender=run.context["path"][-1],
+        receiver=run.label,
+        user_id=run.user_id,
+        stream_id=run.stream_id,
+        run_id=run.id,
+        deliveries=run.context["retry"] + 1,
+        envelope=headers.as_json(),
+        payload=uow.payload(run.id, "input"),
+        error=run.error,
+        created_at=uow.now,
+    )
+    uow.writes.append(letter.save)
 
 
 def visible(caller: Caller) -> QuerySet[DeadLetter]:

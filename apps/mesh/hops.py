@@ -16,16 +16,15 @@ from yarl import URL
 from apps.accounts import keys
 from apps.agents import credentials, envelopes, run_tokens
 from apps.mesh import senders
-from apps.mesh.results import HopResult, TransientFailure
-from apps.mesh.senders import HopRequest, Sender
+from apps.mesh.senders import HopRequest, TokenHolder
 from apps.runs.runtime import engine
 from ctxmesh import dialing, envelope, jsontext
-from ctxmesh.engine import budgets
 from ctxmesh.engine.agent_requests import narrowed
 from ctxmesh.engine.agents.invocation import lineage
+from ctxmesh.engine.mesh.results import HopResult, TransientFailure
+from ctxmesh.engine.mesh.senders import parse_payload
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
-from ctxmesh.engine.usage import Usage
 from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Guardrails
@@ -58,13 +57,10 @@ class Hop:
 def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str | None) -> Hop:
     """Check and screen a hop, charge it to the budget, and return it ready to be sent."""
 
-    def action(sender: Sender) -> tuple[Sender, Json, MessageHeaders, str | None]:
-        payload, receiver = senders.parse_payload(body), sender.receiver()
-        _require_synchronous(sender.uow.catalog, receiver)
+    def action(sender: TokenHolder) -> tuple[TokenHolder, Json, MessageHeaders, str | None]:
+        payload, receiver = parse_payload(body), sender.receiver()
         secret = _secret(sender.uow.catalog, receiver)
-        payload = sender.screen(receiver, "input", sender.screen(sender.name, "output", payload))
-        message = sender.spend_hop(receiver, _message_id(sender, nonce, body) if nonce else None)
-        sender.note_allowed(message)
+        payload, message = sender.begin_hop(receiver, payload, _message_id(sender, nonce, body) if nonce else None)
         return sender, payload, message, secret
 
     sender, payload, message, secret = senders.send(request, action)
@@ -89,8 +85,8 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
 def renew(hop: Hop, failure: TransientFailure) -> Hop:
     """Return the same hop with a fresh envelope, if the caller's call is still open and today's rules allow it."""
 
-    def action(sender: Sender) -> Catalog:
-        _require_synchronous(sender.uow.catalog, sender.receiver())
+    def action(sender: TokenHolder) -> Catalog:
+        sender.receiver()
         sender.note("redelivery", messageId=hop.message.message_id, reason=failure.reason, message=failure.cause)
         return sender.uow.catalog
 
@@ -103,27 +99,9 @@ def record(hop: Hop, result: HopResult) -> None:
         return
 
     def action(uow: UnitOfWork, run: Run) -> None:
-        sender = Sender(uow, run, hop.claims, hop.request)
-        budgets.add_usage(uow, sender.run, Usage.from_json(result.usage))
-        if sender.run.is_final:
-            return
-        sender.note_hits(hop.receiver, "output", result.hits)
-        if result.failure:
-            sender.note("hop_failed", messageId=hop.message.message_id, code=result.failure)
+        TokenHolder.of(uow, run, hop.claims, hop.request).end_hop(hop.message, result)
 
     engine.on_run(UUID(hop.claims["run"]), action)
-
-
-def _require_synchronous(catalog: Catalog, agent: str) -> None:
-    spec = catalog.all(AgentSpec)[agent]
-    if spec.model or spec.protocol != "http":
-        kind = "a hosted agent" if spec.model else "an A2A server"
-        raise Refusal(502, "upstream_failure", f"{agent!r} is {kind}, which takes a run. Send it with ?mode=async.")
-    if not catalog.endpoint(agent):
-        raise Refusal(502, "upstream_failure", f"{agent!r} has no endpoint yet: no cluster has deployed its image.")
-    # An unsound guardrail policy is left to the guardrails, which then block everything.
-    if (fault := catalog.fault(AgentSpec, agent)) and not catalog.guardrails(agent).unavailable:
-        raise Refusal(502, "upstream_failure", f"The agent {agent!r} is unsound: {fault}")
 
 
 def _secret(catalog: Catalog, agent: str) -> str | None:
@@ -136,7 +114,7 @@ def _secret(catalog: Catalog, agent: str) -> str | None:
     return secret
 
 
-def _message_id(sender: Sender, nonce: str, body: bytes) -> str:
+def _message_id(sender: TokenHolder, nonce: str, body: bytes) -> str:
     """Return a message id that is the same when a launcher asks again.
 
     It is derived, so no caller can choose the key of someone else's call.
@@ -154,24 +132,24 @@ def _addressed(hop: Hop, catalog: Catalog) -> Hop:
     return replace(hop, url=url, headers={**hop.headers, **headers})
 
 
-def _callee_token(sender: Sender, receiver: str, message: MessageHeaders, until: float) -> str:
+def _callee_token(sender: TokenHolder, receiver: str, message: MessageHeaders, until: float) -> str:
     """Return the callee's run token.
 
     It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call.
     """
     own = {
         "aud": message.receiver_agent_id,
-        "act": run_tokens.actors(sender.run.namespace, [*sender.path, receiver]),
+        "act": run_tokens.actors(sender.run.namespace, [*sender.actor.path, receiver]),
         "registry": run_tokens.registry_id(sender.uow.catalog, receiver),
         "scope": " ".join(narrowed(sender.scopes, sender.uow.catalog.get(AgentSpec, receiver))),
         "call": message.message_id,
-        "hop": {"call": sender.call, "depth": message.depth},
+        "hop": {"call": sender.actor.call, "depth": message.depth},
         "exp": math.ceil(until),
     }
     return keys.sign(sender.claims | own)
 
 
-def _context_headers(sender: Sender, trace: Mapping[str, str]) -> dict[str, str]:
+def _context_headers(sender: TokenHolder, trace: Mapping[str, str]) -> dict[str, str]:
     """Return the trace and conversation headers for the callee.
 
     The sender writes its trace headers, so one that its guardrails would change is left out.

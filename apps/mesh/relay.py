@@ -9,17 +9,17 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from functools import partial
 
 from django.conf import settings
 
 from apps.core import connections
 from apps.core.api import as_refusal
-from apps.mesh import hops, results
+from apps.mesh import hops
 from apps.mesh.hops import Hop
-from apps.mesh.results import HopResult, TransientFailure
 from ctxmesh import dialing, envelope, jsontext, outages, outbound
+from ctxmesh.engine.mesh import results
+from ctxmesh.engine.mesh.results import HopResult, TransientFailure
 from ctxmesh.envelope import HopAnswer
 
 logger = logging.getLogger(__name__)
@@ -84,5 +84,7 @@ async def _post(hop: Hop) -> HopResult | TransientFailure:
     except dialing.NoReply as error:
         return TransientFailure(error.message) if error.is_transient else results.upstream_failure(error.message)
     # A callee that quotes its request's headers, in an error for instance, must not hand over its token that way.
-    reply = replace(reply, content=reply.content.replace(hop.token.encode(), b"[REDACTED:token]"))
-    return await asyncio.to_thread(results.judge, hop.receiver, reply, hop.guardrails)
+    content = reply.content.replace(hop.token.encode(), b"[REDACTED:token]")
+    return await asyncio.to_thread(
+        results.judge, hop.receiver, reply.status, content, hop.guardrails, reply.retry_after
+    )

@@ -9,9 +9,6 @@ from uuid import UUID
 
 from ctxmesh import jsontext, wire
 from ctxmesh.engine import control, workflow_requests
-from ctxmesh.engine.agents.executor import answer_late
-from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Reply
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations.executor import IfBusy
 from ctxmesh.errors import Refusal, did_you_mean
@@ -24,6 +21,7 @@ from ctxmesh.resources import manifests
 from ctxmesh.roles import Role
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.testing.agents import Functions, Supplied
+from ctxmesh.testing.network import Network
 from ctxmesh.testing.runs import APPROVER, SandboxRun, as_payload, user
 
 Source = str | os.PathLike[str] | Mapping[str, Json]
@@ -50,11 +48,11 @@ class Sandbox:
         now: datetime | None = None,
     ) -> None:
         documents = _documents(manifests)
-        self._functions = Functions(self._complete)
+        self._functions = Functions()
         self.agents, self.tools = self._functions.agents, self._functions.tools
         self.agents.update(agents if isinstance(agents, Mapping) else {each.name: each for each in agents})
         self.tools.update(tools or {})
-        self._platform = InProcessPlatform(self._functions.answer, namespace or _namespace_of(documents))
+        self._platform = Network(self._functions, namespace or _namespace_of(documents)).platform
         self._platform.now = now.astimezone(UTC) if now else self._platform.now
         for name in (TESTER, APPROVER):
             self.user(name, Role.EDITOR)
@@ -127,14 +125,14 @@ class Sandbox:
         platform = self._platform
         parsed = manifests.parse_all(documents, platform.namespace)
         ours = [(manifest, document) for manifest, document in parsed if manifest.namespace in (platform.namespace, "")]
+        if not ours:
+            raise Refusal(
+                422, "invalid", f"None of the manifests is in the Sandbox's namespace, {platform.namespace!r}."
+            )
         platform.apply(manifest for manifest, _ in ours)
         verdicts = [(platform.verdicts[manifest.kind.name, manifest.name], document) for manifest, document in ours]
         if faults := [document.locate(fault) for verdict, document in verdicts for fault in verdict.faults]:
             raise Refusal(422, "unsound", "\n".join(["The manifests are unsound.", *faults]))
-
-    def _complete(self, call: Invocation, reply: Reply) -> None:
-        self._platform.engine.on_run(call.run.id, lambda uow, run: answer_late(uow, run, call.key, reply))
-        self._platform.run_until_idle()
 
 
 class SandboxConversation:

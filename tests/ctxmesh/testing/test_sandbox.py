@@ -180,11 +180,10 @@ def test_a_late_answer_is_given_through_the_call():
     assert run.output == "at last"
 
 
-def test_a_call_to_a_peer_reaches_its_function_if_the_rules_allow():
-    asker = agent(lambda input, call: call.ask(input, "hello"), name="asker")
-    mesh = sandbox([step("a", "asker")], asker=asker, shy=(echo, {"allowedCallers": ["echo"]}))
-    assert mesh.start("agent/asker", "echo").output == "hello"
-    assert "caller_not_allowed" in mesh.start("agent/asker", "shy").error.message
+def test_manifests_of_another_namespace_are_not_ignored():
+    mesh = sandbox([step("a")])
+    with pytest.raises(Refusal, match="None of the manifests is in the Sandbox's namespace, 'default'"):
+        mesh.apply(manifests.manifest("AgentRegistry", "other", "shop", {"memberSelector": {}}))
 
 
 def test_a_hosted_agents_tools_are_functions_behind_its_tool_policy():

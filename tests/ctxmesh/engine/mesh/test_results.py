@@ -2,16 +2,15 @@
 
 import pytest
 
-from apps.mesh.results import TransientFailure, judge
 from ctxmesh import jsontext
-from ctxmesh.dialing import HttpReply
+from ctxmesh.engine.mesh.results import TransientFailure, judge
 from ctxmesh.guardrails import Guardrails
 
 GUARDRAILS = Guardrails.parse({"patternDenylist": [{"name": "key", "pattern": "secret"}]})
 
 
 def judged(status, body):
-    return judge("b", HttpReply(status, jsontext.dumps(body)), GUARDRAILS)
+    return judge("b", status, jsontext.dumps(body), GUARDRAILS)
 
 
 @pytest.mark.parametrize("status", [200, 202, 401, 403, 429, 500, 502])

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from ctxmesh import jsontext, outages
-from ctxmesh.dialing import HttpReply
 from ctxmesh.engine import checks, usage
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FailureType, WaitReason
@@ -54,44 +53,44 @@ def upstream_failure(message: str, retry_after: int | None = None) -> HopResult:
     return refusing(Refusal(502, "upstream_failure", message, retry_after=retry_after))
 
 
-def judge(agent: str, reply: HttpReply, guardrails: Guardrails) -> HopResult | TransientFailure:
+def judge(
+    agent: str, status: int, content: bytes, guardrails: Guardrails, retry_after: str | None = None
+) -> HopResult | TransientFailure:
     """Return the result or the transient failure that a reply stands for.
 
     Only an output or a typed error goes back as the callee wrote it.
     """
     try:
-        body = jsontext.loads(reply.content)
+        body = jsontext.loads(content)
     except jsontext.JsonError as fault:
-        if reply.status == 200:
+        if status == 200:
             return upstream_failure(f"The reply of {agent} {fault}.")
         body = None
-    if reply.status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
-        reason = WaitReason.AGENT_BUSY if reply.status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
-        return TransientFailure(
-            _describe(agent, reply.status, body, guardrails), reason, outages.retry_after(reply.retry_after)
-        )
-    match reply.status, body:
-        case _, {"error": dict(error)} if reply.status == 200 or "type" in error:
+    if status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
+        reason = WaitReason.AGENT_BUSY if status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
+        return TransientFailure(_describe(agent, status, body, guardrails), reason, outages.retry_after(retry_after))
+    match status, body:
+        case _, {"error": dict(error)} if status == 200 or "type" in error:
             failure = error["type"] if outages.names_failure(body) else FailureType.AGENT_ERROR.value
             screened = guardrails.screen(str(error.get("message") or "The agent gave no reason."), "output")
             result = {"error": {"type": failure, "message": screened.value}}
         case (202, _) | (200, {"toolCalls": [_, *_]}):
-            wish = "to answer later" if reply.status == 202 else "to call tools"
+            wish = "to answer later" if status == 202 else "to call tools"
             return upstream_failure(f"{agent} wants {wish}, which takes a run. Send it with ?mode=async.")
         case 200, {"output": output}:
             failure, screened = None, guardrails.screen(output, "output")
             result = {"output": screened.value}
         case 200, _:
             return upstream_failure(f"The reply of {agent} has neither an output nor an error.")
-        case status, {"error": {"code": str(code)}} if LAUNCHER_REFUSALS.get(code) == status:
+        case _, {"error": {"code": str(code)}} if LAUNCHER_REFUSALS.get(code) == status:
             return refusing(Refusal(status, code, _describe(agent, status, body, guardrails)))
         case _:
-            return upstream_failure(_describe(agent, reply.status, body, guardrails))
+            return upstream_failure(_describe(agent, status, body, guardrails))
     used = _usage(body.get("usage"))
     if screened.blocked:
         answer = refusing(Refusal(403, "guardrail_denied", checks.why_blocked(screened, "output")))
     else:
-        answer = HopResult(reply.status, {**result, "usage": used} if used else result, failure=failure)
+        answer = HopResult(status, {**result, "usage": used} if used else result, failure=failure)
     return replace(answer, hits=screened.hits, usage=used)
 
 

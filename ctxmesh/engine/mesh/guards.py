@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from apps.agents.envelopes import party
 from ctxmesh import access
+from ctxmesh.engine.mesh.headers import party
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import Refusal, did_you_mean
@@ -30,6 +30,19 @@ def check(catalog: Catalog, run: Run, path: Sequence[str], receiver: str, depth:
         raise Refusal(403, "depth_exceeded", f"A chain may be {limit} hops long (maxDepth). Answer with what you have.")
     if not catalog.may_run(run.user_id):
         raise Refusal(403, "caller_not_allowed", f"{run.username} may no longer start runs in {run.namespace}.")
+
+
+def require_synchronous(catalog: Catalog, agent: str) -> None:
+    """Refuse unless the agent can answer a hop in one request, with no run of its own."""
+    spec = catalog.all(AgentSpec)[agent]
+    if spec.model or spec.protocol != "http":
+        kind = "a hosted agent" if spec.model else "an A2A server"
+        raise Refusal(502, "upstream_failure", f"{agent!r} is {kind}, which takes a run. Send it with ?mode=async.")
+    if not catalog.endpoint(agent):
+        raise Refusal(502, "upstream_failure", f"{agent!r} has no endpoint yet: no cluster has deployed its image.")
+    # An unsound guardrail policy is left to the guardrails, which then block everything.
+    if (fault := catalog.fault(AgentSpec, agent)) and not catalog.guardrails(agent).unavailable:
+        raise Refusal(502, "upstream_failure", f"The agent {agent!r} is unsound: {fault}")
 
 
 def spend_hop(uow: UnitOfWork, receiver: str) -> int:

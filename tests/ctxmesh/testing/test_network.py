@@ -1,0 +1,103 @@
+"""Hops and messages in a Sandbox meet the rules that they meet in production."""
+
+import pytest
+
+from ctxmesh import Refusal
+from ctxmesh.kit import Busy, Failed, Later
+from ctxmesh.testing import Sandbox
+from tests.support import manifests
+
+GUARDED = {"guardrailPolicyRef": "keys"}
+KEYS = {"patternDenylist": [{"name": "key", "pattern": "sk-[a-z]+"}]}
+
+
+def asking(input, call):
+    """Pass the payload along a chain of peers, and give the code of a refusal as the output."""
+    peer, *rest = input["via"]
+    try:
+        return call.ask(peer, {**input, "via": rest} if rest else input.get("payload"))
+    except Refusal as refusal:
+        return refusal.code
+
+
+def sandbox(guards=None, **agents):
+    """Each agent is a function, or a function and the fields of its spec. `a` and `b` ask, unless they are given."""
+    agents = {"a": asking, "b": asking, "echo": lambda input: input, **agents}
+    pairs = {name: each if isinstance(each, tuple) else (each, {}) for name, each in agents.items()}
+    resources = [manifests.agent(name, **fields) for name, (_, fields) in pairs.items()]
+    resources += [manifests.registry(guards=guards or {}), manifests.manifest("GuardrailPolicy", "keys", None, KEYS)]
+    return Sandbox(resources, {name: function for name, (function, _) in pairs.items()})
+
+
+@pytest.mark.parametrize(
+    ("via", "options", "expected"),
+    [
+        (["b", "echo"], {}, "sk-abc"),
+        (["nobody"], {}, "unknown_target"),
+        (["echo"], {"echo": (str, {"allowedCallers": ["b"]})}, "caller_not_allowed"),
+        (["echo"], {"a": (asking, {"external": True})}, "caller_not_allowed"),
+        (["b", "a"], {}, "cycle_detected"),
+        (["b", "echo"], {"guards": {"maxDepth": 1}}, "depth_exceeded"),
+        (["b", "echo"], {"guards": {"hopBudget": 1}}, "budget_exceeded"),
+        (["echo"], {"echo": (lambda input: "fine", GUARDED)}, "guardrail_denied"),
+        (["echo"], {"echo": lambda input: Later()}, "upstream_failure"),
+    ],
+)
+def test_a_hop_is_held_to_the_guards(via, options, expected):
+    assert sandbox(**options).start("agent/a", {"via": via, "payload": "sk-abc"}).output == expected
+
+
+def test_a_hops_answer_is_screened_and_its_usage_counts():
+    def leaky(input, call):
+        call.spend(input_tokens=7)
+        return "sk-abc"
+
+    run = sandbox(leaky=(leaky, GUARDED)).start("agent/a", {"via": ["leaky"]})
+    assert (run.output, run.usage.input_tokens) == ("guardrail_denied", 7)
+    assert [event.type for event in run.events() if event.type != "status"] == ["hop", "guardrail", "hop_failed"]
+
+
+def test_a_peers_failure_is_the_callers_unless_it_is_caught():
+    def broken(input):
+        raise Failed("No stock.", "tool_error")
+
+    error = sandbox(broken=broken).start("agent/a", {"via": ["broken"]}).error
+    assert (error.type, error.message) == ("tool_error", "broken: No stock.")
+
+
+def test_a_busy_peer_is_asked_again_until_its_time_is_up():
+    def busy(input):
+        raise Busy(20)
+
+    mesh = sandbox(busy=busy)
+    assert (mesh.start("agent/a", {"via": ["busy"]}).output, len(mesh.calls("busy"))) == ("upstream_failure", 3)
+
+
+def test_coroutines_ask_each_other():
+    async def relay(input: str, call) -> str:
+        return await call.aask("last" if input == "again" else "second", "again")
+
+    async def last(input):
+        return "done"
+
+    mesh = sandbox(first=relay, second=relay, last=last)
+    assert mesh.start("agent/first", "go").output == "done"
+
+
+def test_a_message_is_a_run_that_is_delivered_again_and_then_becomes_a_dead_letter():
+    def sender(input, call):
+        return len({call.send("broken", "hi", idempotency_key="k") for _ in range(2)})
+
+    mesh = sandbox(sender=sender, broken=lambda input: Failed("Down."))
+    assert (mesh.start("agent/sender").output, mesh.calls("broken")) == (1, ["hi"])
+    mesh.advance(60)
+    assert [run.status for run in mesh.runs()] == ["succeeded", "failed", "failed", "failed"]
+    assert mesh.runs()[-1].events("dead_letter")[0].data["deliveries"] == 3
+
+
+def test_a_call_that_is_over_can_send_nothing():
+    calls = []
+    mesh = sandbox(keeper=lambda input, call: calls.append(call))
+    mesh.start("agent/keeper")
+    with pytest.raises(Refusal, match="is over"):
+        calls[0].send("echo", "late")
