@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxmesh import limits, manifests
+from ctxmesh import limits
 from ctxmesh.errors import Refusal
-from ctxmesh.manifests import read
+from ctxmesh.manifests import bounds, builder, read
 
 CLEAN = """\
 kind: Workflow
@@ -153,28 +153,28 @@ def test_an_unreadable_file_is_refused_with_its_line_and_cause(text, status, mes
 
 
 OVERSIZED = {
-    "values": ("a:\t[" + "1," * manifests.MAX_YAML_VALUES + "]", "100,000 keys and values"),
-    "documents": ("--- a\n" * (manifests.MAX_YAML_VALUES + 1), "5,000 manifests"),
+    "values": ("a:\t[" + "1," * bounds.MAX_YAML_VALUES + "]", "100,000 keys and values"),
+    "documents": ("--- a\n" * (bounds.MAX_YAML_VALUES + 1), "5,000 manifests"),
     "an item in brackets": (f"kind: List\nitems: [{{a: {'x' * limits.MANIFEST_BYTES}}}]", "1 MiB"),
 }
 
 
 @pytest.mark.parametrize(("text", "limit"), OVERSIZED.values(), ids=OVERSIZED)
 def test_oversized_yaml_is_refused_without_the_slow_parser(text, limit, monkeypatch):
-    monkeypatch.delattr(manifests, "YAML")
+    monkeypatch.delattr(builder, "YAML")
     with pytest.raises(Refusal, match=limit) as refused:
         read(text.encode())
     assert refused.value.status == 413
 
 
 def test_the_limit_on_values_holds_for_yaml_that_only_the_slow_parser_reads(monkeypatch):
-    monkeypatch.setattr(manifests, "MAX_YAML_VALUES", 10)
+    monkeypatch.setattr(bounds, "MAX_YAML_VALUES", 10)
     with pytest.raises(Refusal, match="limit of 10 keys and values"):
         read(b'a: ["\\ud800", 1, 2, 3, 4, 5, 6, 7, 8]')
 
 
 def test_punctuation_inside_text_counts_as_no_value():
-    assert len(read(b"a: '" + b"b," * manifests.MAX_YAML_VALUES + b"'")) == 1
+    assert len(read(b"a: '" + b"b," * bounds.MAX_YAML_VALUES + b"'")) == 1
 
 
 def test_a_legacy_encoding_is_refused_rather_than_guessed():

@@ -87,4 +87,4 @@ steps:
 def test_no_other_module_writes_yaml():
     sources = [path for package in ("apps", "ctxmesh", "ctxmesh_project") for path in (ROOT / package).rglob("*.py")]
     users = {path.name for path in sources if re.search(r"(?m)^(from|import) (ruamel|yaml)\b", path.read_text())}
-    assert users == {"yamltext.py", "yamlscanner.py", "manifests.py"}
+    assert users == {"yamltext.py", "scanner.py", "builder.py", "bounds.py"}
