@@ -215,6 +215,8 @@ class RecordedRun(Wire):
     input: Json = None
     output: Json = None
     error: Json = None
+    cause: str | None = None
+    """Why the engine itself ended it: `unneeded` by its parent, its own `timeout`, or a `mismatch` with its schema."""
     was_called: bool = False
     spawns: int = 0
     """How many sub-runs were started below it."""

@@ -54,6 +54,15 @@ class Comparison:
                 self.first = self.first or finding
                 self.assumed[place.name] = None
 
+    def dropped_approval(self) -> Finding | None:
+        """Return the first approval that was given and is no longer asked for. It is in no path, input or output."""
+        for mark in self._player.recorded.marks:
+            is_approval = mark.what == "decided" and mark.place.sort == "gate"
+            if is_approval and ("decided", mark.place) not in self._player.trace.found:
+                summary = f"`{mark.place.name}` no longer waits for approval"
+                return Finding(summary, f"{mark.data['by']} decided it.", mark.place.name)
+        return None
+
     def _of_call(self, mark: Mark) -> Finding | None:
         place, run, old = mark.place, mark.span.run, self._player.recorded.found.get(("created", mark.place))
         if old is None:

@@ -11,7 +11,6 @@ from functools import partial
 from itertools import count
 from uuid import UUID
 
-from ctxmesh.engine import transitions
 from ctxmesh.engine.effects import Timer
 from ctxmesh.failures import FailureType, Status
 from ctxmesh.replay.player import Player, Unrecorded, Waiting
@@ -130,7 +129,7 @@ class Agenda:
             elif timer:
                 player.sleep_until(timer)
             elif not (moved or player.store.runs[top.id].is_final):
-                raise Unrecorded(TOP, "waits for something that was never recorded.")
+                raise Unrecorded(TOP, "waits for something that was never recorded")
 
     def _schedule(self, run_id: UUID) -> None:
         player, span = self._player, self._player.trace.spans[run_id]
@@ -175,7 +174,7 @@ class Agenda:
 
     def _give_up(self, run_id: UUID, waiting: Waiting) -> None:
         if self._player.waiting(run_id) == waiting:
-            raise Unrecorded(waiting.place, f"needs {waiting.need} that was never recorded.")
+            raise Unrecorded(waiting.place, f"needs {waiting.need} that was never recorded")
 
     def _add(self, at: datetime, mark: Mark, action: Callable[[], object]) -> None:
         heapq.heappush(self._entries, (at, mark.order, next(self._serials), action))
@@ -186,11 +185,11 @@ def _has_answered(run: RecordedRun) -> bool:
 
 
 def _was_unneeded(span: Span) -> bool:
-    return bool(span.parent) and span.run.error["message"] == transitions.UNNEEDED
+    return bool(span.parent) and span.run.cause == "unneeded"
 
 
 def _was_stopped(span: Span) -> bool:
     """Tell whether a run was ended by something that no workflow has a say in, such as a person."""
     if span.run.status == Status.EXPIRED:
-        return not span.run.error["message"].startswith(transitions.TIMED_OUT)
+        return span.run.cause != "timeout"
     return span.run.status == Status.CANCELLED and not _was_unneeded(span)

@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 from uuid import UUID
 
-from ctxmesh.engine import budgets, checks, control, transitions, workflow_requests
+from ctxmesh.engine import budgets, control, transitions, workflow_requests
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done
 from ctxmesh.engine.control import StartRequest
@@ -38,9 +38,9 @@ _SEEDS = count()
 class Unrecorded(Exception):
     """The run needs something at `place` that the recording does not have. The message completes the step's name."""
 
-    def __init__(self, place: Place, message: str) -> None:
+    def __init__(self, place: Place, message: str, detail: str = "") -> None:
         super().__init__(message)
-        self.place = place
+        self.place, self.detail = place, detail
 
 
 class Waiting(NamedTuple):
@@ -75,10 +75,13 @@ class Player(LocalRuntime):
         self._ids: dict[Place, UUID] = {}
         self._claims: dict[UUID, Claim] = {}
 
-    def start(self) -> None:
-        """Create the run, or raise the `Refusal` that its start would now meet."""
+    def start(self, max_spawns: int | None) -> None:
+        """Create the run, or raise the `Refusal` that its start would now meet.
+
+        `max_spawns` stands for what the budgets around a nested run had left.
+        """
         self.now = self.recorded.marks[0].at
-        terms, request = StartRequest(ADMIN, self._namespace), self._request()
+        terms, request = StartRequest(ADMIN, self._namespace), self._request(max_spawns)
         self.engine.on_new_stream(self._namespace, lambda uow: control.start(uow, terms, request))
 
     def allow_inline(self, advances: int) -> None:
@@ -134,7 +137,7 @@ class Player(LocalRuntime):
         """Choose the next delay: the shortest if this attempt was retried, so that there is time for it again."""
         self._jitter.value = ("created", place._replace(retry=place.retry + 1)) not in self.recorded.found
 
-    def _request(self) -> RunRequest:
+    def _request(self, max_spawns: int | None) -> RunRequest:
         recording, top = self._recording, self._recording.runs[0]
         request = workflow_requests.alone(self._pin, recording.workflow, top.input)
         spec = workflow_requests.spec_of(request)
@@ -143,8 +146,8 @@ class Player(LocalRuntime):
         if recording.enclosing_fan_out and not spec.has_budget:
             budget = Budget(fan_out=recording.enclosing_fan_out, depth=_UNBOUNDED, total=_UNBOUNDED, tokens=None)
             request.context["budget"] = budget
-        if (top.step or recording.enclosing_fan_out) and _met_an_enclosing_budget(recording):
-            request.context["budget"]["total"] = min(request.context["budget"]["total"], top.spawns)
+        if max_spawns is not None:
+            request.context["budget"]["total"] = min(request.context["budget"]["total"], max_spawns)
         request = replace(request, step=top.step, output_schema=recording.output_schema)
         was_gated = recording.events[0].data.get("status") == Status.REQUIRES_ACTION
         return workflow_requests.for_review(request) if was_gated else request
@@ -164,7 +167,7 @@ class Player(LocalRuntime):
         try:
             self.engine.on_run(run_id, give)
         except Refusal as refusal:
-            raise Unrecorded(mark.place, f"would refuse what it was given. {refusal.message}") from None
+            raise Unrecorded(mark.place, "would refuse what it was given", refusal.message) from None
 
     def _end_call(self, run_id: UUID, mark: Mark) -> None:
         recorded, claim = mark.span.run, self._claims.pop(run_id)
@@ -173,13 +176,11 @@ class Player(LocalRuntime):
             self.in_flight[run_id] = claim
             self.answer(run_id, Done(recorded.output))
             return
-        if recorded.error["message"].startswith(checks.MISMATCH):
+        if recorded.cause == "mismatch":
             workflow = mark.span.parent and mark.span.parent.spec
             assert workflow
             if workflow.by_name[mark.place.step].output_schema != self.store.load_payload(run_id, "output_schema"):
-                raise Unrecorded(
-                    mark.place, "needs an answer that was not kept, because it did not fit the old schema."
-                )
+                raise Unrecorded(mark.place, "needs an answer that was not kept, because it did not fit the old schema")
         self.stop(run_id, recorded)
 
     def _hold(self, call: Invocation) -> None:
@@ -200,16 +201,6 @@ class Player(LocalRuntime):
     def _commit(self, job: Job) -> None:
         self.moved[job.run_id] = None  # a wait for a signal begins with no event
         super()._commit(job)
-
-
-def _met_an_enclosing_budget(recording: Recording) -> bool:
-    """Tell whether a nested run was stopped by a budget around it, which then had room for just what it had spent."""
-    error = recording.runs[0].error
-    if error is None or error["type"] != FailureType.BUDGET_EXCEEDED:
-        return False
-    agents = (run for run in recording.runs if run.was_called and run.error)
-    is_own = any(f"{run.name} " in error["message"] for run in recording.runs)  # a budget's error names its owner
-    return not (is_own or any(run.error["message"] in error["message"] for run in agents))
 
 
 def _as_recorded(run: Run) -> RecordedRun:

@@ -1,9 +1,10 @@
 """A recording is what a replay needs of one finished run of a workflow. What its agents did inside is not in it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
+from ctxmesh.engine import checks, transitions
 from ctxmesh.engine.pins import Pin
 from ctxmesh.engine.runs import PayloadName, RunContext
 from ctxmesh.failures import FINAL, Status
@@ -11,6 +12,8 @@ from ctxmesh.jsontext import Json
 from ctxmesh.workflow.progress import OutputRef
 
 EVENT_TYPES = ("status", "step", "approval")
+
+Cause = Literal["unneeded", "timeout", "mismatch"]
 
 
 def record(
@@ -34,6 +37,7 @@ def record(
     def recorded_run(run: Any) -> Json:
         fields = {"parent": indexes.get(run.parent_id), "kind": run.kind, "name": run.label, "step": run.step}
         fields |= {"item": run.item, "retry": run.context.get("retry", 0), "status": run.status, "error": run.error}
+        fields["cause"] = _cause(run)
         if run.kind != "body":
             fields["input"] = payload(run, "input")
         if run.kind == "agent" or run is top:
@@ -77,6 +81,19 @@ def is_whole(runs: Sequence[Any], events: Sequence[Any]) -> bool:
 def fan_out_of(ancestors: Iterable[RunContext]) -> int | None:
     """Return the `maxFanOut` of the nearest budget, given the contexts of a run's ancestors, root first."""
     return next((each["budget"]["fan_out"] for each in reversed(list(ancestors)) if "budget" in each), None)
+
+
+def _cause(run: Any) -> Cause | None:
+    """Tell apart the errors that the engine gives of its own accord, which share their types with others.
+
+    Only the message says so. It is read here, beside the engine that wrote it, and not by a client of another version.
+    """
+    message = run.error["message"] if run.error else ""
+    if run.status == Status.CANCELLED and message == transitions.UNNEEDED:
+        return "unneeded"
+    if run.status == Status.EXPIRED and message.startswith(transitions.TIMED_OUT):
+        return "timeout"
+    return "mismatch" if run.status == Status.FAILED and message.startswith(checks.MISMATCH) else None
 
 
 def _matters(event: Any) -> bool:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ctxmesh.engine import workflow_requests
 from ctxmesh.engine.pins import Pin
 from ctxmesh.errors import Refusal
-from ctxmesh.failures import Status
+from ctxmesh.failures import FailureType, Status
 from ctxmesh.inprocess import InProcessPlatform
 from ctxmesh.jsontext import Json
 from ctxmesh.replay import pacing, traces
@@ -118,7 +118,8 @@ class Replayer:
         try:
             pin = self._new_pin(recording.workflow)
             in_step = self._has_same_timing(old_pin, pin)
-            player, now, need = self._play(self.catalog, pin, recording, recorded, in_step)
+            room = self._room_around(old_pin, recording, recorded)
+            player, now, need = self._play(self.catalog, pin, recording, recorded, in_step, room)
         except Refusal as refusal:
             return result("broken", Finding(f"the run would be refused as {refusal.code}", refusal.message))
 
@@ -128,28 +129,30 @@ class Replayer:
         is_in_doubt = top.error or any(run.error for run in recording.runs)
         if player.questions or ((now.first or need) and is_in_doubt):
             # A difference is the edit's doing only if the run's own spec, played in the same way, shows none.
-            control, before, old_need = self._play(self._before, old_pin, recording, recorded, in_step)
+            control, before, old_need = self._play(self._before, old_pin, recording, recorded, in_step, room)
             now.add_questions(control.questions)
             if (now.first or need) and (before.first or old_need):
                 detail = "It depended on something that no recording has, such as a quota or a resource as it then was."
                 return result("unknown", Finding("the run cannot be reproduced on its own spec", detail))
         found = now.first, list(now.assumed)
         if need:
-            return result("unknown", need._replace(summary=now.first.summary) if now.first else need, *found)
+            if now.first:
+                need = Finding(now.first.summary, f"{need.summary}. {need.detail}".strip(), need.step)
+            return result("unknown", need, *found)
         if top.error and recording.runs[0].status == Status.SUCCEEDED:
             step, what = top.error["node"], top.error["type"]
             summary = f"`{step}` would fail with {what}" if step else f"the run would fail with {what}"
             return result("broken", Finding(summary, top.error["message"], step), *found)
-        return result("changed", now.first, *found) if now.first else result("same")
+        return result("changed", now.first, *found) if now.first else result("same", now.dropped_approval())
 
     def _play(
-        self, catalog: Catalog, pin: Pin, recording: Recording, recorded: Trace, in_step: bool
+        self, catalog: Catalog, pin: Pin, recording: Recording, recorded: Trace, in_step: bool, room: int | None
     ) -> tuple[Player, Comparison, Finding | None]:
         """Play a run as far as it can go. The finding, if any, is what it then needs."""
         player = Player(catalog, pin, recording, recorded)
         player.engine.env.cache = self._cache  # or each run would parse the specs again
         comparison = Comparison(player)
-        player.start()
+        player.start(room)
         try:
             if in_step:
                 pacing.follow(player, comparison.has_parted)
@@ -157,10 +160,21 @@ class Replayer:
         except Unrecorded as need:
             comparison.has_parted()
             subject = f"`{need.place.name}`" if need.place.step else "the run"
-            summary = f"{subject} {str(need).partition('.')[0]}"
-            return player, comparison, Finding(summary, f"{subject} {need}", need.place.name or None)
+            return player, comparison, Finding(f"{subject} {need}", need.detail, need.place.name or None)
         comparison.conclude()
         return player, comparison, None
+
+    def _room_around(self, old_pin: Pin, recording: Recording, recorded: Trace) -> int | None:
+        """Return the sub-runs that the budgets around a nested run had room for, if one of those stopped it.
+
+        That is so if it ran out of budget, and does not on its own spec with nothing around it.
+        """
+        top = recording.runs[0]
+        is_nested = top.step or recording.enclosing_fan_out
+        if not (is_nested and top.error and top.error["type"] == FailureType.BUDGET_EXCEEDED):
+            return None
+        _, alone, need = self._play(self._before, old_pin, recording, recorded, True, None)
+        return top.spawns if alone.first or need else None
 
     def _old_pin(self, recording: Recording) -> Pin | None:
         if recording.specs is not None and recording.pin_id not in self._old_pins:

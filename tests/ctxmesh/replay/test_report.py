@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 
+from ctxmesh.engine import checks, transitions
 from ctxmesh.replay.report import Report
 from tests.support import manifests
 from tests.support.local import LocalStage, held
@@ -128,6 +129,7 @@ ASKING = [
     ("changes", "expected"),
     [
         ({}, ("same", None)),
+        ({"pay": {"approval": None}}, ("same", "`pay` no longer waits for approval")),
         ({"paid": {"timeoutSeconds": 7200}}, ("same", None)),
         ({"sum": {"value": "steps.edit.output"}}, ("changed", "the output differs")),
         ({"edit": {"input": {"n": "2"}}}, ("changed", "the input of `edit` differs at `n`")),
@@ -219,3 +221,19 @@ def test_a_change_within_a_nested_workflow_is_named_by_both_steps(local):
     run = local.run(steps := [{"name": "outer", "workflowRef": "inner"}], {"n": 1})
     result = replay(local, run, steps, manifests.workflow("inner", [step("a", input={"n": "2"})]))
     assert said(result) == ("changed", "the input of `outer/a` differs at `n`")
+
+
+@pytest.mark.parametrize("outer", ["outer", "around-flow"])
+def test_a_nested_run_that_met_the_budget_around_it_is_the_same_whatever_the_names(local, outer):
+    local.workflow(steps := [step("a", next="b"), step("b", next="c"), step("c")])
+    local.workflow([{"name": "inner", "workflowRef": "flow"}], outer, budget={"maxTotalSpawns": 3})
+    nested = local.children(local.start(name=outer))[0]
+    assert nested["error"]["type"] == "budget_exceeded"
+    assert said(replay(local, nested, steps)) == ("same", None)
+
+
+def test_the_messages_by_which_stored_runs_are_told_apart_keep_their_words():
+    """Runs that earlier releases stored have these words, and nothing else says why they ended."""
+    assert transitions.UNNEEDED == "Its parent no longer needs it."
+    assert transitions.TIMED_OUT == "It did not finish within its timeout"
+    assert checks.MISMATCH == "The output does not fit its schema"
