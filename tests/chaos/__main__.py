@@ -9,33 +9,40 @@ from pathlib import Path
 
 import click
 
-from tests.chaos import campaign, faults
+from tests.chaos import faults
+from tests.chaos.campaign import Campaign
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--seed", type=int, default=lambda: secrets.randbelow(10**6), show_default="a new one")
 @click.option("--runs", type=click.IntRange(1), default=10_000, help="Root runs to start.")
 @click.option("--faults", "count", type=click.IntRange(0), default=210, help="Faults to set.")
+@click.option(
+    "--only",
+    type=click.Choice(faults.NAMES),
+    multiple=True,
+    metavar="FAULT",
+    help=f"Set only these, in turn: {', '.join(faults.OUTAGES + faults.MISHAPS)}, or a trap like record.after.kill.",
+)
 @click.option("--workers", type=click.IntRange(2), default=3)
 @click.option("--at-once", type=click.IntRange(1), default=100, help="Users at work at one time.")
 @click.option("--break-fencing", is_flag=True, help="Freeze workers, and accept their stale answers. It should fail.")
-def main(seed, runs, count, workers, at_once, break_fencing):
+def main(seed, runs, count, only, workers, at_once, break_fencing):
     directory, began = Path(tempfile.mkdtemp(prefix="ctxmesh-chaos-")), time.monotonic()
     click.echo(f"Seed {seed}. The logs are in {directory}.")
-    report = campaign.run(
-        directory,
-        seed,
-        runs,
-        faults.freezes(count) if break_fencing else faults.schedule(seed, count),
-        workers=workers,
-        at_once=at_once,
-        fenced=not break_fencing,
-        say=lambda text: click.echo(f"{time.monotonic() - began:5.0f} s  {text}"),
-    )
+
+    def say(text):
+        click.echo(f"{time.monotonic() - began:5.0f} s  {text}")
+
+    only = only or ["freeze_worker"] * break_fencing
+    with Campaign(directory, seed, workers, at_once, say) as campaign:
+        if break_fencing:
+            campaign.cluster.break_fencing()
+        report = campaign.wage(runs, faults.chosen(only, count) if only else faults.schedule(seed, count))
     _summarize(report)
     for promise, order, detail in report.violations[:50]:
-        click.echo(f"{promise}, order {order}: {detail}")
-    click.echo(f"{len(report.violations):,} violations with seed {seed}, in {report.seconds:,.0f} s.")
+        click.echo(f"{promise}: {detail}" if order is None else f"{promise}, order {order}: {detail}")
+    click.echo(f"{len(report.violations):,} violations with seed {seed}, in {time.monotonic() - began:,.0f} s.")
     if report.violations:
         raise click.ClickException(f"The logs and the database are kept in {directory}.")
     shutil.rmtree(directory)
@@ -43,13 +50,20 @@ def main(seed, runs, count, workers, at_once, break_fencing):
 
 def _summarize(report):
     evidence, orders = report.evidence, report.evidence.orders
-    runs, events = evidence.runs.values(), [event for order in orders for event in order.events]
+    edges = report.edges
+    runs, events = edges.runs.values(), [event for events in edges.events.values() for event in events]
     calls = sum(len(deliveries) for run in runs for deliveries in evidence.calls(run).values())
-    click.echo(f"Accepted {sum(len(order.accepted) for order in orders):,} runs; the agents got {calls:,} calls.")
+    accepted = sum(len(order.accepted) for order in orders) + len(edges.errands)
+    click.echo(f"Accepted {accepted:,} runs; the agents got {calls:,} calls.")
     retries = sum("turns" in run for run in evidence.attempt_before.values())
     click.echo(
         f"MCP tools got {sum(map(len, evidence.filings.values())):,} calls; hosted agents had {retries:,} retries."
     )
+    forks = sum(bool(order.from_step) for order in orders)
+    click.echo(f"Forks: {forks:,}. A2A tasks: {len(edges.served_tasks):,} served, {len(edges.remote_tasks):,} remote.")
+    _tally("Hops", Counter(hop["mode"] for run in edges.senders() for hop in edges.hops(run["id"])))
+    _tally("Webhook requests", Counter(each.body["type"] for group in edges.webhooks.values() for each in group))
+    click.echo(f"Dead letters: {len(edges.dead_letters):,}")
     _tally("Runs, with sub-runs", Counter(run["status"] for run in runs))
     _tally("Errors", Counter(run["error"]["type"] for run in runs if run["error"]))
     _tally("Events", Counter(event["type"] for event in events))

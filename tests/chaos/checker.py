@@ -76,7 +76,7 @@ def each_run_kept_one_mcp_session(evidence, order, runs):
     for run in runs:
         results = dict(evidence.receipts(run)).values()
         sessions = {each.session for each in evidence.filings.get(run["id"], ()) if each.receipt in results}
-        if len(sessions) > 1:
+        if len(sessions - evidence.lost_sessions) > 1:
             yield f"{run['id']} had its results from the sessions {sessions}"
 
 
@@ -91,10 +91,10 @@ def only_the_last_claim_was_recorded(evidence, order, runs):
 
 
 def every_answer_counted_once(evidence, order, runs):
-    """Each answer reports one token."""
+    """Each answer reports one token, but for an A2A server's, which cannot."""
     for run in runs:
         own = run["usage"]["inputTokens"] - sum(child["usage"]["inputTokens"] for child in evidence.children(run))
-        calls = len(evidence.calls(run))
+        calls = 0 if run["id"] in evidence.remote_runs else len(evidence.calls(run))
         if own not in ([calls] if run["status"] == "succeeded" else [calls, max(0, calls - 1)]):
             yield f"{run['id']} made {calls} calls, and counted {own} answers"
 

@@ -80,9 +80,13 @@ class Clerk(Office):
     def __init__(self, ledger):
         super().__init__(ledger)
         self._claims, self._turned_away = {}, set()
+        self._sessions, self.lost_sessions = set(), set()
         server = MCPServer("archive", log_level="CRITICAL")
         server.tool(name="file")(self._file)
         self._archive = server.streamable_http_app(json_response=True)
+
+    def forget_sessions(self):
+        self.lost_sessions |= self._sessions
 
     async def __call__(self, scope, receive, send):
         response = await self._intercept(Request(scope, receive)) if scope["type"] == "http" else None
@@ -94,6 +98,10 @@ class Clerk(Office):
             return self._complete(await request.json(), headers["traceparent"].split("-")[2])
         if headers.get("mcp-method") == "server/discover":  # so that the older protocol is used, which has sessions
             return Response(status_code=400)
+        if session := headers.get("mcp-session-id"):
+            if session in self.lost_sessions:
+                return Response(status_code=404)
+            self._sessions.add(session)
         claims, key = _claims(headers), headers["idempotency-key"]
         span = claims["run"].replace("-", "")[16:]  # a model gets no token, and knows the run by its span
         self._claims[span] = max(self._claims.get(span, claims), claims, key=lambda each: each["exp"])

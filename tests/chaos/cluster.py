@@ -1,8 +1,7 @@
-"""A platform to break: its own durable PostgreSQL and Redis, with the API and the workers under the saboteur."""
+"""A platform to break: the API and the workers under the saboteur, with a network between them and their servers."""
 
 import asyncio
 import signal
-import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -11,21 +10,33 @@ from itertools import count
 import psutil
 
 from apps.devtools.stack import services
-from apps.devtools.stack.processes import Process
-from apps.devtools.stack.servers import Postgres
 from tests.chaos.faults import MISHAPS
-from tests.support.platform import ROOT, Platform, create_template
+from tests.support.forking import ForkedProcess
+from tests.support.platform import Platform
 
 LEASE_SECONDS = 2
-SETTINGS = {"CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS), "CTXMESH_GRACE_SECONDS": "0.1", "CTXMESH_RATE_LIMIT": "0"}
+SETTINGS = {
+    "CTXMESH_LEASE_SECONDS": str(LEASE_SECONDS),
+    "CTXMESH_GRACE_SECONDS": "0.1",
+    "CTXMESH_RATE_LIMIT": "0",
+    "CTXMESH_REDELIVERY_SECONDS": "0.1",
+}
 SLOTS = 24
 OUTAGE_SECONDS = 1
+SILENCE_SECONDS = 3
+"""It is longer than the lease, and than a process waits for PostgreSQL."""
 MAX_FREEZE = 3 * LEASE_SECONDS
 
 
 class Cluster(Platform):
-    def __init__(self, directory, workers, fenced):
-        super().__init__(Postgres(), directory, workers, SLOTS, SETTINGS)
+    """`pair` is its PostgreSQL. Links to agents are to have the tag `agents`."""
+
+    def __init__(self, directory, pair, network, workers):
+        super().__init__(pair, directory, workers, SLOTS, SETTINGS)
+        self._network = network
+        self.env |= self._links("API")
+        self._worker_links = [self._links(f"worker {index}") for index in range(workers)]
+        self.on_agents_restart = []
         self._outages, self._trap_numbers = Counter(), count()
         self._frozen_since = {}
         self._doomed = set()
@@ -33,14 +44,20 @@ class Cluster(Platform):
         """Processes that ended although no fault told them to."""
         for name in ("armed", "sprung", "mishaps"):
             (directory / name).mkdir()
-        if not fenced:
-            (directory / "unfenced").touch()
 
-    def _start(self):
-        self._postgres_process = self._postgres.start(self.directory)
-        self._stack.callback(lambda: self._postgres_process.stop())
-        create_template(self._postgres, self.directory)
-        super()._start()
+    def _links(self, process):
+        """Return the settings by which one process reaches the servers. The database's is as the manual has it."""
+        url = self.database_url.partition("?")[0]
+        for port in (self._postgres.primary.port, self._postgres.standby.port):
+            link = self._network.link(port, "postgres", f"postgres {port}", process)
+            url = url.replace(f":{port}", f":{link}")
+        return {"CTXMESH_DATABASE_URL": url, "CTXMESH_REDIS_URL": self._network.url(self._redis.url, "redis", process)}
+
+    def _drop_database(self):
+        """It is kept, for whoever looks into a violation."""
+
+    def break_fencing(self):
+        (self.directory / "unfenced").touch()
 
     def start_server(self, wait=True):
         self.server = self._sabotaged("The API", "serve.log", ["serve", "--port", str(self._port)])
@@ -54,12 +71,12 @@ class Cluster(Platform):
     def _worker(self, index):
         """Every other worker has no time slice, so that each of its steps goes through the broker."""
         arguments = ["worker", "--concurrency", str(SLOTS)]
-        return self._sabotaged("A worker", f"worker-{index}.log", arguments, CTXMESH_TIME_SLICE_SECONDS=str(index % 2))
+        settings = {**self._worker_links[index], "CTXMESH_TIME_SLICE_SECONDS": str(index % 2)}
+        return self._sabotaged("A worker", f"worker-{index}.log", arguments, **settings)
 
     def _sabotaged(self, name, log, arguments, **settings):
-        command = [sys.executable, "-m", "tests.chaos.saboteur", self.directory, *arguments]
-        env = {**self.env, **settings, "PYTHONUNBUFFERED": "1"}
-        return self._own(Process(name, command, self.directory / log, env=env, cwd=ROOT))
+        arguments, env = [str(self.directory), *arguments], self.env | settings
+        return self._own(ForkedProcess(name, arguments, self.directory / log, env, "tests.chaos.saboteur"))
 
     @property
     def happened(self):
@@ -130,11 +147,41 @@ class Cluster(Platform):
                 self.stop_redis()
                 await asyncio.sleep(OUTAGE_SECONDS)
                 await asyncio.to_thread(self.start_redis)
+            case "restart_agents":
+                with self._network.closed("agents"):
+                    await asyncio.sleep(OUTAGE_SECONDS)
+                    for forget in self.on_agents_restart:
+                        forget()
+            case "silence_postgres" | "silence_redis":
+                await self._silence(fault.kind.removeprefix("silence_"))
+            case "silence_agents":
+                await self._silence("agents")
+                self._network.reset("agents")
+            case "cut_off_worker":
+                await self._silence(f"worker {self.workers.index(await self._working(fault.worker))}")
             case "crash_postgres":
-                self._postgres_process.send_signal(signal.SIGQUIT)  # no checkpoint: it recovers from its log
-                await asyncio.to_thread(self._postgres_process.wait)
+                await self._crash_primary()
                 await asyncio.sleep(OUTAGE_SECONDS)
-                self._postgres_process = await asyncio.to_thread(self._postgres.start, self.directory)
+                await asyncio.to_thread(self._postgres.start_primary)
+                await asyncio.to_thread(self._postgres.wait_until_in_step)
+            case "fail_over":
+                await self._crash_primary()
+                await asyncio.to_thread(self._postgres.promote)
+                await asyncio.to_thread(self._postgres.swap)
+            case "fail_over_in_silence":
+                with self._network.silenced(f"postgres {self._postgres.primary.port}"):
+                    await asyncio.to_thread(self._postgres.promote)
+                    await asyncio.sleep(2 * SILENCE_SECONDS)
+                    await self._crash_primary()
+                await asyncio.to_thread(self._postgres.swap)
+
+    async def _silence(self, tag):
+        with self._network.silenced(tag):
+            await asyncio.sleep(SILENCE_SECONDS)
+
+    async def _crash_primary(self):
+        self._postgres.primary_process.send_signal(signal.SIGQUIT)  # no checkpoint: it recovers from its log
+        await asyncio.to_thread(self._postgres.primary_process.wait)
 
     async def _working(self, choice):
         """A worker that is taking work: a fault on one that is starting or frozen would prove nothing."""

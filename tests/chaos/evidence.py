@@ -12,6 +12,10 @@ class Evidence:
         self.world, self.orders, self.ledger, self.filings = world, orders, ledger, filings or {}
         self.attempt_before = {}
         """For each run that is a retry, the run that it retries. The reference interpreter works that out."""
+        self.remote_runs = set()
+        """The ids of the runs whose agent is an A2A server."""
+        self.lost_sessions = set()
+        """The MCP sessions that their server forgot when it restarted."""
         self.runs = {run["id"]: run for run in runs}
         self._events, self._children = defaultdict(list), defaultdict(list)
         for order in orders:

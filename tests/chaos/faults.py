@@ -20,7 +20,15 @@ COMMIT_POINTS = {
 MANNERS = {"kill": "SIGKILL", "freeze": "SIGSTOP", "error": None}
 MESSAGE_MISHAPS = ("drop", "duplicate", "delay")
 MISHAPS = (*MESSAGE_MISHAPS, "errors_before_commit", "errors_after_commit")
-OUTAGES = ("kill_worker", "freeze_worker", "stop_worker", "kill_api", "restart_redis", "flush_redis", "crash_postgres")
+DATABASE_LOSSES = ("crash_postgres", "fail_over", "fail_over_in_silence")
+SILENCES = ("silence_postgres", "silence_redis", "silence_agents", "cut_off_worker")
+OUTAGES = (
+    *("kill_worker", "freeze_worker", "stop_worker", "kill_api", "restart_redis", "flush_redis", "restart_agents"),
+    *DATABASE_LOSSES,
+    *SILENCES,
+)
+TRAPS = tuple(map(".".join, product(COMMIT_POINTS, ("before", "after"), MANNERS)))
+NAMES = (*OUTAGES, *MISHAPS, *TRAPS)
 
 
 class Fault(NamedTuple):
@@ -50,6 +58,7 @@ def schedule(seed, count):
     return list(islice(deal(), count))
 
 
-def freezes(count):
-    """Only the fault that fencing is there for."""
-    return [Fault("freeze_worker", worker=index) for index in range(count)]
+def chosen(names, count):
+    """The faults of these names, in this order, and round again until there are so many."""
+    faults = (Fault("trap", name) if name in TRAPS else Fault(name) for name in cycle(names))
+    return [fault._replace(worker=index // len(names)) for index, fault in enumerate(islice(faults, count))]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import suppress
+from urllib.parse import urlencode
 
 import aiohttp
 
@@ -31,8 +32,8 @@ class Line:
     async def post(self, path, body=None, key=None, tolerate=()):
         return await self._request("POST", path, tolerate, json=body, headers={"Idempotency-Key": key} if key else {})
 
-    async def list(self, path):
-        results, following = [], f"{path}?limit=1000"
+    async def list(self, path, **query):
+        results, following = [], f"{path}?{urlencode({**query, 'limit': 1000})}"
         while following:
             page = await self.get(following.removeprefix(self._url))
             results, following = results + page["results"], page["next"]

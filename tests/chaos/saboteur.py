@@ -2,7 +2,7 @@
 
 - `armed/POINT.SIDE.MANNER` is a trap at a commit point. The first process to get there moves it to `sprung/`.
 - `mishaps/NAME`, while it exists, befalls every message or about a third of all commits. Each adds a byte to it.
-- `unfenced`, if it exists at the start, lets a worker record an answer whether or not it still has the lease.
+- `unfenced`, while it exists, lets a worker record an answer whether or not it still has the lease.
 """
 
 import os
@@ -96,12 +96,12 @@ def _strikes(file):
     return True
 
 
-def break_fencing():
+def break_fencing(folder):
     """A worker takes whatever claim is current for its own."""
     record = transitions.record
 
     def record_regardless(uow, run, answer, attempt=None):
-        record(uow, run, answer, attempt and run.attempt)
+        record(uow, run, answer, run.attempt if attempt and (folder / "unfenced").exists() else attempt)
 
     transitions.record = record_regardless
 
@@ -112,6 +112,5 @@ if __name__ == "__main__":
     django.setup()
     lay_traps(folder)
     meddle_with_messages(folder)
-    if (folder / "unfenced").exists():
-        break_fencing()
+    break_fencing(folder)
     main(sys.argv[2:], prog_name="ctxmesh")

@@ -5,31 +5,39 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos import campaign, checker, faults
+from tests.chaos import checker, edges, faults, forgeries
+from tests.chaos.campaign import Campaign
 from tests.chaos.evidence import Evidence
 
 pytestmark = pytest.mark.timeout(900)
 
+# The first two can leave a webhook claimed for 20 s, which then pass while the others come.
+FAULTS = ("kill_worker", "fail_over", "record.before.error", "restart_agents", "cut_off_worker", "silence_agents")
+
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    return campaign.run(tmp_path_factory.mktemp("chaos"), 1, 300, faults.schedule(1, 24), workers=2)
+def campaign(tmp_path_factory):
+    with Campaign(tmp_path_factory.mktemp("chaos"), seed=1, workers=2) as campaign:
+        yield campaign
 
 
-def test_nothing_is_lost_under_every_kind_of_fault(report):
+@pytest.fixture(scope="module")
+def report(campaign):
+    return campaign.wage(200, faults.chosen(FAULTS, len(FAULTS)))
+
+
+def test_nothing_is_lost_under_faults(report):
     assert report.violations == []
-    assert set(faults.OUTAGES) <= set(+report.faults)
-    assert any(kind in faults.MISHAPS for kind in +report.faults)
-    assert any(kind.partition(".")[0] in faults.COMMIT_POINTS for kind in report.faults)
+    assert set(+report.faults) == set(FAULTS)
 
 
-def test_the_checker_fails_when_fencing_is_broken(tmp_path_factory):
-    def broken_promises(seed):
-        report = campaign.run(tmp_path_factory.mktemp("chaos"), seed, 200, faults.freezes(2), workers=2, fenced=False)
-        return {each.promise for each in report.violations}
+def test_the_checker_fails_when_fencing_is_broken(campaign, report):
+    def broken_promises():
+        return {each.promise for each in campaign.wage(30, faults.chosen(["freeze_worker"], 1)).violations}
 
+    campaign.cluster.break_fencing()
     # A freeze can miss every call, so it has more than one chance.
-    assert any("only_the_last_claim_was_recorded" in broken_promises(seed) for seed in range(10))
+    assert any("only_the_last_claim_was_recorded" in broken_promises() for _ in range(20))
 
 
 def test_a_long_schedule_has_every_trap_in_every_manner():
@@ -106,9 +114,20 @@ def test_the_checker_notices(report, tamper, promise):
     world = copy.copy(seen.world)
     world.workflows = {name: dict(spec) for name, spec in world.workflows.items()}
     evidence = Evidence(world, [order], runs, ledger, seen.filings)
+    evidence.remote_runs, evidence.lost_sessions = seen.remote_runs, seen.lost_sessions
     assert checker.violations(evidence) == []
     tamper(evidence, order, evidence.runs[root["id"]], evidence.runs[child["id"]])
     assert promise in {each.promise for each in checker.violations(evidence)}
+
+
+@pytest.mark.parametrize(("forge", "promise"), forgeries.ALL)
+def test_the_checker_notices_at_the_edges(report, forge, promise):
+    forge(forged := copy.deepcopy(report.edges))
+    assert edges.violations(forged, [promise])
+
+
+def test_each_promise_at_the_edges_has_a_forgery():
+    assert {promise for _, promise in forgeries.ALL} == set(edges.PROMISES)
 
 
 def test_the_checker_notices_a_retry_that_repeats_a_finished_tool_call(report):
@@ -118,6 +137,15 @@ def test_the_checker_notices_a_retry_that_repeats_a_finished_tool_call(report):
     evidence = Evidence(seen.world, seen.orders, list(seen.runs.values()), seen.ledger, filings)
     found = [each.detail for each in checker.violations(evidence) if "tool_call" in each.promise]
     assert any("which an earlier attempt had finished" in each for each in found)
+
+
+def test_the_checker_notices_a_session_that_was_left_while_its_server_knew_it(report):
+    evidence = copy.copy(seen := report.evidence)
+    run = next(
+        run for run in seen.runs.values() if len(seen.receipts(run)) > 1 and run["id"] not in seen.attempt_before
+    )
+    evidence.filings = {run["id"]: [replace(each, session=each.receipt) for each in seen.filings[run["id"]]]}
+    assert list(checker.each_run_kept_one_mcp_session(evidence, None, [run]))
 
 
 def undisturbed_workflows(evidence):

@@ -132,3 +132,17 @@ def test_the_worker_outlives_a_redis_that_refuses_writes_and_health_says_so(pair
     run_a_chord(stage, second)
     eventually(lambda: has_both_subscribers(second))
     assert platform.workers[0].running
+
+
+def test_a_worker_leaves_a_connection_to_redis_that_has_gone_silent(pair, new_platform, agents, namespace):
+    first, _, _, address = pair
+    platform = new_platform(env={"CTXMESH_REDIS_URL": f"redis://{HOST}:{address.port}/0"})
+
+    def waiting_for_messages():
+        return {each["id"] for each in first.client_list() if each["cmd"] == "brpop"}
+
+    before = eventually(waiting_for_messages)
+    with address.silence():
+        pass
+    eventually(lambda: waiting_for_messages() - before, timeout=20)  # by default, kombu waits for at least 25 s
+    run_a_chord(Stage(platform, agents, namespace), first)

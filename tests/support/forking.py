@@ -1,7 +1,7 @@
 """Starts `ctxmesh` from a fork server that has imported its libraries, which is most of the cost of starting.
 
 Each is a real process, with its own id, signals and exit status, and it reads its own settings. Processes that the
-tests start in other ways, as the fault campaign and `cli` do, show that a cold start works too.
+tests start in other ways, as `cli` does, show that a cold start works too.
 """
 
 import atexit
@@ -36,7 +36,7 @@ def start(name, arguments, log, env):
     """Return the `Process` of a `ctxmesh` command. It starts cold if a library might read `env` on being imported."""
     changed = [key for key, value in env.items() if os.environ.get(key) != value]
     if all(key.startswith(READ_AFTER_FORK) and "_MAX_" not in key for key in changed):
-        return _ForkedProcess(name, arguments, log, env)
+        return ForkedProcess(name, arguments, log, env)
     return start_cold(name, arguments, log, env)
 
 
@@ -45,11 +45,13 @@ def start_cold(name, arguments, log, env):
     return processes.Process(name, [*services.CTXMESH, *arguments], log, env={**env, "PYTHONUNBUFFERED": "1"})
 
 
-class _ForkedProcess(processes.Process):
-    def __init__(self, name, arguments, log, env):
+class ForkedProcess(processes.Process):
+    """`python -m MODULE ARGUMENTS…`, which by default is `ctxmesh`."""
+
+    def __init__(self, name, arguments, log, env, module=services.CTXMESH[-1]):
         log.touch()
         self.name, self.log, self._log_start, self._stop_signal = name, log, log.stat().st_size, signal.SIGTERM
-        self._child = _Child(arguments, log, env)
+        self._child = _Child(module, arguments, log, env)
         self.pid = self._child.pid
         watchdog = ["/bin/sh", "-c", processes._WATCHDOG, "KILL", str(self.pid)]
         self._watchdog = subprocess.Popen(watchdog, stdin=subprocess.PIPE, start_new_session=True)
@@ -58,8 +60,8 @@ class _ForkedProcess(processes.Process):
 class _Child:
     """A child of the fork server, with as much of the interface of `subprocess.Popen` as `Process` uses."""
 
-    def __init__(self, arguments, log, env):
-        self._process = _context.Process(target=_run, args=(arguments, log, env), name="MainProcess")
+    def __init__(self, module, arguments, log, env):
+        self._process = _context.Process(target=_run, args=(module, arguments, log, env), name="MainProcess")
         self._process.start()
         self.pid = self._process.pid
 
@@ -81,7 +83,7 @@ class _Child:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, log, env):
+def _run(module, arguments, log, env):
     gc.freeze()
     os.setsid()
     with log.open("ab") as output:
@@ -92,6 +94,6 @@ def _run(arguments, log, env):
     os.environ.update(env)
     sys.argv = ["ctxmesh", *arguments]
     try:
-        runpy.run_module(services.CTXMESH[-1], run_name="__main__")
+        runpy.run_module(module, run_name="__main__")
     finally:
         atexit._run_exitfuncs()  # multiprocessing leaves without them

@@ -117,7 +117,7 @@ class Platform:
     def _start(self):
         self.secrets_dir.mkdir()
         sql(self._postgres.url(), f"CREATE DATABASE {self._database} TEMPLATE {TEMPLATE}")
-        self._stack.callback(sql, self._postgres.url(), f"DROP DATABASE {self._database} WITH (FORCE)")
+        self._stack.callback(self._drop_database)
         self.start_redis()
         self.redis = self._stack.enter_context(redis.Redis.from_url(self._redis.url))
         workers = [self.start_worker(concurrency, wait=False) for concurrency in self._first_workers]
@@ -126,6 +126,9 @@ class Platform:
             services.wait_for_worker(worker)
         self.env["CTXMESH_TOKEN"] = self.token("admin", superuser=True)
         self.api = self.http(self.env["CTXMESH_TOKEN"])
+
+    def _drop_database(self):
+        sql(self._postgres.url(), f"DROP DATABASE {self._database} WITH (FORCE)")
 
     def token(self, user, namespace=None, role=None, scopes=(), superuser=False):
         """Return a new token. It is made in SQL, since `ctxmesh token create` would start Django each time."""

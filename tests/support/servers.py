@@ -1,6 +1,7 @@
 """PostgreSQL and Redis as companies run them: behind PgBouncer, with a standby, with TLS, and over a poor network."""
 
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -46,33 +47,29 @@ def pgbouncer(postgres, directory, mode):
 class Pair:
     """A migrated primary, and a standby that confirms each of its commits."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, durable=False):
         self.primary = Postgres()
         self.standby = Postgres(password=self.primary.password)
-        self._directory = directory
+        self._folders = {each.port: directory / f"postgres-{each.port}" for each in (self.primary, self.standby)}
+        self._durable = durable
 
     def __enter__(self):
-        first, second = self._directory / "primary", self._directory / "standby"
-        first.mkdir(), second.mkdir()
-        with ExitStack() as stack:
-            self.primary_process = self.primary.start(first, durable=False)
-            stack.callback(self.primary_process.stop)
-            create_template(self.primary, first)
-            backup = programs.locate(programs.POSTGRES).resolve().with_name("pg_basebackup")
-            options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
-            subprocess.run([backup, "-d", self.primary.url(), "-D", second / "postgres", *options], check=True)
-            owner = (first / "postgres").stat()
-            for path in (second / "postgres").rglob("*"):
-                os.chown(path, owner.st_uid, owner.st_gid)
-            stack.callback(self.standby.start(second, durable=False).stop)
-            sql(self.primary.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
-            sql(self.primary.url(), "SELECT pg_reload_conf()")
-            eventually(lambda: sql(self.primary.url(), "SELECT sync_state FROM pg_stat_replication") == [("sync",)])
-            self._stack = stack.pop_all()
+        with ExitStack() as self._stack:
+            for folder in self._folders.values():
+                folder.mkdir()
+            self.start_primary()
+            create_template(self.primary, self._folders[self.primary.port])
+            for setting in ("wal_keep_size = '256MB'", "wal_retrieve_retry_interval = '200ms'"):
+                sql(self.primary.url(), f"ALTER SYSTEM SET {setting}")
+            self._add_standby()
+            self._stack = self._stack.pop_all()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    def start_primary(self):
+        self.primary_process = self._start(self.primary)
 
     def url(self, database="postgres"):
         """Return a URL that leads to whichever server takes writes."""
@@ -81,6 +78,34 @@ class Pair:
 
     def promote(self):
         assert sql(self.standby.url(), "SELECT pg_promote()") == [(True,)]
+
+    def swap(self):
+        """After a promotion, once the old primary has stopped, put a new standby in its place."""
+        self.primary, self.standby, self.primary_process = self.standby, self.primary, self._standby_process
+        shutil.rmtree(self._folders[self.standby.port] / "postgres")
+        self._add_standby()
+
+    def _start(self, server):
+        process = server.start(self._folders[server.port], durable=self._durable)
+        self._stack.callback(process.stop)
+        return process
+
+    def _add_standby(self):
+        data = self._folders[self.standby.port] / "postgres"
+        backup = programs.locate(programs.POSTGRES).resolve().with_name("pg_basebackup")
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync"]
+        subprocess.run([backup, "-d", self.primary.url(), "-D", data, *options], check=True)
+        owner = (self._folders[self.primary.port] / "postgres").stat()
+        for path in data.rglob("*"):
+            os.chown(path, owner.st_uid, owner.st_gid)
+        self._standby_process = self._start(self.standby)
+        sql(self.primary.url(), "ALTER SYSTEM SET synchronous_standby_names = '*'")
+        sql(self.primary.url(), "SELECT pg_reload_conf()")
+        self.wait_until_in_step()
+
+    def wait_until_in_step(self):
+        query = "SELECT state, sync_state FROM pg_stat_replication"
+        eventually(lambda: sql(self.primary.url(), query) == [("streaming", "sync")], timeout=120, interval=0.1)
 
 
 @contextmanager
