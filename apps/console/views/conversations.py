@@ -7,17 +7,19 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console import sections
-from apps.console.listing import filled, page_of
+from apps.console import filters, sections
+from apps.console.filters import FilterBar
+from apps.console.listing import page_of
+from apps.console.names import Names
 from apps.console.pages import render
 from apps.console.sections import Section
 from apps.console.views.approvals import questions
-from apps.console.visitors import namespaces
 from apps.conversations import services
 from apps.runs import idempotency, visibility
 from apps.runs.models import Event, Run
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import Status
+from ctxmesh.resources import kinds
 from ctxmesh.roles import Caller
 
 PAGE_TURNS = 30
@@ -26,9 +28,17 @@ _ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    filters = {name: value for name, value in filled(request).items() if name in ("namespace", "team", "username")}
-    page = page_of(request, services.conversations(caller).filter(**filters), ["-created_at", "-id"])
-    return render(request, "conversations", "Conversations", page=page, namespaces=namespaces(caller))
+    offered = [
+        filters.by_namespace(caller),
+        filters.by_name("team", "Team", Names.of_kind(caller, kinds.TEAM), "team"),
+        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT), "active_agent"),
+        filters.by_name("username", "Owner", Names.of_users(caller), "username"),
+        filters.by_id(),
+        *filters.by_creation(),
+    ]
+    bar = FilterBar(request, services.conversations(caller), offered)
+    page = page_of(request, bar.rows, ["-created_at", "-id"])
+    return render(request, "conversations", "Conversations", page=page, bar=bar)
 
 
 def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:

@@ -3,21 +3,35 @@
 from uuid import UUID
 
 from django.contrib import messages
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from apps.console.listing import filled, page_of
+from apps.console import filters
+from apps.console.filters import FilterBar
+from apps.console.listing import page_of
+from apps.console.names import Names
 from apps.console.pages import render
-from apps.console.visitors import namespaces
 from apps.mesh import deadletters
+from ctxmesh.resources import kinds
 from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    filters = {name: value for name, value in filled(request).items() if name in ("namespace", "registry")}
-    letters = deadletters.visible(caller).filter(**filters).defer("payload", "envelope")
-    page = page_of(request, letters, ["-created_at", "-id"])
-    return render(request, "dead_letters", "Dead letters", page=page, namespaces=namespaces(caller))
+    offered = [
+        filters.by_namespace(caller),
+        filters.by_name("registry", "Registry", Names.of_kind(caller, kinds.REGISTRY), "registry"),
+        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT), _from_or_to),
+        filters.by_id(),
+        *filters.by_creation(),
+    ]
+    bar = FilterBar(request, deadletters.visible(caller).defer("payload", "envelope"), offered)
+    page = page_of(request, bar.rows, ["-created_at", "-id"])
+    return render(request, "dead_letters", "Dead letters", page=page, bar=bar)
+
+
+def _from_or_to(agents: list[str]) -> Q:
+    return Q(sender__in=agents) | Q(receiver__in=agents)
 
 
 def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:

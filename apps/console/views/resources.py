@@ -12,12 +12,14 @@ from django.urls import reverse
 from django.utils import timezone
 from pydantic import Field
 
-from apps.console import conflicts, sections, trends, webhooks, yaml_editor
+from apps.console import conflicts, filters, sections, trends, webhooks, yaml_editor
 from apps.console.drawing import graphs
+from apps.console.filters import Filter, FilterBar
 from apps.console.listing import count, filled, page_of, without_payloads
+from apps.console.names import Pasted
 from apps.console.pages import render
 from apps.console.sections import Section
-from apps.console.visitors import namespaces, readable
+from apps.console.visitors import readable
 from apps.mesh import deadletters
 from apps.registry import catalogs, resources
 from apps.registry.models import Origin, Resource, model_of
@@ -42,13 +44,10 @@ class Period(Query):
 def index(request: HttpRequest, caller: Caller, section: Section) -> HttpResponse:
     if not section.kind.namespaced:
         caller.require("", "read")
-    query = filled(request)
-    rows = model_of(section.kind)._default_manager.filter(
-        readable(caller), name__contains=query.get("name", "").lower()
-    )
-    if "namespace" in query:
-        rows = rows.filter(namespace=query["namespace"])
-    page = page_of(request, rows, ["namespace", "name"])
+    offered = [filters.by_namespace(caller)] if section.kind.namespaced else []
+    offered.append(Filter("name", "Name", lambda text: Pasted.read(text).as_part))
+    bar = FilterBar(request, model_of(section.kind)._default_manager.filter(readable(caller)), offered)
+    page = page_of(request, bar.rows, ["namespace", "name"])
     return render(
         request,
         "resources",
@@ -56,7 +55,7 @@ def index(request: HttpRequest, caller: Caller, section: Section) -> HttpRespons
         section=section,
         page=page,
         rows=[(row, section.cells(row)) for row in page.rows],
-        namespaces=namespaces(caller),
+        bar=bar,
         can_create=caller.is_superuser or any(map(caller.can_edit, caller.roles)),
     )
 

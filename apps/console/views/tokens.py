@@ -2,11 +2,15 @@
 
 from django.contrib import messages
 from django.contrib.auth.models import User
+from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 
 from apps.accounts import tokens, users
 from apps.accounts.models import Token
-from apps.console.listing import filled, page_of
+from apps.console import filters
+from apps.console.filters import Filter, FilterBar
+from apps.console.listing import page_of
+from apps.console.names import Names
 from apps.console.pages import back, render
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
@@ -28,9 +32,10 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     rows = Token.objects.select_related("user")
     if not caller.is_superuser:
         rows = rows.filter(user_id=caller.user_id)
-    if username := filled(request).get("user"):
-        rows = rows.filter(user__username=username)
-    return render(request, "tokens", "Tokens", page=page_of(request, rows, ["-id"]), issued=issued)
+    by_owner = filters.by_name("user", "Owner", Names.of_users(caller), "user__username")
+    by_id = Filter("id", "Id", lambda text: Q(prefix__icontains=text.removeprefix("Token/")[: tokens.PREFIX_LENGTH]))
+    bar = FilterBar(request, rows, [by_owner, by_id] if caller.is_superuser else [by_id])
+    return render(request, "tokens", "Tokens", page=page_of(request, bar.rows, ["-id"]), bar=bar, issued=issued)
 
 
 def revoke(request: HttpRequest, caller: Caller, prefix: str) -> HttpResponse:

@@ -7,14 +7,15 @@ from django.contrib.auth import password_validation, update_session_auth_hash
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from apps.accounts import audit, users
 from apps.accounts.models import AuditEntry
 from apps.console.conflicts import Change, Conflict
-from apps.console.listing import filled, page_of
+from apps.console.filters import Filter, FilterBar
+from apps.console.listing import page_of
+from apps.console.names import users_like
 from apps.console.pages import back, render
 from apps.console.visitors import namespaces
 from ctxmesh.errors import Refusal, not_found
@@ -23,10 +24,9 @@ from ctxmesh.roles import Caller, Role
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     users.require_superuser(caller)
-    name = filled(request).get("name", "")
-    rows = User.objects.filter(Q(username__icontains=name) | Q(email__icontains=name))
-    rows = rows.select_related("identity").prefetch_related("role_bindings")
-    return render(request, "users", "Users", page=page_of(request, rows, ["username"]))
+    rows = User.objects.select_related("identity").prefetch_related("role_bindings")
+    bar = FilterBar(request, rows, [Filter("name", "Name", users_like)])
+    return render(request, "users", "Users", page=page_of(request, bar.rows, ["username"]), bar=bar)
 
 
 def show(request: HttpRequest, caller: Caller, id: int) -> HttpResponse:

@@ -30,5 +30,11 @@ document.addEventListener("change", (event) => {
   if (event.target.matches("[data-filters] :is(select, [type=checkbox])")) event.target.form.requestSubmit();
 });
 
-// Unfold hides the page until its scripts have run, by when the browser has given up on `autofocus`.
-requestAnimationFrame(() => document.querySelector("[autofocus]")?.focus({ preventScroll: true }));
+// Unfold hides the page until its scripts have run, by when the browser may have given up on `autofocus`.
+const first = document.querySelector("[autofocus]");
+const onceShown = new ResizeObserver(() => {
+  if (!first.offsetWidth) return;
+  first.focus({ preventScroll: true });
+  onceShown.disconnect();
+});
+if (first) onceShown.observe(first);
