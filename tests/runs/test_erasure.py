@@ -13,6 +13,7 @@ from apps.runs.payloads import MAX_INLINE_BYTES, PayloadText
 from apps.runs.runtime import hooks
 from tests.support import manifests
 from tests.support.agents import hang
+from tests.support.manual import blocks
 from tests.support.models import Models, says
 from tests.support.stage import accepted, failing, refusal, step
 from tests.support.teams import Talk, asks, delegate, form_team, hand_off, seat, stored_anywhere
@@ -235,6 +236,18 @@ def test_an_a2a_task_goes_with_its_run(stage, marker):
     assert "runs_servedtask" in holders(stage, marker)
     erase(stage, stage.rest(reply.json()["result"]["task"])).raise_for_status()
     assert holders(stage, marker) == set()
+
+
+def test_the_manuals_recipe_forgets_one_customer(stage, sdk, marker):
+    stage.agent("open", guests=True)
+    stage.workflow([step("go")], guests=True)
+    for name, text in (("ada", marker), ("ben", f"kept-{marker[::-1]}")):
+        customer = stage.client(name, "guest")
+        Talk(stage, customer, agent="open").say(text)
+        run = stage.rest(stage.start(text, api=customer))
+        stage.rest(accepted(stage.api.post(f"/api/runs/{run['id']}/fork", json={"fromStep": "go"})))
+    exec(blocks("application.md", "python")[-1].replace("oidc:ada", f"ada-{stage.namespace}"), {"staff": sdk})
+    assert (holders(stage, marker), len(list(sdk.runs(root=True)))) == (set(), 3)
 
 
 def test_a_guest_erases_nothing(stage):
