@@ -468,7 +468,7 @@ class AsyncClient:
                 stops_at = AT_REST if event.run_id == run_id else [Status.REQUIRES_ACTION]
                 if event.type == "delta" and event.run_id == run_id:
                     yield event
-                elif event.type == "status" and event.data["status"] in stops_at:
+                elif event.type == "status" and event.run_id and event.data["status"] in stops_at:
                     # The stream starts with the past, so a question in it may have been answered since.
                     run = await self._find(event.run_id)
                     if run and run.status in stops_at:

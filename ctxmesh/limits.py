@@ -20,8 +20,9 @@ JSON_DEPTH = _read("CTXMESH_MAX_JSON_DEPTH", 100)
 
 
 def as_variables() -> dict[str, str]:
-    """Return the limits that this process has been given, for one that must agree with it."""
-    return {name: value for name, value in sorted(os.environ.items()) if name.startswith("CTXMESH_MAX_")}
+    """Return the limits on payloads that this process has been given, for one that must agree with it."""
+    names = "CTXMESH_MAX_PAYLOAD_BYTES", "CTXMESH_MAX_JSON_DEPTH"
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def in_words(size: int) -> str:
