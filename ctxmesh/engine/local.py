@@ -100,6 +100,8 @@ class LocalRuntime:
         return [ExecuteMessage.of(run) for run in runs if run.due_at and run.due_at <= self.now]
 
     def _wake(self, run_id: UUID) -> None:
+        if self.store.runs[run_id].is_final:
+            return
         self.engine.on_run(run_id, transitions.expire)
         run, claim = self.store.runs[run_id], self.in_flight.get(run_id)
         if claim and _deadline(claim) <= self.now:

@@ -20,6 +20,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 
 _fields = attrgetter(*(each.name for each in fields(Run)))
+_event_heading = attrgetter(*(each.name for each in fields(Event) if each.name != "data"))
 
 
 class MemoryStore:
@@ -55,11 +56,11 @@ class MemoryStore:
         self._after_commit.append(callback)
 
     def lock_stream(self, stream_id: UUID) -> Stream | None:
-        return replace(self.streams[stream_id]) if stream_id in self.streams else None
+        return _copy_stream(self.streams[stream_id]) if stream_id in self.streams else None
 
     def lock_streams_of(self, run_ids: Sequence[UUID], wait: bool) -> list[Stream]:
         stream_ids = dict.fromkeys(self.runs[each].stream_id for each in run_ids if each in self.runs)
-        return [replace(self.streams[each]) for each in stream_ids]
+        return [_copy_stream(self.streams[each]) for each in stream_ids]
 
     def lock_limit(self, name: str, wait: bool) -> bool:
         return True
@@ -127,7 +128,7 @@ class MemoryStore:
     def save(self, changes: Changes) -> None:
         if any(run.stored != _guard(self.runs[run.id]) for run in changes.loaded):
             raise StaleWrite("A run was changed without the lock of its stream.")
-        self.streams |= {stream.id: replace(stream) for stream in changes.streams}
+        self.streams |= {stream.id: _copy_stream(stream) for stream in changes.streams}
         for run in changes.created:
             self._children[run.parent_id].append(run.id)
             self._payloads |= {(run.id, name): jsontext.dumps(value) for name, value in run.payloads.items()}
@@ -135,8 +136,8 @@ class MemoryStore:
             self.runs[run.id] = _copy(run, _as_stored)
             if "output" in run.payloads:
                 self._payloads[run.id, "output"] = jsontext.dumps(run.payloads["output"])
-        for event in changes.events:
-            self.events[event.stream_id].append(replace(event, data=_as_stored(event.data)))
+        for event, data in zip(changes.events, _as_stored([each.data for each in changes.events]), strict=True):
+            self.events[event.stream_id].append(Event(*_event_heading(event), data))
         for entry in changes.turn_entries:
             self._turn_entries[entry.run_id][entry.seq] = entry.at, jsontext.dumps(entry.data)
         for run_id, seq in changes.dropped_turn_entries:
@@ -177,12 +178,16 @@ class MemoryConversations:
         self.messages[conversation.id] += new
 
 
+def _copy_stream(stream: Stream) -> Stream:
+    return Stream(**vars(stream))
+
+
 def _guard(run: Run) -> tuple[str, int]:
     return run.status, run.attempt
 
 
 def _as_stored(value: Json) -> Json:
-    return json.loads(jsontext.dumps(value))
+    return json.loads(jsontext.dumps(value).decode())
 
 
 def _cloned(value: Json) -> Json:
