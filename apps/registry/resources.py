@@ -1,4 +1,4 @@
-"""Storing resources. Every change locks its namespace, judges all of it again, and writes what came out different.
+"""This module stores resources. Every change locks its namespace, judges it again, and writes what differs.
 
 `caller` is None for the server's own work, such as the Kubernetes mirror, which needs no role.
 """
@@ -17,7 +17,7 @@ from apps.accounts.models import AuditEntry
 from apps.registry import namespaces, revisions
 from apps.registry.models import Origin, Resource, Revision, RevisionChange, model_of, rows_of
 from apps.registry.versions import known_part
-from ctxmesh.errors import Fault, Refusal, invalid, not_found
+from ctxmesh.errors import Fault, Refusal, invalid
 from ctxmesh.jsontext import Json
 from ctxmesh.resources import conditions, kinds, validation
 from ctxmesh.resources.kinds import Kind
@@ -74,7 +74,7 @@ def apply(
 def roll_back(
     caller: Caller, kind: Kind, namespace: str, name: str, to: int | None = None, dry_run: bool = False
 ) -> Applied:
-    """Apply an earlier revision: by default the one before the latest, not counting deletions."""
+    """Apply an earlier revision: by default the latest that differs from what is stored, and is no deletion."""
     caller.require(namespace, "edit")
     history = revisions.of(kind, namespace, name)
     with transaction.atomic():
@@ -82,8 +82,10 @@ def roll_back(
         if row := rows_of(kind, namespace).filter(name=name).first():
             _require_owner(row, Origin.API)
         if to is None:
-            earlier = history.filter(number__lt=row.revision) if row else history
-            if (target := earlier.exclude(change=RevisionChange.DELETED).first()) is None:
+            stored = _canonical(row and row.manifest)
+            numbers = history.exclude(change=RevisionChange.DELETED).values_list("number", flat=True)
+            kept = (history.get(number=number) for number in numbers)  # one at a time, as each may be large
+            if (target := next((each for each in kept if _canonical(each.manifest) != stored), None)) is None:
                 raise Refusal(409, "no_earlier_revision", f"{kind.name}/{name} has no earlier revision to go back to.")
         elif (target := revisions.find(history, to)).manifest is None:
             raise Refusal(422, "invalid", f"Revision {to} is a deletion. Choose another, or delete the resource.")
@@ -164,7 +166,7 @@ def holds(row: Resource, manifest: Manifest) -> bool:
 def find(kind: Kind, namespace: str, name: str) -> Resource:
     row = rows_of(kind, namespace).filter(name=name).first()
     if row is None:
-        raise not_found(f"The {kind.name} {f'{namespace}/{name}'.removeprefix('/')!r}")
+        raise revisions.no_such(kind, namespace, name)
     return row
 
 

@@ -1,4 +1,4 @@
-"""The history of each resource. `resources` adds to it with every change, under the namespace's lock."""
+"""This module keeps each resource's history. `resources` adds to it with every change, under the namespace's lock."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -29,8 +29,12 @@ def of(kind: Kind, namespace: str, name: str) -> QuerySet[Revision]:
     """Return a resource's revisions, newest first, or refuse if there has been no such resource."""
     found = Revision.objects.filter(namespace=namespace, kind=kind.name, name=name).order_by("-number")
     if not found.exists():
-        raise not_found(f"The {kind.name} {f'{namespace}/{name}'.removeprefix('/')!r}")
+        raise no_such(kind, namespace, name)
     return found
+
+
+def no_such(kind: Kind, namespace: str, name: str) -> Refusal:
+    return not_found(f"The {kind.name} {f'{namespace}/{name}'.removeprefix('/')!r}")
 
 
 def find(history: QuerySet[Revision], number: int) -> Revision:

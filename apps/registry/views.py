@@ -1,4 +1,4 @@
-"""Applying, reading, deleting and rolling back resources."""
+"""These routes apply, read, delete and roll back resources."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -58,7 +58,7 @@ class ApplyResult(Shape):
 
 class RollbackRequest(Shape):
     to: int | None = Field(None, ge=1, lt=2**31)
-    """The revision to apply. By default, the one before the latest."""
+    """The revision to apply. By default, the latest that differs from what is stored."""
 
 
 class Apply(ApiView):

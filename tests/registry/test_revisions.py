@@ -80,6 +80,15 @@ def test_a_rollback_brings_back_what_was_deleted(api):
     assert refusal(api.send("POST", f"{PATH}/rollback", {"to": 2})) == (422, "invalid")
 
 
+def test_a_rollback_passes_over_revisions_that_are_like_todays(api):
+    for text in ("one", "two"):
+        api.apply(described(text))
+    api.delete(PATH)
+    api.apply(described("two"))
+    assert api.send("POST", f"{PATH}/rollback", {}).json()["changes"] == ["configured"]
+    assert description(api) == "one"
+
+
 @pytest.mark.parametrize(
     ("path", "body", "expected"),
     [
