@@ -18,7 +18,9 @@ from ctxmesh.replay.comparison import Comparison, Finding
 from ctxmesh.replay.player import Player, Unrecorded
 from ctxmesh.replay.traces import TOP, Trace
 from ctxmesh.resources.manifests import Manifest
+from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.modelroute import ModelRouteSpec
 from ctxmesh.specs.workflow import WorkflowSpec
 from ctxmesh.wire import Recording
 
@@ -101,6 +103,7 @@ class Replayer:
         self._before = platform.catalog
         platform.apply(changed)
         self.catalog = platform.catalog
+        self._edited_agents = _edited_agents(self._before, self.catalog)
         self._cache = platform.engine.env.cache
         self._old_pins: dict[str, Pin | None] = {}
         self._new_pins: dict[str, Pin] = {}
@@ -143,7 +146,11 @@ class Replayer:
             step, what = top.error["node"], top.error["type"]
             summary = f"`{step}` would fail with {what}" if step else f"the run would fail with {what}"
             return result("broken", Finding(summary, top.error["message"], step), *found)
-        return result("changed", now.first, *found) if now.first else result("same", now.dropped_approval())
+        return (
+            result("changed", now.first, *found)
+            if now.first
+            else result("same", now.dropped_approval() or self._edited_agent(recorded))
+        )
 
     def _play(
         self, catalog: Catalog, pin: Pin, recording: Recording, recorded: Trace, in_step: bool, room: int | None
@@ -176,6 +183,14 @@ class Replayer:
         _, alone, need = self._play(self._before, old_pin, recording, recorded, True, None)
         return top.spawns if alone.first or need else None
 
+    def _edited_agent(self, recorded: Trace) -> Finding | None:
+        """Return the first call to an agent that may now answer otherwise, which no replay can show."""
+        for span in recorded.spans.values():
+            if span.run.was_called and span.run.name in self._edited_agents:
+                summary = f"`{span.place.name}` calls agent/{span.run.name}, which is edited too"
+                return Finding(summary, "Its recorded answer was assumed.", span.place.name)
+        return None
+
     def _old_pin(self, recording: Recording) -> Pin | None:
         if recording.specs is not None and recording.pin_id not in self._old_pins:
             try:
@@ -196,6 +211,16 @@ class Replayer:
             before, after = _timing(old), _timing(new)
             self._same_timing[old.id, new.id] = all(before[key] == after[key] for key in before.keys() & after.keys())
         return self._same_timing[old.id, new.id]
+
+
+def _edited_agents(before: Catalog, after: Catalog) -> set[str]:
+    """Return the agents whose spec, or whose ModelRoute, differs."""
+
+    def specs(catalog: Catalog, agent: str) -> tuple[AgentSpec, ModelRouteSpec | None]:
+        spec = catalog.all(AgentSpec)[agent]
+        return spec, catalog.get(ModelRouteSpec, spec.model.route_ref) if spec.model else None
+
+    return {agent for agent in before.all(AgentSpec) if specs(before, agent) != specs(after, agent)}
 
 
 def _timing(pin: Pin) -> dict[tuple[str, str], Json]:

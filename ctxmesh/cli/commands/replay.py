@@ -1,5 +1,6 @@
 """Walk the latest finished runs of each workflow through its changed spec, on their recorded answers."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
@@ -42,6 +43,7 @@ def command(client: Client, paths: tuple[Path, ...], last: int, output: str) -> 
     if not workflows:
         raise click.ClickException(f"There is no Workflow in {', '.join(map(str, paths))}.")
 
+    gc.set_threshold(20_000)  # the default spends a twentieth of the time looking for cycles
     whole, faults = Report(), []
     for namespace, pairs in groupby(workflows, key=lambda pair: pair[0]):
         within = client.within(namespace)

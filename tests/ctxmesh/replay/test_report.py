@@ -83,6 +83,12 @@ def test_each_kind_of_edit_has_its_verdict(local, steps, spec, expected):
     assert said(replay(local, local.run(ROUTING, {"cents": 600}), steps, **spec)) == expected
 
 
+def test_an_edit_of_an_agent_is_named_although_no_replay_can_show_its_effect(local):
+    run = local.run(ROUTING, {"cents": 600})
+    verdicts = [said(replay(local, run, ROUTING, manifests.agent("echo", **spec))) for spec in ({}, {"maxTurns": 3})]
+    assert verdicts == [("same", None), ("same", "`read` calls agent/echo, which is edited too")]
+
+
 def test_an_answer_to_a_changed_input_is_assumed_and_the_report_says_so(local):
     result = replay(local, local.run(ROUTING, {"cents": 600}), edited(ROUTING, pay={"input": {"cents": "1"}}))
     assert (result.assumed, result.finding.detail) == (["pay"], "cents was 600, and is 1.")
