@@ -1,16 +1,15 @@
-"""One namespace of the platform in this process: its resources, its users, and what they can do to runs.
+"""This module is one namespace of the platform in this process: its resources, its users, and what they can do to runs.
 
 `ctxmesh.testing`, replay and the tests of the engine's rules all stand on it.
 """
 
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 from uuid import UUID
 
 from ctxmesh import jsontext
-from ctxmesh.engine import control
+from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Reply
 from ctxmesh.engine.control import StartRequest
@@ -28,6 +27,7 @@ from ctxmesh.roles import Caller
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.tenant import TenantSpec
 from ctxmesh.specs.verdicts import Verdict
+from ctxmesh.specs.workflow import WorkflowSpec
 
 T = TypeVar("T")
 Key = tuple[str, str]
@@ -92,6 +92,13 @@ class InProcessPlatform(LocalRuntime):
             self.engine.on_new_stream(self.namespace, lambda uow: control.start(uow, terms, request))
         ).id
 
+    def start_workflow(self, terms: StartRequest, workflow: str | WorkflowSpec, input: Json, is_gated: bool) -> UUID:
+        request = workflow_requests.for_caller(self.catalog, terms.caller, workflow, input)
+        return self.start(terms, workflow_requests.for_review(request) if is_gated else request)
+
+    def start_agent(self, terms: StartRequest, agent: str | None, team: str | None, input: Json, plan: bool) -> UUID:
+        return self.start(terms, control.agent_request(self.catalog, terms.caller, input, agent, team, plan))
+
     def control(self, caller: Caller, run_id: UUID, action: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """Do one of the engine's actions to a run, such as `control.cancel`, as a user who may control that run."""
         self.controllable(caller, run_id)
@@ -138,7 +145,7 @@ class InProcessPlatform(LocalRuntime):
     def shown(self, run_id: UUID) -> Json:
         """Return the run as the API shows it."""
         input, output = self.store.load_payload(run_id, "input"), self.store.load_payload(run_id, "output")
-        return json.loads(jsontext.dumps(self.store.runs[run_id].as_json(input, output)))
+        return jsontext.round_trip(self.store.runs[run_id].as_json(input, output))
 
     def tree(self, run_id: UUID) -> list[Run]:
         """Return the run and all below it, oldest first."""

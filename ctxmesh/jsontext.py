@@ -20,6 +20,11 @@ def dumps(value: Json) -> bytes:
     return _encode(value).encode("utf-8", "backslashreplace")
 
 
+def round_trip(value: Json) -> Json:
+    """Return a copy of the value, as a database or another process would give it back."""
+    return json.loads(dumps(value).decode())
+
+
 def loads(text: bytes | str) -> Json:
     """Parse JSON that came from outside."""
     try:

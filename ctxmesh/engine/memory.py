@@ -133,10 +133,11 @@ class MemoryStore:
             self._children[run.parent_id].append(run.id)
             self._payloads |= {(run.id, name): jsontext.dumps(value) for name, value in run.payloads.items()}
         for run in (*changes.created, *changes.loaded):
-            self.runs[run.id] = _copy(run, _as_stored)
+            self.runs[run.id] = _copy(run, jsontext.round_trip)
             if "output" in run.payloads:
                 self._payloads[run.id, "output"] = jsontext.dumps(run.payloads["output"])
-        for event, data in zip(changes.events, _as_stored([each.data for each in changes.events]), strict=True):
+        stored = jsontext.round_trip([each.data for each in changes.events])
+        for event, data in zip(changes.events, stored, strict=True):
             self.events[event.stream_id].append(Event(*_event_heading(event), data))
         for entry in changes.turn_entries:
             self._turn_entries[entry.run_id][entry.seq] = entry.at, jsontext.dumps(entry.data)
@@ -174,7 +175,7 @@ class MemoryConversations:
     def save(self, conversation: Conversation) -> None:
         self._store.streams.setdefault(conversation.id, Stream(conversation.id, conversation.namespace))
         self._conversations[conversation.id] = replace(conversation, new_messages=[])
-        new = (each._replace(content=_as_stored(each.content)) for each in conversation.new_messages)
+        new = (each._replace(content=jsontext.round_trip(each.content)) for each in conversation.new_messages)
         self.messages[conversation.id] += new
 
 
@@ -184,10 +185,6 @@ def _copy_stream(stream: Stream) -> Stream:
 
 def _guard(run: Run) -> tuple[str, int]:
     return run.status, run.attempt
-
-
-def _as_stored(value: Json) -> Json:
-    return json.loads(jsontext.dumps(value).decode())
 
 
 def _cloned(value: Json) -> Json:

@@ -1,6 +1,5 @@
 """This module stands in for all that is between the engine and an agent: the worker's driver, launchers and the API."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from threading import Lock
@@ -136,7 +135,7 @@ class SandboxCall(Call):
         headers |= {"X-Conversation-Id": run.conversation_id} if run.conversation_id else {}
         actors = tuple(f"{run.namespace}/{each}" for each in reversed(actor.path))
         claims = {"sub": run.username, "aud": actors[0], "scope": " ".join(actor.scopes), "run": str(run.id)}
-        request = AgentRequest.model_validate(json.loads(jsontext.dumps(body)))
+        request = AgentRequest.model_validate(jsontext.round_trip(body))
         super().__init__(request, headers, Identity(run.username, frozenset(actor.scopes), actors, claims))
         self._network, self.invocation, self.actor = network, invocation, actor
 

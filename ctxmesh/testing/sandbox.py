@@ -8,7 +8,6 @@ from pathlib import Path
 from uuid import UUID
 
 from ctxmesh import jsontext, wire
-from ctxmesh.engine import control, workflow_requests
 from ctxmesh.engine.control import StartRequest
 from ctxmesh.engine.conversations.executor import IfBusy
 from ctxmesh.errors import Refusal, did_you_mean
@@ -78,15 +77,12 @@ class Sandbox:
         """Start `workflow/NAME`, `team/NAME` or `agent/NAME`, and go as far as is possible without time passing."""
         __tracebackhide__ = True
         (kind, name), platform = _target(target, "workflow", "team", "agent"), self._platform
-        caller, input = user(platform, by), as_payload({} if input is None else input)
+        terms, input = StartRequest(user(platform, by), platform.namespace), as_payload({} if input is None else input)
         if plan if kind == "workflow" else require_approval:
             raise ValueError("`plan` is for an agent or a team, and `require_approval` is for a workflow.")
         if kind == "workflow":
-            request = workflow_requests.for_caller(platform.catalog, caller, name, input)
-            request = workflow_requests.for_review(request) if require_approval else request
-        else:
-            request = control.agent_request(platform.catalog, caller, input, *_agent_or_team(kind, name), plan)
-        return SandboxRun(platform, platform.start(StartRequest(caller, platform.namespace), request))
+            return SandboxRun(platform, platform.start_workflow(terms, name, input, require_approval))
+        return SandboxRun(platform, platform.start_agent(terms, *_agent_or_team(kind, name), input, plan))
 
     def conversation(self, target: str, *, by: str = TESTER) -> "SandboxConversation":
         """Open a conversation with `team/NAME` or `agent/NAME`."""

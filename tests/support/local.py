@@ -1,12 +1,11 @@
 """The interface of `Stage` over `InProcessPlatform`, with agents that speak the protocol itself, rightly or not."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from uuid import UUID
 
 from ctxmesh import jsontext
-from ctxmesh.engine import control, workflow_requests
+from ctxmesh.engine import control
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.control import StartRequest
@@ -101,11 +100,13 @@ class LocalStage:
     def start(self, input=None, name="flow", by=ADMIN, require_approval=False, **terms):
         """Start a workflow. `name` may be an inline spec."""
         workflow = name if isinstance(name, str) else WorkflowSpec.parse(name)
-        request = workflow_requests.for_caller(self.catalog, by, workflow, {} if input is None else input)
-        return self._start(by, workflow_requests.for_review(request) if require_approval else request, **terms)
+        terms, input = StartRequest(by, NAMESPACE, **terms), {} if input is None else input
+        return self.runtime.shown(self.runtime.start_workflow(terms, workflow, input, require_approval))
 
     def start_agent(self, name=None, input=None, by=ADMIN, team=None, plan=False, **terms):
-        return self._start(by, control.agent_request(self.catalog, by, input, name, team, plan), **terms)
+        return self.runtime.shown(
+            self.runtime.start_agent(StartRequest(by, NAMESPACE, **terms), name, team, input, plan)
+        )
 
     def start_team(self, input="go", name="crew", **options):
         return self.start_agent(input=input, team=name, **options)
@@ -192,15 +193,14 @@ class LocalStage:
         work = {claim.work.key: claim.work for claim in self.runtime.in_flight.values()}
         return [replace(call, invocation=work[call.key]) for call in self._calls[name] if call.key in work]
 
-    def _start(self, by, request, **terms):
-        return self.runtime.shown(self.runtime.start(StartRequest(by, NAMESPACE, **terms), request))
-
     def _settled(self, run):
         self.runtime.run_until_idle()
         return self.get(run)
 
     def _call(self, invocation):
-        call = LocalCall(_as_sent(invocation.body()), invocation.key, self.runtime.now.timestamp(), invocation)
+        call = LocalCall(
+            jsontext.round_trip(invocation.body()), invocation.key, self.runtime.now.timestamp(), invocation
+        )
         self._calls[invocation.agent].append(replace(call, invocation=None))  # it would keep its catalog alive
         return _reply(self._handlers[invocation.agent](call))
 
@@ -234,9 +234,5 @@ def _id(run):
     return UUID(run["id"])
 
 
-def _as_sent(value):
-    return json.loads(jsontext.dumps(value))
-
-
 def _reply(given):
-    return replies.parse(_as_sent(given)) if isinstance(given, dict) else given
+    return replies.parse(jsontext.round_trip(given)) if isinstance(given, dict) else given
