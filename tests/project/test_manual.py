@@ -31,16 +31,12 @@ def checkout(tmp_path):
     process.kill()
 
 
-def test_the_tutorial_and_the_commands_page(checkout, platform, namespace):
+def test_the_tutorial_and_the_pages_that_go_on_from_it(checkout, platform, namespace):
     assert blocks("tutorial.md", "python")[0] in (checkout / "examples/reviews/agents.py").read_text()
     assert blocks("tutorial.md", "yaml")[0] in (checkout / "examples/reviews/workflow.yaml").read_text()
-    for page in ("tutorial.md", "commands.md"):
-        replay(page, checkout, {**platform.env, "CTXMESH_NAMESPACE": namespace})
-
-
-def test_the_page_on_changing_things(checkout, platform, namespace):
     env = {**platform.env, "CTXMESH_NAMESPACE": namespace, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    replay("changing.md", checkout, env)
+    for page in ("tutorial.md", "commands.md", "changing.md"):
+        replay(page, checkout, env)
 
 
 def test_the_page_on_testing(monkeypatch):
