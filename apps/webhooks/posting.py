@@ -72,6 +72,8 @@ async def _post(url: str, headers: dict[str, str], body: bytes) -> Failure | Non
     except dialing.NoReply as error:
         return Failure(error.message[0].upper() + error.message[1:])
     except Exception:
+        if http.session().closed:
+            return Failure("The worker stopped before it had sent this.")
         logger.exception("The webhook %s could not be sent", headers["webhook-id"])
         return Failure("The platform failed while it sent this. Its log has the cause.")
     if 200 <= reply.status < 300:
