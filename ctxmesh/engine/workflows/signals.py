@@ -24,9 +24,8 @@ def send(uow: UnitOfWork, run: Run, caller: Caller, name: str, payload: Json) ->
         raise Refusal(409, "run_finished", f"The run takes no more signals: {state}.")
     waiter_id = uow.env.store.first_awaiting(run, name, uow.now)
     waiter = RunHost(uow, uow.get(waiter_id)) if waiter_id else None
-    holder, steps = (run, [waiter.step]) if waiter else _holder_for(uow, run, name)
-    _require_fit(uow, steps, payload)
-    if not waiter and len(holder.state.get("signals", ())) >= MAX_KEPT_SIGNALS:
+    _require_fit(uow, [waiter.step] if waiter else _steps_for(uow, run, name), payload)
+    if not waiter and len(run.state.get("signals", ())) >= MAX_KEPT_SIGNALS:
         message = f"The run keeps {MAX_KEPT_SIGNALS} signals that no step has taken yet, which is the limit."
         raise Refusal(429, "too_many_signals", message, retry_after=1)
     ref = LiveOutputs(uow).keep(payload)
@@ -35,16 +34,16 @@ def send(uow: UnitOfWork, run: Run, caller: Caller, name: str, payload: Json) ->
     if waiter:
         transitions.apply(uow, waiter.run, outcome(waiter, waiter.interpreter.receive(ref)))
     else:
-        holder.state.setdefault("signals", []).append({"name": name, "seq": uow.stream.last_seq, "ref": ref})
+        run.state.setdefault("signals", []).append({"name": name, "seq": uow.stream.last_seq, "ref": ref})
 
 
-def _holder_for(uow: UnitOfWork, run: Run, name: str) -> tuple[Run, list[Step]]:
-    """Return the run that is to keep an early signal, and those of its steps that may take it."""
+def _steps_for(uow: UnitOfWork, run: Run, name: str) -> list[Step]:
+    """Return steps that may take an early signal: the run's own, or else those of a workflow that it has delegated."""
     known: list[str] = []
-    for holder in chain([run], _delegated_workflows(uow, run)):
-        waits = [(step.wait.signal, step) for step in _steps_below(uow, holder) if step.wait and step.wait.signal]
+    for each in chain([run], _delegated_workflows(uow, run)):
+        waits = [(step.wait.signal, step) for step in _steps_below(uow, each) if step.wait and step.wait.signal]
         if steps := [step for signal, step in waits if signal == name]:
-            return holder, steps
+            return steps
         known += (signal for signal, _ in waits)
     names = list(dict.fromkeys(known))
     hint = did_you_mean(name, names) or (f"; its steps wait for {', '.join(names[:20])}" if names else "")

@@ -167,6 +167,16 @@ def test_a_signal_reaches_a_workflow_that_an_agent_has_delegated_to(local, secon
     assert local.rest(local.signal(run, "go", 1))["status"] == "succeeded"
 
 
+def test_early_signals_to_a_team_are_shared_among_the_workflows_that_it_has_delegated_to(local):
+    local.agent("boss", asks([delegate("first"), delegate("second")]))
+    for name, seconds in {"first": 60, "second": 120}.items():
+        local.workflow([wait("pause", {"seconds": seconds}, next="paid"), signal("paid")], name=name)
+    local.apply(manifests.team("crew", "boss", [{"name": name, "workflowRef": name} for name in ("first", "second")]))
+    run = local.signal(local.signal(local.start_team(), "go", 1), "go", 2)
+    local.sleep(120)
+    assert [child["output"] for child in local.children(run)] == [1, 2]
+
+
 @pytest.mark.parametrize("waiting", [signal("a"), ask("a")], ids=["signal", "question"])
 def test_a_long_time_limit_is_told_in_plain_figures(local, waiting):
     run = start(local, [{**waiting, "timeoutSeconds": 14 * DAY}])
