@@ -57,6 +57,7 @@ def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
             "runs of an unused agent": "runs/?agent=unused&nested=true",
             "a workflow with one run": "workflows/shop/flow/",
             "approvals": "approvals/",
+            "a short id that no run has": "search/?q=0badc0de",
         }
         of_large = {
             f"a run of {nodes:,} nodes": f"runs/{large['id']}/",

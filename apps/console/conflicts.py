@@ -38,7 +38,7 @@ class Change:
 class Conflict(Refusal):
     def __init__(self, changes: Sequence[Change], revisions: Mapping[str, int] | None = None) -> None:
         """`revisions` are those that the person has seen once they have been shown this."""
-        super().__init__(409, "changed_meanwhile", "Nothing was changed, because of what happened meanwhile.")
+        super().__init__(409, "changed_meanwhile", "Nothing was done, because of a change that you have not seen.")
         self.changes, self.revisions = changes, revisions or {}
 
 

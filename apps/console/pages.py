@@ -1,6 +1,6 @@
 """This module holds what every page shares: the login, the caller, the page for a refusal, and the frame."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Concatenate
 
@@ -44,7 +44,7 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
         try:
             if request.method not in methods:
                 raise Refusal(405, "method_not_allowed", "Nothing was done. Use the button on the page itself.")
-            if any("\0" in text for text in chain([request.path], request.GET.values(), request.POST.values())):
+            if any("\0" in text for text in _texts_of(request)):
                 raise Refusal(422, "invalid", "The request holds a NUL character.")
             request.POST = _as_typed(request.POST)  # type: ignore[assignment]
             return submissions.once(request, lambda: view(request, caller_of(request), **arguments))
@@ -80,6 +80,12 @@ def _log_in_again(request: HttpRequest) -> HttpResponse:
     """Lead through the login to the page that the form was on, where its draft waits."""
     messages.warning(request, "Your login had ended, so nothing was done. Log in, and send the form again.")
     return redirect_to_login(_origin(request), reverse("admin:login"))
+
+
+def _texts_of(request: HttpRequest) -> Iterator[str]:
+    yield request.path
+    for _, values in chain(request.GET.lists(), request.POST.lists()):
+        yield from values
 
 
 def _as_typed(posted: QueryDict) -> QueryDict:

@@ -128,12 +128,13 @@ def test_long_names_leave_every_table_readable(tab, stage):
     stage.agent(name, failing(message="The bank is closed. " * 5), description="It pays. " * 20)
     stage.rest(stage.start_agent(name))
     page = tab("viewer")
-    for path in ("audit/", "runs/", "agentdeployments/", f"agentdeployments/{stage.namespace}/{name}/"):
+    for path in ("audit/", "runs/", "tokens/", f"agentdeployments/{stage.namespace}/{name}/"):
         page.goto(path)
         for width in (390, 1280):
             page.set_viewport_size({"width": width, "height": 720})
             expect(page.locator("td").first).to_be_visible()
             assert max(page.locator("tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")) < 160, path
+            assert page.locator("thead").first.bounding_box()["height"] < 50, path
             assert page.evaluate("document.documentElement.scrollWidth") == width, path
         if "/x" not in path:
             assert page.locator("section.card").evaluate("card => card.scrollWidth - card.clientWidth") == 0, path

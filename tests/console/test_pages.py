@@ -76,6 +76,13 @@ def test_a_form_sent_twice_starts_one_run_and_bad_input_starts_none(stage, edito
     assert len(stage.api.get(f"/api/runs?namespace={stage.namespace}&root=true").json()["results"]) == 1
 
 
+def test_the_examples_make_a_sound_whole(stage, editor):
+    stage.api.delete(f"/api/namespaces/{stage.namespace}/agentregistries/main")
+    for section in (sections.REGISTRIES, sections.AGENTS, sections.WORKFLOWS, sections.TEAMS):
+        path = f"new/{section.kind.plural}/"
+        assert f"created. {section.example_name} sound" in editor.act(path, text=open_editor(editor, path)[0])
+
+
 @pytest.mark.parametrize("section", sections.BY_KIND.values(), ids=sections.BY_KIND)
 def test_each_kind_can_be_made_from_its_example_listed_and_deleted(namespace, visit, section):
     visitor = visit("editor" if section.kind.namespaced else "superuser")
@@ -203,6 +210,7 @@ def test_a_bad_address_gets_a_4xx(visit):
         "runs/?parentId=1": 422,
         "runs/?cursor=forged": 422,
         "runs/?workflow=%00": 422,
+        "runs/?workflow=%00&workflow=": 422,
         "search/?q=%00": 422,
         "workflows/nowhere/nothing/": 404,
         f"users/{10**30}/": 404,

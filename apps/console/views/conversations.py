@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from apps.console import filters, sections
 from apps.console.filters import FilterBar
-from apps.console.listing import page_of
+from apps.console.listing import count, page_of
 from apps.console.names import Names
 from apps.console.pages import render
 from apps.console.sections import Section
@@ -24,6 +24,7 @@ from ctxmesh.roles import Caller
 
 PAGE_TURNS = 30
 MAX_EVENTS = 500
+MAX_QUESTIONS = 3
 _ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
@@ -51,6 +52,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     events = Event.objects.filter(stream_id=id, root_id__in=[run.id for run in turns], type__in=_ROUTING)
     for event in events.order_by("-seq")[:MAX_EVENTS]:
         routing[event.root_id].insert(0, event)
+    asking = runs.filter(status=Status.REQUIRES_ACTION)
     return render(
         request,
         "conversation",
@@ -58,7 +60,8 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
         conversation=conversation,
         page=page,
         turns=[(run, routing[run.id]) for run in turns],
-        questions=questions(caller, list(runs.filter(status=Status.REQUIRES_ACTION).order_by("ordinal")[:3])),
+        questions=questions(caller, list(asking.order_by("ordinal")[:MAX_QUESTIONS])),
+        question_count=count(asking),
         labels=conversation.labels.items(),
         can_erase=caller.can_run(conversation.namespace),
         can_send=caller.can_run(conversation.namespace) and caller.user_id == conversation.user_id,

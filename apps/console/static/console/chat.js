@@ -31,6 +31,9 @@ form?.addEventListener("submit", (event) => {
   sending = sending.then(send);
 });
 
+// The box keeps the focus, and a phone its keyboard.
+form?.querySelector("button").addEventListener("mousedown", (event) => event.preventDefault());
+
 addEventListener("scroll", () => {
   if (page.scrollHeight - page.scrollTop - page.clientHeight < NEAR_THE_END) isFollowing = true;
   else if (page.scrollTop < lastTop) isFollowing = false;

@@ -4,6 +4,7 @@ const { user, address } = document.getElementById("console").dataset;
 const PREFIX = "ctxmesh draft ";
 const MINE = `${PREFIX}${user} `;
 const TEXT = "textarea, input:is(:not([type]), [type=text])";
+const BELONGINGS = "[name=once], [data-drafted]"; // hidden fields that go with the text, as its base revision does
 
 export const cookie = (name) => document.cookie.match(`(?:^|; )${name}=([^;]*)`)?.[1];
 
@@ -25,8 +26,7 @@ export const hasDraft = (part) => controlsOf(part).some(isChanged);
 function keep(form) {
   sessionStorage.removeItem(keyOf(form));
   if (!hasDraft(form) && !("refused" in form.dataset)) return;
-  // A hidden [data-drafted] field belongs to the text, as does the revision that it was based on.
-  const fields = [...controlsOf(form), ...form.querySelectorAll("[name=once], [data-drafted]")];
+  const fields = [...controlsOf(form), ...form.querySelectorAll(BELONGINGS)];
   const values = Object.fromEntries(fields.map((field) => [field.name, field[valueOf(field)]]));
   const texts = [...form.querySelectorAll(TEXT)].map((field) => field.value).filter(Boolean);
   try {
@@ -39,8 +39,9 @@ function keep(form) {
 function restore(form, { values }) {
   const fill = (fields) => fields.forEach((field) => field.name in values && (field[valueOf(field)] = values[field.name]));
   fill(controlsOf(form));
-  if (!hasDraft(form)) return sessionStorage.removeItem(keyOf(form));
-  fill(form.querySelectorAll("[name=once], [data-drafted]"));
+  // A form that was refused has come back with newer hidden fields, and its page says why it is not empty.
+  if ("refused" in form.dataset || !hasDraft(form)) return keep(form);
+  fill(form.querySelectorAll(BELONGINGS));
   if (form.querySelector("textarea")) form.before(notice("restored-draft", keyOf(form)));
 }
 
@@ -62,10 +63,9 @@ for (const key of keysOf(MINE)) {
   const draft = load(key);
   const form = forms.get(key);
   if (draft.values.once === cookie("ctxmesh_done")) sessionStorage.removeItem(key);
-  else if (form && !("refused" in form.dataset)) restore(form, draft);
-  else if (!form && draft.page === location.pathname) document.getElementById("console").append(notice("orphaned-draft", key, draft.texts));
+  else if (form) restore(form, draft);
+  else if (!form && draft.page === location.pathname) document.getElementById("console").prepend(notice("orphaned-draft", key, draft.texts));
 }
-for (const form of forms.values()) if ("refused" in form.dataset) keep(form);
 
 document.addEventListener("input", ({ target: { form } }) => {
   if (!form?.elements.once) return;

@@ -75,4 +75,4 @@ review.addEventListener("click", (event) => {
 
 paint();
 if (text.value !== text.defaultValue) check(); // a draft has been restored
-lines.querySelector(".malformed, .unsound")?.scrollIntoView({ block: "center" });
+if (!document.querySelector(".conflict")) lines.querySelector(".malformed, .unsound")?.scrollIntoView({ block: "center" });

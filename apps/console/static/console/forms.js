@@ -31,10 +31,4 @@ document.addEventListener("change", (event) => {
 });
 
 // Unfold hides the page until its scripts have run, by when the browser may have given up on `autofocus`.
-const first = document.querySelector("[autofocus]");
-const onceShown = new ResizeObserver(() => {
-  if (!first.offsetWidth) return;
-  first.focus({ preventScroll: true });
-  onceShown.disconnect();
-});
-if (first) onceShown.observe(first);
+requestAnimationFrame(() => document.querySelector("[autofocus]")?.focus({ preventScroll: true }));
