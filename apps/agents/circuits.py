@@ -5,8 +5,7 @@ No run fails on another's evidence: the last delivery that a run has time for is
 
 import logging
 import time
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from threading import Lock
 
 from cachetools import TTLCache
@@ -21,7 +20,7 @@ PROBE_SECONDS = 0.5
 
 @dataclass
 class _Circuit:
-    outage: Outage
+    held_back: Outage
     failures: int = 0
     next_probe: float = 0
 
@@ -30,10 +29,10 @@ class Circuits:
     """The circuit breakers of one worker, by agent. Threads share it."""
 
     def __init__(self) -> None:
-        self._failing: TTLCache[Hashable, _Circuit] = TTLCache(10_000, ttl=60)
+        self._failing: TTLCache[str, _Circuit] = TTLCache(10_000, ttl=60)
         self._lock = Lock()
 
-    def hold_back(self, agent: Hashable, now: float | None = None) -> Outage | None:
+    def hold_back(self, agent: str, now: float | None = None) -> Outage | None:
         """Return the outage that a call would meet, or None if the circuit is closed or the call is to be a probe."""
         now = time.monotonic() if now is None else now
         with self._lock:
@@ -43,9 +42,9 @@ class Circuits:
             if now >= circuit.next_probe:
                 circuit.next_probe = now + PROBE_SECONDS
                 return None
-            return replace(circuit.outage, attempted=False)
+            return circuit.held_back
 
-    def record(self, agent: Hashable, reply: Reply) -> None:
+    def record(self, agent: str, reply: Reply) -> None:
         """Count an outage against the agent, or close its circuit.
 
         One that says when to come back is there, and has set the pace itself.
@@ -53,7 +52,15 @@ class Circuits:
         with self._lock:
             circuit = self._failing.pop(agent, None)
             if isinstance(reply, Outage) and reply.retry_after is None:
-                circuit = self._failing[agent] = circuit or _Circuit(reply)
-                circuit.outage, circuit.failures = reply, circuit.failures + 1
+                held_back = _for_other_runs(agent, reply)
+                circuit = self._failing[agent] = circuit or _Circuit(held_back)
+                circuit.held_back, circuit.failures = held_back, circuit.failures + 1
                 if circuit.failures == FAILURES_TO_OPEN:
                     logger.warning("Calls to %s keep failing, and are held back until one gets through", agent)
+
+
+def _for_other_runs(agent: str, outage: Outage) -> Outage:
+    """Return the outage without what is its own run's: its usage, its MCP sessions, and words that may quote it."""
+    met = f"the HTTP status {outage.status}" if outage.status else "no connection, or no whole reply"
+    message = f"The call is held back, because the latest calls to {agent} have met {met}."
+    return Outage(message, busy=outage.busy, attempted=False, type=outage.type)

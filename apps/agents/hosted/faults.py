@@ -1,6 +1,7 @@
 """This module says what a library's exception means for a turn, and quotes the provider's reason without its key."""
 
 import re
+from dataclasses import replace
 
 from pydantic_ai import exceptions
 
@@ -62,7 +63,8 @@ def _refusal(error: exceptions.ModelAPIError, status: int, key: str) -> Provider
         return Rejected(message)
     retry_after = None if error.retry_after is None else str(error.retry_after)
     # Providers send 500 and 529 when they are overloaded.
-    return ProviderError(message, replies.outage(502 if status in (409, 500, 529) else status, "", retry_after))
+    outage = replies.outage(502 if status in (409, 500, 529) else status, "", retry_after)
+    return ProviderError(message, outage and replace(outage, status=status))
 
 
 def _reason(body: object) -> str:

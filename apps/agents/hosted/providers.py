@@ -15,7 +15,7 @@ from apps.agents.hosted.completion import Completion, ProviderError, Rejected
 from apps.agents.hosted.exchange import Exchange
 from apps.agents.hosted.toolbox import Toolbox
 from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Outage, Reply, ToolCalls
+from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Reply, ToolCalls
 from ctxmesh.engine.runs import timestamp
 from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
@@ -120,7 +120,7 @@ def _no_answer(errors: list[tuple[Provider, ProviderError]]) -> Reply:
     if not (outages := [error.outage for _, error in errors if error.outage]):
         return Failed(message)
     soonest = min(outages, key=lambda each: each.retry_after or 0)
-    return Outage(message, soonest.retry_after, busy=any(each.busy for each in outages))
+    return replace(soonest, message=message, busy=any(each.busy for each in outages))
 
 
 def _failovers(call: Invocation, errors: list[tuple[Provider, ProviderError]]) -> list[tuple[str, Json]]:

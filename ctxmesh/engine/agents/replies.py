@@ -118,6 +118,8 @@ class Outage(Reply):
     """False if the call was held back, because the agent's latest calls have all failed so."""
     type: FailureType = FailureType.AGENT_ERROR
     """What it fails as, if it lasts too long."""
+    status: int | None = None
+    """The HTTP status, if a reply came."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ def outage(status: int, message: str, retry_after: str | None = None) -> Outage 
     """Return the outage that an HTTP status stands for, if it is one."""
     if status not in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES:
         return None
-    return Outage(message, outages.retry_after(retry_after), busy=status in outages.BUSY_STATUSES)
+    return Outage(message, outages.retry_after(retry_after), busy=status in outages.BUSY_STATUSES, status=status)
 
 
 def error_result(code: str, message: str) -> Result:
