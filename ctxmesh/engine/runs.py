@@ -42,6 +42,8 @@ class RunContext(TypedDict, total=False):
     """For the root run of an agent: the registry that the agent belonged to when the run was made."""
     budget: Budget
     """The bounds on everything below this run."""
+    known_cost: float
+    """What has been spent of the budget's `cost`. Unlike `cost_usd`, it outlasts a cost that is unknown."""
     timeout: float
     retry: int
     """How many attempts at the same step came before this one."""
