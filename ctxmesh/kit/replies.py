@@ -1,7 +1,7 @@
 """This module holds what an agent's function can return, yield or raise, other than a plain output."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from pydantic import TypeAdapter
 
@@ -90,6 +90,8 @@ def reply_for(outcome: object) -> AgentReply:
             return AgentReply.failure(outcome.type, outcome.message)
         case ToolCall():
             return reply_for(Tools(outcome))
+        case [ToolCall() as first, *rest] if all(isinstance(each, ToolCall) for each in rest):
+            return reply_for(Tools(first, *cast(list[ToolCall], rest)))
         case Tools(calls=calls, state=state):
             numbered = [each.model_copy(update={"id": each.id or f"call-{n}"}) for n, each in enumerate(calls, 1)]
             return AgentReply(tool_calls=numbered, state=plain(state))

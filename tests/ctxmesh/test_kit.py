@@ -35,6 +35,7 @@ from ctxmesh.kit import (
     delegate_to,
     handoff_to,
 )
+from ctxmesh.kit.replies import reply_for
 from ctxmesh.wire import AgentRequest
 from tests.support.waiting import eventually
 
@@ -306,3 +307,8 @@ def test_a_call_gives_its_messages_and_tool_results_as_text_for_a_model():
 
     assert call.chat() == [{"role": "assistant", "content": "Hello"}, {"role": "user", "content": '{"é":1}'}]
     assert call.results() == {"a": "[1]", "b": "Error (timeout): null"}
+
+
+def test_a_list_of_tool_calls_is_made_and_is_no_output():
+    reply = reply_for([delegate_to("a", 1), delegate_to("b", 2)])
+    assert ([each.id for each in reply.tool_calls], reply.output) == (["call-1", "call-2"], None)
