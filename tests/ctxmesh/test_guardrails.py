@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxmesh import jsontext
-from ctxmesh.guardrails import Guardrails, Hit, pattern_fault
+from ctxmesh.guardrails import Guardrails, Hit
+from ctxmesh.matching import pattern_fault
 
 PII = Guardrails.parse({"piiDetectors": {"builtIns": ["email", "phone", "creditCard"]}})
 

@@ -1,7 +1,7 @@
 """This module checks that a GuardrailPolicy's patterns compile."""
 
 from ctxmesh.errors import Fault
-from ctxmesh.guardrails import pattern_fault
+from ctxmesh.matching import pattern_fault
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.guardrail import GuardrailPolicySpec
 from ctxmesh.specs.verdicts import Verdict
