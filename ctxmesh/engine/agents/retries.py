@@ -3,6 +3,7 @@
 The turns are copied, since the earlier run may be in another stream, and be erased before this one ends.
 """
 
+from collections.abc import Iterator
 from uuid import UUID
 
 from ctxmesh import jsontext
@@ -14,6 +15,7 @@ from ctxmesh.engine.agents.turns import ToolTurn
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.failures import Status
+from ctxmesh.jsontext import Json
 
 _REFUSED_FOR_NOW = ("budget_exceeded", "caller_not_allowed")
 """These say nothing about the call, and need not hold for a later attempt."""
@@ -27,6 +29,7 @@ def take_over(uow: UnitOfWork, run: Run) -> bool:
         taken.pop()
     if not (earlier and taken):
         return False
+    run.context.setdefault("retry_of", str(earlier.id))
     results = _reopen(uow, earlier, taken[-1])
     for turn in taken:
         turns.add(uow, run, {**turn, "taken_over": True})
@@ -39,12 +42,41 @@ def take_over(uow: UnitOfWork, run: Run) -> bool:
 
 def _earlier_attempt(uow: UnitOfWork, run: Run) -> Run | None:
     """Return the latest attempt that began, if it gave the same agent the same task."""
-    attempt: Run | None = run
-    while attempt and not attempt.state and "retry_of" in attempt.context:
-        attempt = uow.peek(UUID(attempt.context["retry_of"]))
-    if attempt is None or attempt is run or attempt.agent != run.agent:
+    attempt = next((each for each in _attempts_before(uow, run) if "turn" in each.state), None)
+    if attempt is None or attempt.agent != run.agent:
         return None
     return attempt if uow.payload(attempt.id, "input") == uow.payload(run.id, "input") else None
+
+
+def _attempts_before(uow: UnitOfWork, run: Run) -> Iterator[Run]:
+    """Yield the earlier attempts at the run's work, latest first."""
+    attempt = run
+    while (earlier_id := _previous_id(uow, attempt)) and (earlier := uow.peek(earlier_id)):
+        yield (attempt := earlier)
+
+
+def _previous_id(uow: UnitOfWork, run: Run) -> UUID | None:
+    """Return the id of the last attempt. That of a workflow's step may lie in an earlier attempt at the workflow."""
+    found = run.context.get("retry_of")
+    if not found and run.step and run.parent_id and (parent := uow.peek(run.parent_id)):
+        candidates = (_last_attempts(uow, each).get(run.operation_id) for each in _attempts_before(uow, parent))
+        found = next(filter(None, candidates), None)
+    return UUID(found) if found else None
+
+
+def _last_attempts(uow: UnitOfWork, ended: Run) -> Json:
+    """Return the id of the last child that a workflow or a body had for each operation.
+
+    A child that this transaction has made is missing, but has had no time to call a tool.
+    """
+
+    def load() -> Json:
+        loaded = uow.env.store.load_runs([ids.child_id(ended.id, position) for position in range(ended.children)])
+        children = sorted((each for each in loaded if each.parent_id == ended.id), key=lambda each: each.position or 0)
+        return {each.operation_id: str(each.id) for each in children}
+
+    key = "last attempts", ended.id
+    return uow.cached(key, lambda: uow.off_lock(key, load))
 
 
 def _has_begun(call: ToolCall) -> bool:

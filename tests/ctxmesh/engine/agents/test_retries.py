@@ -3,6 +3,7 @@
 from ctxmesh.engine.agents.replies import Done, Failed, ToolCalls
 from tests.support.hosted import Hosted, done, turns_of, uses
 from tests.support.local import held
+from tests.support.stage import failing
 from tests.support.teams import answers, delegate, form_team
 
 BROKEN, OK = Failed("The model broke."), Done("ok")
@@ -94,6 +95,29 @@ def test_a_retry_of_the_whole_run_carries_on_too_and_so_does_a_retry_of_that(loc
     run = local.run([{"name": "outer", "workflowRef": "inner"}])
     run = local.rest(local.retry(local.rest(local.retry(run))))
     assert (run["output"], bot.used, bot.results) == ("ok", ["refund", "notify"], ["refund done", "notify done"])
+
+
+def test_the_retry_of_a_nested_workflow_repeats_no_call_of_an_agent_in_it(local):
+    local.agent("first", lambda call: failing()(call) if len(local.calls("first")) == 2 else {"output": 1})
+    local.agent("last", lambda call: failing()(call) if len(local.calls("last")) == 1 else {"output": 1})
+    bot = Hosted(local, "bot", uses("refund"), OK, uses("notify"), OK, OK, OK)
+    each = {"name": "each", "map": {"over": "[1, 1]", "as": "n", "do": "one", "join": "last"}}
+    body = [{"name": "one", "agentRef": "bot", "next": "two"}, {"name": "two", "agentRef": "echo"}]
+    first, last = {"name": "first", "agentRef": "first", "next": "each"}, {"name": "last", "agentRef": "last"}
+    local.workflow([first, each, *body, last], "inner")
+    local.workflow([{"name": "inner", "workflowRef": "inner"}], "middle")
+    run = local.run([{"name": "outer", "workflowRef": "middle", "retries": 2, "retryDelaySeconds": 0}])
+    assert (run["error"], bot.used, len(local.calls("first"))) == (None, ["refund", "notify"], 3)
+    assert [each.turns[0]["calls"][0]["name"] for each in bot.requests[4:]] == ["refund", "notify"]
+
+
+def test_an_agent_that_a_nested_workflows_retry_gives_another_task_starts_afresh(local):
+    local.agent("first", lambda call: {"output": len(local.calls("first"))})
+    bot = Hosted(local, "bot", uses("refund"), BROKEN, OK)
+    first = {"name": "first", "agentRef": "first", "outputSchema": {}, "next": "one"}
+    local.workflow([first, *step(retries=0, input={"order": "steps.first.output"})], "inner")
+    run = local.run([{"name": "outer", "workflowRef": "inner", "retries": 1, "retryDelaySeconds": 0}])
+    assert (run["output"], bot.results) == ("ok", [])
 
 
 def test_a_call_that_a_spent_budget_refused_is_not_held_against_a_retry(local):
