@@ -92,7 +92,7 @@ class Usage(Wire):
     cached_input_tokens: int = 0
     """Those of the input tokens that came from the provider's cache."""
     cost_usd: float | None = None
-    """In US dollars. It is the sum of the costs that are known, and null if none is."""
+    """In US dollars. It is null if the cost of any of the tokens is unknown."""
 
 
 class RunError(Wire):

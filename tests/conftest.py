@@ -13,6 +13,7 @@ from tests.support.issuer import Issuer
 from tests.support.local import LocalStage
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
+from tests.support.vendors import PRIVATE_ENV
 
 pytest_plugins = ["tests.support.scheduling", "tests.support.services"]
 
@@ -57,7 +58,7 @@ def issuer():
 @pytest.fixture(scope="session")
 def platform(migrated_postgres, tmp_path_factory, issuer):
     """The platform that all tests share, with one worker. Keep to your own `namespace`, and break nothing."""
-    with Platform(migrated_postgres, tmp_path_factory.mktemp("platform"), env=issuer.env) as platform:
+    with Platform(migrated_postgres, tmp_path_factory.mktemp("platform"), env=issuer.env | PRIVATE_ENV) as platform:
         yield platform
 
 

@@ -5,12 +5,12 @@ import logging
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, ExitStack, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import SynchronousOnlyOperation
-from django.utils.module_loading import import_string
 
+from apps.agents import credentials, loading
 from apps.agents.circuits import Circuits
 from apps.core import logs
 from apps.runs.runtime import Await, engine
@@ -23,14 +23,19 @@ from ctxmesh.failures import FailureType
 logger = logging.getLogger(__name__)
 
 Driver = Callable[[Invocation], Coroutine[Any, Any, Reply]]
-"""It is called on a thread, where it may query and sign. What it returns runs on the event loop."""
+"""It is called on a thread, where it may query, sign and read secrets. What it returns runs on the event loop."""
 
 drivers = {"http": "apps.agents.http.invoke", "hosted": "apps.agents.hosted.driver.invoke"}
-"""The driver of each protocol. Some need libraries that are slow to import, so each is imported by its first call."""
+"""The driver of each protocol. They need libraries that are slow to import, so only a worker that uses one does."""
 observers: list[Callable[[Invocation], AbstractContextManager[object]]] = []
 """Each call is made inside these, in its own task on the event loop."""
 
 _circuits = Circuits()
+
+
+def load_http_driver() -> None:
+    """Do this as a worker starts, or its first plain call might queue behind the import of a model's library."""
+    loading.begin(drivers["http"])
 
 
 async def perform(call: Invocation, wait_for: Await) -> Screened:
@@ -39,7 +44,8 @@ async def perform(call: Invocation, wait_for: Await) -> Screened:
     circuit = None if call.tool else f"{namespace}/{call.agent}"
     if circuit and not call.is_last_try and (outage := _circuits.hold_back(circuit)):
         return Screened(outage)
-    reply = await wait_for(_within_deadline(call, await _prepare(call)))
+    schemas.namespace.set(namespace)
+    reply = await wait_for(_make(call))
 
     def check_in_turn() -> Screened:
         with engine.throttle(namespace):
@@ -51,23 +57,9 @@ async def perform(call: Invocation, wait_for: Await) -> Screened:
     return screened
 
 
-async def _prepare(call: Invocation) -> Coroutine[Any, Any, Reply]:
-    protocol = "hosted" if call.spec.model or call.tool else call.spec.protocol
-    driver = await _driver(protocol)
-    if protocol == "http" and not call.spec.secret_ref:  # it only signs, which is quicker than a change of thread
-        with suppress(SynchronousOnlyOperation):  # unless the signing keys are due to be read again
-            return driver(call)
-    return await calls.in_thread(call.run.namespace, partial(driver, call))
-
-
-@cache
-def _driver(protocol: str) -> asyncio.Task[Driver]:
-    return asyncio.create_task(asyncio.to_thread(import_string, drivers[protocol]))
-
-
-async def _within_deadline(call: Invocation, exchange: Coroutine[Any, Any, Reply]) -> Reply:
-    """Await the exchange. The deadline covers all of it, however slowly its bytes come."""
-    schemas.namespace.set(call.run.namespace)
+async def _make(call: Invocation) -> Reply:
+    """Make the call. The deadline covers the whole exchange, however slowly its bytes come."""
+    exchange = await _prepare(call)
     with logs.about(call.run), ExitStack() as stack:
         for observer in observers:
             stack.enter_context(observer(call))
@@ -75,7 +67,20 @@ async def _within_deadline(call: Invocation, exchange: Coroutine[Any, Any, Reply
             async with asyncio.timeout(call.until - time.time()):
                 return await exchange
         except TimeoutError:
-            return TimedOut()
+            return TimedOut(usage=call.usage)
         except Exception:
             logger.exception("The call of run %s failed", call.run.id)
-            return Failed("The platform failed during the call. Its log has the cause.", FailureType.PLATFORM_ERROR)
+            message = "The platform failed during the call. Its log has the cause."
+            return Failed(message, FailureType.PLATFORM_ERROR, usage=call.usage)
+
+
+async def _prepare(call: Invocation) -> Coroutine[Any, Any, Reply]:
+    protocol = "hosted" if call.spec.model or call.tool else call.spec.protocol
+    driver: Driver = await loading.load(drivers[protocol])
+    try:
+        if protocol == "http" and not call.spec.secret_ref:  # it only signs, which is quicker than a change of thread
+            with suppress(SynchronousOnlyOperation):  # unless the signing keys are due to be read again
+                return driver(call)
+        return await calls.in_thread(call.run.namespace, partial(driver, call))
+    except credentials.Missing as error:
+        return asyncio.sleep(0, error.as_reply())

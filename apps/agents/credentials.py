@@ -11,7 +11,7 @@ from ctxmesh.failures import FailureType
 class Missing(Exception):
     """A secret that a call needs cannot be read."""
 
-    async def as_reply(self) -> Failed:
+    def as_reply(self) -> Failed:
         return Failed(str(self), FailureType.PLATFORM_ERROR)
 
 

@@ -2,28 +2,28 @@
 
 from collections.abc import Coroutine
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import aiohttp
 from django.conf import settings
 from yarl import URL
 
-from apps.agents import credentials, deltas, envelopes, run_tokens
+from apps.agents import credentials, envelopes, run_tokens
+from apps.agents.deltas import LiveText
 from apps.runs.worker import calls
 from ctxmesh import dialing, envelope, jsontext, outages, outbound
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
 
+MAX_BYTES_ON_LOOP = 64 * 1024
+"""A larger reply is parsed on a thread, since checking its depth would hold up every other call."""
+
 
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
-    secret = None
-    if name := call.spec.secret_ref:
-        try:
-            secret = credentials.require(call.run.namespace, name, call.agent)
-        except credentials.Missing as error:
-            return error.as_reply()
+    name = call.spec.secret_ref
+    secret = credentials.require(call.run.namespace, name, call.agent) if name else None
     body = jsontext.dumps(call.body())
     url = dialing.invoke_url(call.spec.endpoint or call.catalog.endpoint(call.agent) or "")
     return _post(call, url, {**headers(call, secret), envelope.HEADER: envelopes.seal(call, body)}, body, secret)
@@ -44,11 +44,12 @@ async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes
         live.write(text)
 
     try:
-        async with deltas.publishing(call) as live:
+        with LiveText(call) as live:
             reply = await dialing.post(session(), call.agent, url, headers, body, show)
     except dialing.NoReply as error:
         return Outage(error.message) if error.is_transient else Failed(error.message)
-    answer = _read(call.agent, reply.status, reply.retry_after, reply.content)
+    read = partial(_read, call.agent, reply.status, reply.retry_after, reply.content)
+    answer = read() if len(reply.content) <= MAX_BYTES_ON_LOOP else await calls.in_thread(call.run.namespace, read)
     if secret and isinstance(answer, Later):
         return Failed(f"{call.agent} answered 202, but it has a secretRef, and so no run token to answer later with.")
     if secret and isinstance(answer, Failed | Outage):  # a refusal often quotes the key

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from ctxmesh.engine.effects import Observation
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
-from ctxmesh.engine.usage import Usage
+from ctxmesh.engine.usage import Usage, total_cost
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FINAL, Status
 from ctxmesh.specs.agent import AgentSpec
@@ -45,7 +45,7 @@ def usage_spent(uow: UnitOfWork, run: Run) -> Limit | None:
             continue
         if budget["tokens"] is not None and owner.input_tokens + owner.output_tokens >= budget["tokens"]:
             return Limit(0, "budget_exceeded", f"{owner.label} has spent its maxTokens of {budget['tokens']:,}.")
-        if "cost" in budget and (owner.cost_usd or 0) >= budget["cost"]:
+        if "cost" in budget and owner.context.get("known_cost", 0) >= budget["cost"]:
             return Limit(0, "budget_exceeded", f"{owner.label} has spent its maxCostUsd of {budget['cost']:,.10g}.")
     return None
 
@@ -71,6 +71,8 @@ def add_usage(uow: UnitOfWork, run: Run, used: Usage) -> None:
     uow.effects.observations.append(Observation(run, "usage", used.as_json()))
     for each in uow.enclosing(run):
         each.input_tokens, each.output_tokens, each.cached_input_tokens, each.cost_usd = astuple(each.usage + used)
+        if used.cost_usd and "cost" in each.context.get("budget", ()):
+            each.context["known_cost"] = total_cost(each.context.get("known_cost"), used.cost_usd)
 
 
 # Limits that span streams. Each is read from the store under a lock, and corrected by what this transaction has done.

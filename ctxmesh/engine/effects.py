@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from uuid import UUID
 
 from ctxmesh.engine.runs import Run
+from ctxmesh.engine.usage import Usage
 from ctxmesh.jsontext import Json
 
 
@@ -74,6 +75,11 @@ class Effects:
 
 class Work:
     """The base of what an executor asks a worker to do in a slot, outside any transaction."""
+
+    @property
+    def usage(self) -> Usage:
+        """What it has used so far, which counts even if it ends with no answer."""
+        return Usage()
 
 
 class Claim(NamedTuple):

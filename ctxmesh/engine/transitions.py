@@ -28,6 +28,7 @@ from ctxmesh.engine.outcomes import (
 from ctxmesh.engine.runs import ANY_EDITOR, Run, homed, labelled
 from ctxmesh.engine.store import StaleWrite
 from ctxmesh.engine.transaction import MAX_INLINE_COST, Executor, Interrupt, UnitOfWork
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import AT_REST, FINAL, Failure, FailureType, Status, WaitReason
 from ctxmesh.jsontext import Json
 
@@ -113,6 +114,13 @@ def record(uow: UnitOfWork, run: Run, answer: Any, attempt: int | None = None) -
     if attempt is None or (run.status == Status.RUNNING and run.attempt == attempt):
         run.lost_leases = 0
         apply(uow, run, _consult(uow, run, lambda executor: executor.answered(uow, run, answer)))
+
+
+def charge(uow: UnitOfWork, run: Run, attempt: int, used: Usage) -> None:
+    """Count what a call had used when it was aborted, since that is billed all the same. Its run may have ended."""
+    if run.state.get("charged", 0) < attempt:  # a commit whose outcome is unknown is made again
+        run.state["charged"] = attempt
+        budgets.add_usage(uow, run, used)
 
 
 def requeue(uow: UnitOfWork, run: Run, attempt: int, worker_lost: bool) -> None:

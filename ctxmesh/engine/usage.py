@@ -20,15 +20,15 @@ class Usage:
     cached_input_tokens: int = 0
     """Those of the input tokens that came from the provider's cache."""
     cost_usd: float | None = None
-    """The sum of the costs that are known, or None if none is."""
+    """It is None if nothing has been used, and also if the cost of any of the tokens is unknown."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        costs = [each for each in (self.cost_usd, other.cost_usd) if each is not None]
+        costs = [each.cost_usd for each in (self, other) if each]
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cached_input_tokens + other.cached_input_tokens,
-            round(float(sum(costs)), _COST_DIGITS) if costs else None,
+            total_cost(*costs) if costs and None not in costs else None,
         )
 
     def __bool__(self) -> bool:
@@ -51,6 +51,11 @@ class Usage:
 
 _COUNTS = ("inputTokens", "outputTokens", "cachedInputTokens")
 FIELDS = (*_COUNTS, "costUsd")
+
+
+def total_cost(*costs: float | None) -> float:
+    """Return the sum of the costs that are known."""
+    return round(float(sum(filter(None, costs))), _COST_DIGITS)
 
 
 def is_valid(field: str, value: Json) -> bool:

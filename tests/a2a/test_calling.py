@@ -256,7 +256,7 @@ def test_a_secret_goes_where_the_card_says_and_into_no_error(platform, sdk, name
     server = member(
         a2a_server(lambda _, task: task.failed(says(task, "s3cret is spent")), schemes=key), secretRef="key"
     )
-    assert f"no credential in $CTXMESH_SECRETS_DIR/{namespace}/key" in outcome(sdk).error.message
+    assert f"in $CTXMESH_SECRETS_DIR/{namespace}/key" in outcome(sdk).error.message
 
     (platform.secrets_dir / namespace).mkdir()
     (platform.secrets_dir / namespace / "key").write_text("s3cret\n")

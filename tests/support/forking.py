@@ -26,7 +26,7 @@ LIBRARIES = """
     uvloop yaml
 """.split()  # noqa: SIM905
 # No module above reads these variables on being imported, but for the size limits, which have MAX in their names.
-READ_AFTER_FORK = ("CTXMESH_", "KUBECONFIG", "OTEL_", "PYTEST_")
+READ_AFTER_FORK = ("CTXMESH_", "KUBECONFIG", "OTEL_", "PYTEST_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "OPENAI_")
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload([*LIBRARIES, __name__])

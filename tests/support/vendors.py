@@ -17,6 +17,12 @@ from tests.support import models
 ARGUMENTS = {"sub_agent": "echo", "task": "parcel 7"}
 ANSWER = '{"place": "depot"}'
 SIGNATURES = {"chat": "Y2hhdA==", "responses": "cmVzcG9uc2Vz", "anthropic": "Y2xhdWRl", "google": "Z2VtaW5p"}
+PRIVATE_ENV = {
+    f"{vendor}_{name}": "X-Key: private" if name == "CUSTOM_HEADERS" else "private"
+    for vendor in ("OPENAI", "ANTHROPIC", "GOOGLE", "GEMINI")
+    for name in ("API_KEY", "ADMIN_KEY", "AUTH_TOKEN", "ORG_ID", "PROJECT_ID", "CUSTOM_HEADERS")
+}
+"""The shared platform has these, which the vendors' libraries read. No provider may be sent them."""
 _PATHS = {"chat/completions": "chat", "responses": "responses", "messages": "anthropic", "GenerateContent": "google"}
 
 

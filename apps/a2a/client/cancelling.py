@@ -8,6 +8,7 @@ from a2a.types import CancelTaskRequest
 
 from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
+from apps.agents import credentials
 from apps.core import connections
 from apps.registry import catalogs
 from apps.runs.runtime import engine
@@ -28,7 +29,7 @@ def cancel(tasks: Sequence[RemoteTask], seconds: float) -> dict[str, str]:
             try:
                 if (run := runs.get(task.run_id)) and (remote := _remote(run, task)):
                     requests[task.pk] = calls.submit(_request_cancel(remote, task, seconds))
-            except RemoteError as error:
+            except credentials.Missing as error:
                 errors[task.pk] = str(error)
     return errors | {key: why for key, request in requests.items() if (why := request.result())}
 

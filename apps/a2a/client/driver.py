@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import NAMESPACE_URL, UUID, uuid5
 
@@ -21,7 +22,7 @@ from django.utils import timezone
 from apps.a2a import parts
 from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
-from apps.core import connections
+from apps.runs.worker import calls
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply, Result, ToolCall, ToolCalls
 from ctxmesh.engine.agents.routing import ASK
@@ -30,14 +31,9 @@ from ctxmesh.failures import FailureType
 MIN_POLL_SECONDS, MAX_POLL_SECONDS = 0.1, 30
 CANCEL_GRACE_SECONDS = 30
 
-_sending: set[asyncio.Task[Reply]] = set()
-
 
 def invoke(call: Invocation) -> Coroutine[Any, Any, Reply]:
-    try:
-        remote = Remote.of(call)
-    except RemoteError as error:
-        return asyncio.sleep(0, Failed(f"{call.agent} {error}.", FailureType.PLATFORM_ERROR))
+    remote = Remote.of(call)
     if record := RemoteTask.objects.filter(call_key=call.key).first():
         return _poll(call, remote, record)
     if (answer := _answer_of_person(call)) and answer["isError"]:
@@ -64,9 +60,7 @@ async def _send_shielded(call: Invocation, remote: Remote, asking: RemoteTask | 
 
     If the run is cancelled meanwhile, still await the reply a while: it names the task to cancel.
     """
-    sending = asyncio.create_task(_send(call, remote, asking))
-    _sending.add(sending)
-    sending.add_done_callback(_sending.discard)
+    sending = calls.in_background(_send(call, remote, asking))
     try:
         return await asyncio.shield(sending)
     except asyncio.CancelledError:
@@ -95,7 +89,7 @@ async def _send(call: Invocation, remote: Remote, asking: RemoteTask | None) -> 
                 raise RemoteError("answered with neither a message nor a task with an id")
     except RemoteError as error:
         return error.reply(call.agent)
-    await _save(record, answered=asking)
+    await _save(call, record, answered=asking)
     return reply
 
 
@@ -108,7 +102,7 @@ async def _poll(call: Invocation, remote: Remote, record: RemoteTask) -> Reply:
         reply = error.reply(call.agent)
         return Outage(reply.message, getattr(reply, "retry_after", None), busy=True) if error.is_transient else reply
     if record.state != RemoteTask.State.OPEN:
-        await _save(record)
+        await _save(call, record)
     return reply
 
 
@@ -146,7 +140,8 @@ async def _reply_for(call: Invocation, remote: Remote, task: Task, record: Remot
 
 
 async def _done(call: Invocation, answer: list[Part]) -> Reply:
-    return Done(await asyncio.to_thread(parts.value_of, answer, call.output_schema))  # it may check a costly schema
+    read = partial(parts.value_of, answer, call.output_schema)  # it may check a costly schema
+    return Done(await calls.in_thread(call.run.namespace, read))
 
 
 def _pending(record: RemoteTask, message: str) -> Pending:
@@ -176,7 +171,7 @@ def _context_id(call: Invocation) -> UUID | None:
     return uuid5(NAMESPACE_URL, f"{call.run.stream_id}/{call.agent}") if "turn" in call.run.context else None
 
 
-async def _save(record: RemoteTask, answered: RemoteTask | None = None) -> None:
+async def _save(call: Invocation, record: RemoteTask, answered: RemoteTask | None = None) -> None:
     """Save the record, retrying through a restart of the database, because the task has been paid for."""
 
     @transaction.atomic
@@ -188,5 +183,5 @@ async def _save(record: RemoteTask, answered: RemoteTask | None = None) -> None:
 
     while True:
         with suppress(DatabaseError, InterfaceError):
-            return await connections.off_loop(save)
+            return await calls.in_thread(call.run.namespace, save)
         await asyncio.sleep(0.5)

@@ -54,14 +54,10 @@ class Remote:
     @classmethod
     def of(cls, call: Invocation) -> "Remote":
         """Return the server for a call. Use it on a worker's thread: it signs, and may read a file."""
-        headers, secret, namespace = http.headers(call), None, call.run.namespace
-        if name := call.spec.secret_ref:
-            if (secret := credentials.read(namespace, name)) is None:
-                raise RemoteError(f"has no credential in $CTXMESH_SECRETS_DIR/{namespace}/{name} on the worker")
-            headers["Authorization"] = f"Bearer {secret}"
-        return cls(
-            namespace, call.agent, call.spec.endpoint or call.catalog.endpoint(call.agent) or "", headers, secret
-        )
+        namespace, name = call.run.namespace, call.spec.secret_ref
+        secret = credentials.require(namespace, name, call.agent) if name else None
+        endpoint = call.spec.endpoint or call.catalog.endpoint(call.agent) or ""
+        return cls(namespace, call.agent, endpoint, http.headers(call, secret), secret)
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[tuple[Client, AgentCard]]:

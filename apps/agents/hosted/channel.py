@@ -22,6 +22,7 @@ class Channel(httpx2.AsyncBaseTransport):
     def __init__(self, api_base: str | None, headers: Mapping[str, str]) -> None:
         self.status: int | None = None
         """That of the latest response."""
+        self.is_web_page = False
         self.on_data: Callable[[], None] = lambda: None
         """It is called as events arrive, but not for the comments that only keep a connection open."""
         self._query = httpx2.URL(api_base or "").query
@@ -40,8 +41,9 @@ class Channel(httpx2.AsyncBaseTransport):
         outgoing = httpx2.Request(request.method, url, headers=headers, content=await request.aread())
         response = await self._egress.send(outgoing, stream=True)
         self.status = response.status_code
-        is_whole = "application/json" in response.headers.get("Content-Type", "")
-        if response.is_success and is_whole and url.path.endswith("/chat/completions"):
+        media_type = response.headers.get("Content-Type", "")
+        self.is_web_page = response.is_success and "text/html" in media_type
+        if response.is_success and "application/json" in media_type and url.path.endswith("/chat/completions"):
             return httpx2.Response(200, content=_as_stream(await response.aread()))
         response.headers.pop("Location", None)  # or a library might follow it
         return httpx2.Response(response.status_code, headers=response.headers, stream=_Watched(response, self.on_data))

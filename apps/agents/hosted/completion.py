@@ -31,8 +31,6 @@ class ProviderError(Exception):
         super().__init__(message)
         self.outage = outage
         """It is set if the failure may pass."""
-        self.usage = Usage()
-        """What a reply that broke off had used by then."""
 
 
 class Overflow(ProviderError):

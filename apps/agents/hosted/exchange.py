@@ -1,8 +1,10 @@
 """This module asks one provider for one turn, and asks again if it refuses the format or the history is too long."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 from pydantic_ai import direct
 from pydantic_ai.messages import (
@@ -25,13 +27,15 @@ from apps.agents.hosted.history import Omissions
 from apps.agents.hosted.prompt import Prompt
 from apps.agents.hosted.toolbox import Toolbox
 from apps.agents.hosted.vendors import Client
+from apps.runs.worker.calls import in_thread
 from ctxmesh import jsontext, limits
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import MAX_NAME_LENGTH, MAX_TOOL_CALLS, Malformed, ToolCall
-from ctxmesh.engine.usage import Usage, is_valid
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.modelroute import Provider
+
+T = TypeVar("T")
 
 _TOO_LARGE = f"is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}"
 
@@ -55,23 +59,30 @@ class Exchange:
         while True:
             request = None
             try:
-                request = await asyncio.to_thread(
-                    prompt.build, self._call, self._toolbox, self._client, self._omissions.keys, with_format
-                )
+                request = await self._in_thread(self._build, with_format)
                 response = await self._ask(request, max_silence, live)
             except Overflow:
-                if not await asyncio.to_thread(self._omissions.shrink):
+                if not await self._in_thread(self._omissions.shrink):
                     raise
-            except Rejected:
+            except Rejected as error:
+                if self._client.omit_refused(str(error)):
+                    continue
                 if request and request.has_format:  # the prompt has the schema too
                     with_format = False
                 elif not self._omissions.drop_images():
                     raise
             else:
-                return await asyncio.to_thread(self._read, request, response)
+                return await self._in_thread(self._read, response)
+
+    def _build(self, with_format: bool) -> Prompt:
+        return prompt.build(self._call, self._toolbox, self._client, self._omissions.keys, with_format)
+
+    async def _in_thread(self, function: Callable[..., T], *arguments: object) -> T:
+        return await in_thread(self._call.run.namespace, partial(function, *arguments))
 
     async def _ask(self, request: Prompt, max_silence: float | None, live: LiveText) -> ModelResponse:
-        loop, channel, stream = asyncio.get_running_loop(), self._channel, None
+        """Make one request, and add its usage to the call's however it ends."""
+        loop, channel, stream, was_abandoned = asyncio.get_running_loop(), self._channel, None, False
         live.restart()
         try:
             async with asyncio.timeout(max_silence) as silence:
@@ -94,24 +105,30 @@ class Exchange:
                 return response
             reason = faults.quote(str((response.provider_details or {}).get("finish_reason") or ""), self._key)
             fault = ProviderError("did not finish its answer" + (f" ({reason})" if reason else ""), BROKE_OFF)
+        except asyncio.CancelledError:
+            was_abandoned = True
+            raise
         except Exception as error:  # a library meets a reply that it does not expect with any exception at all
-            if silence.expired():
+            if was_abandoned := silence.expired():
                 fault = ProviderError(f"was silent for {max_silence:.1f} s", BROKE_OFF)
             else:
                 fault = faults.explain(error, channel.status, self._key)
-        if stream:
-            fault.usage = await asyncio.to_thread(lambda: self._usage(request, stream.get()))
-        raise fault
+        finally:
+            # A model that has not been heard from yet may well be at work, and its provider then bills that.
+            if stream or was_abandoned:
+                await self._in_thread(self._count, request, stream.get() if stream else ModelResponse([]))
+        raise ProviderError("answered with a web page (check its apiBase)") if channel.is_web_page else fault
 
-    def _read(self, request: Prompt, response: ModelResponse) -> Completion:
-        usage, details = self._usage(request, response), response.provider_details or {}
+    def _count(self, request: Prompt, response: ModelResponse) -> None:
+        self._call.requests.append(prices.usage(self._provider, prices.tokens_of(request.length, response)))
+
+    def _read(self, response: ModelResponse) -> Completion:
+        usage, details = self._call.requests[-1], response.provider_details or {}
         parts = list(_without_repeats(response))
         calls = _tool_calls([each for each in parts if isinstance(each, ToolCallPart)], len(self._call.turns))
         text, reason = _text(response), str(response.finish_reason)
         if len(calls) > MAX_TOOL_CALLS or len(jsontext.dumps([text, calls])) > limits.PAYLOAD_BYTES:
-            fault = Rejected(f"gave a reply that {_TOO_LARGE}, or has more than {MAX_TOOL_CALLS:,} tool calls")
-            fault.usage = usage
-            raise fault
+            raise Rejected(f"gave a reply that {_TOO_LARGE}, or has more than {MAX_TOOL_CALLS:,} tool calls")
         if reason in ("stop", "tool_call"):
             reason = "tool_calls" if calls else "stop"
         guardrails = self._call.catalog.guardrails(self._call.agent)
@@ -125,19 +142,6 @@ class Exchange:
             echo=echoes.keep(self._provider, kept, guardrails, self._omissions.keys),
             events=self._omissions.events(self._provider.model),
         )
-
-    def _usage(self, request: Prompt, response: ModelResponse) -> Usage:
-        tokens = response.usage
-        counts = tokens.input_tokens, tokens.output_tokens, tokens.cache_read_tokens
-        if not (any(counts) and all(is_valid("inputTokens", each) for each in counts)):
-            if not self._call.needs_price:
-                return Usage()
-            # A provider that reports nothing must not be free under a `maxCostUsd`.
-            written = sum(
-                len(str(getattr(each, "content", None) or getattr(each, "args", ""))) for each in response.parts
-            )
-            tokens = prices.estimate(request.length, written)
-        return prices.usage(self._provider, tokens)
 
 
 async def _relay(stream: StreamedResponse, live: LiveText) -> None:

@@ -73,6 +73,8 @@ def _reason(body: object) -> str:
             return body
         case {"message": str(message), "metadata": {"raw": str(raw)}}:  # a router passes on its upstream's reason
             return f"{message}: {raw}"
+        case {"loc": list(place), "msg": str(message)}:  # a server that validates with pydantic, as Mistral's does
+            return f"{'.'.join(map(str, place))}: {message}"
         case {"message": inner} | {"error": inner} | {"detail": inner} | {"msg": inner} | [inner, *_]:
             return _reason(inner)
     return ""

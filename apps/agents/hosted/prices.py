@@ -3,9 +3,10 @@
 from contextlib import suppress
 
 from genai_prices import calc_price
+from pydantic_ai.messages import ModelResponse
 from pydantic_ai.usage import RequestUsage
 
-from ctxmesh.engine.usage import Usage
+from ctxmesh.engine.usage import Usage, is_valid, total_cost
 from ctxmesh.specs.modelroute import Provider
 
 
@@ -37,6 +38,21 @@ def estimate(input_length: int, output_length: int) -> RequestUsage:
     return RequestUsage(input_tokens=-(-input_length // 4), output_tokens=-(-output_length // 4))
 
 
+def tokens_of(request_length: int, response: ModelResponse) -> RequestUsage:
+    """Return the tokens that the provider has reported, with an estimate for what it has not, so that none is free."""
+    reported = response.usage
+    written = sum(len(str(getattr(each, "content", None) or getattr(each, "args", ""))) for each in response.parts)
+    estimated = estimate(request_length, written)
+    counts = reported.input_tokens, reported.output_tokens, reported.cache_read_tokens
+    if not (any(counts) and all(is_valid("inputTokens", each) for each in counts)):
+        return estimated
+    if response.finish_reason is None and estimated.output_tokens > reported.output_tokens:
+        # Anthropic counts the input as a reply begins, and the output only as it ends.
+        return reported + RequestUsage(output_tokens=estimated.output_tokens - reported.output_tokens)
+    return reported
+
+
 def usage(provider: Provider, tokens: RequestUsage) -> Usage:
     counts = int(tokens.input_tokens), int(tokens.output_tokens), int(tokens.cache_read_tokens)
-    return Usage(*counts) + Usage(cost_usd=cost(provider, tokens))  # a sum is rounded
+    dollars = cost(provider, tokens)
+    return Usage(*counts, None if dollars is None else total_cost(dollars))

@@ -1,23 +1,23 @@
 """This module takes a model's turn: it asks a ModelRoute's providers in order, and reads the first completion."""
 
-import asyncio
 import logging
 import time
 from dataclasses import replace
+from functools import partial
 
 import httpx2
 from django.utils import timezone
 
-from apps.agents import credentials, deltas
+from apps.agents import credentials
 from apps.agents.deltas import LiveText
 from apps.agents.hosted import answers, mock, prices, vendors
 from apps.agents.hosted.completion import Completion, ProviderError, Rejected
 from apps.agents.hosted.exchange import Exchange
 from apps.agents.hosted.toolbox import Toolbox
+from apps.runs.worker.calls import in_thread
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done, Failed, ModelCall, Reply, ToolCalls
 from ctxmesh.engine.runs import timestamp
-from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.modelroute import ModelRouteSpec, Provider
@@ -33,12 +33,11 @@ class _NoPrice(ProviderError):
 async def take_turn(call: Invocation, toolbox: Toolbox) -> Reply:
     """Return the reply of the first provider that gives one, or the failure or outage to report if none does."""
     errors: list[tuple[Provider, ProviderError]] = []
-    async with deltas.publishing(call) as live:
+    with LiveText(call) as live:
         reply = await _first_reply(call, toolbox, live, errors)
-    # A provider that was passed over may have used tokens, and its fault would otherwise go unnoticed.
-    usage = sum((error.usage for _, error in errors), Usage()) + reply.usage
-    events = await asyncio.to_thread(_failovers, call, errors) if errors and reply.model_call else []
-    return replace(reply, usage=usage, events=[*events, *reply.events])
+    has_failed_over = errors and reply.model_call  # otherwise the reply itself has the reasons
+    events = await in_thread(call.run.namespace, partial(_failovers, call, errors)) if has_failed_over else []
+    return replace(reply, usage=call.usage, events=[*events, *reply.events])
 
 
 async def _first_reply(
@@ -48,11 +47,9 @@ async def _first_reply(
     providers = call.catalog.all(ModelRouteSpec)[call.spec.model.route_ref].providers
     for position, provider in enumerate(providers):
         try:
-            secret, purpose = provider.secret_ref, f"the API key of {_label(provider)}"
-            key = credentials.require(call.run.namespace, secret, purpose) if secret else ""
-            return await _ask(call, toolbox, provider, key, len(providers) - position, live)
+            return await _ask(call, toolbox, provider, len(providers) - position, live)
         except credentials.Missing as error:
-            return await error.as_reply()
+            return error.as_reply()
         except ProviderError as error:
             errors.append((provider, error))
             # Not the provider's reason, which may quote the input.
@@ -62,16 +59,19 @@ async def _first_reply(
     return _no_answer(errors)
 
 
-async def _ask(call: Invocation, toolbox: Toolbox, provider: Provider, key: str, left: int, live: LiveText) -> Reply:
-    if call.needs_price and not await asyncio.to_thread(prices.is_known, provider):
+async def _ask(call: Invocation, toolbox: Toolbox, provider: Provider, left: int, live: LiveText) -> Reply:
+    namespace = call.run.namespace
+    if call.needs_price and not await in_thread(namespace, partial(prices.is_known, provider)):
         raise _NoPrice
     if provider.provider == "mock":
         started = timezone.now()
-        completion = await asyncio.to_thread(mock.complete, call, provider)
+        completion = await in_thread(namespace, partial(mock.complete, call, provider))
+        call.requests.append(completion.usage)
         live.restart()
         live.write(completion.text)
     else:
-        exchange = await asyncio.to_thread(Exchange, call, toolbox, provider, await vendors.load(provider), key)
+        vendor = await vendors.load(provider)
+        exchange = await in_thread(namespace, lambda: Exchange(call, toolbox, provider, vendor, _key(call, provider)))
         started = timezone.now()
         # A provider that falls silent must leave time for the `left - 1` after it.
         completion = await exchange.complete((call.until - time.time()) / left if left > 1 else None, live)
@@ -84,10 +84,15 @@ async def _ask(call: Invocation, toolbox: Toolbox, provider: Provider, key: str,
         startedAt=str(timestamp(started)),
         finishedAt=str(timestamp(timezone.now())),
     )
-    reply = await asyncio.to_thread(_read, call, toolbox, completion)  # it may check a costly schema
+    reply = await in_thread(namespace, partial(_read, call, toolbox, completion))  # it may check a costly schema
     if isinstance(reply, ToolCalls):
         record["echo"] = completion.echo
-    return replace(reply, usage=completion.usage, model_call=record, events=completion.events)
+    return replace(reply, model_call=record, events=completion.events)
+
+
+def _key(call: Invocation, provider: Provider) -> str:
+    name = provider.secret_ref
+    return credentials.require(call.run.namespace, name, f"the API key of {_label(provider)}") if name else ""
 
 
 def _read(call: Invocation, toolbox: Toolbox, completion: Completion) -> Reply:

@@ -4,6 +4,7 @@ No connection outlasts a call. The session's id is stored with the run, so which
 the session up again.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -39,6 +40,7 @@ Connection = mcp.Client | mcp.ClientSession
 
 MAX_TOOL_PAGES = 100
 MAX_QUOTE_LENGTH = 500
+END_SESSION_SECONDS = 10
 
 
 class ServerError(Exception):
@@ -79,8 +81,8 @@ class Server:
     async def end_session(self) -> None:
         """Tell the server that the run needs its session no more. One that misses this lets the session expire."""
         if self.session and self.session["id"]:
-            with suppress(httpx2.HTTPError):
-                async with self._http() as http:
+            with suppress(httpx2.HTTPError, TimeoutError):
+                async with asyncio.timeout(END_SESSION_SECONDS), self._http() as http:
                     await http.delete(self.spec.url, headers={"MCP-Protocol-Version": self.session["version"]})
 
     def without_credential(self, text: str) -> str:

@@ -2,83 +2,44 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 from mcp.types import CallToolResult, ContentBlock, EmbeddedResource, ResourceLink, TextContent, TextResourceContents
 
-from apps.accounts import keys
-from apps.agents import credentials, run_tokens
+from apps.agents.hosted import sessions
+from apps.agents.hosted.content import well_formed
 from apps.agents.hosted.listing import Listing
 from apps.agents.hosted.servers import Server, ServerError
 from apps.agents.hosted.toolbox import Toolbox
 from ctxmesh import jsontext
 from ctxmesh.engine.agents import tool_names
 from ctxmesh.engine.agents.invocation import Invocation
-from ctxmesh.engine.agents.replies import Done, Failed, Outage, Reply, Result, ToolCall, ToolOutput, error_result
+from ctxmesh.engine.agents.replies import Failed, Outage, Reply, Result, ToolCall, ToolOutput, error_result
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.agent import McpServer
 
 MAX_WARNINGS = 20
 """This bound is for each server."""
-END_SESSION_SECONDS = 10
 
 TakeTurn = Callable[[Invocation, Toolbox], Awaitable[Reply]]
 
-_ending: set[asyncio.Task[None]] = set()  # the loop keeps only weak references to its tasks
 
-
-def invoke(call: Invocation, take_turn: TakeTurn) -> Coroutine[Any, Any, Reply]:
-    """Return the call to a tool or else to the model. Use it on a worker's thread: it signs, and may read files."""
-    specs = call.spec.model.mcp_servers if call.spec.model else []
+async def exchange(call: Invocation, servers: Sequence[Server], take_turn: TakeTurn) -> Reply:
+    """Make the call, to a tool or else to the model, and return its reply with the sessions that the run now has."""
     try:
-        servers = [_server(call, each) for each in specs if not call.tool or call.tool["server"] == each.name]
-    except credentials.Missing as error:
-        return error.as_reply()
-    return _exchange(call, servers, take_turn)
-
-
-def _server(call: Invocation, spec: McpServer) -> Server:
-    if spec.secret_ref:
-        credential = credentials.require(call.run.namespace, spec.secret_ref, f"the MCP server {spec.name!r}")
-    else:  # the token is for this server alone, and without the `call` claim it opens nothing here
-        claims = {name: value for name, value in run_tokens.claims(call).items() if name != "call"}
-        credential = keys.sign({**claims, "aud": spec.url})
-    headers = {"Idempotency-Key": call.key, "traceparent": call.traceparent}
-    headers |= credentials.headers(credential, spec.header)
-    return Server(spec, credential, headers, call.sessions.get(_session_key(spec)))
-
-
-def _session_key(spec: McpServer) -> str:
-    return f"{spec.name} {spec.url}"
-
-
-async def _exchange(call: Invocation, servers: Sequence[Server], take_turn: TakeTurn) -> Reply:
-    reply = await (_use_tool(call.tool, servers) if call.tool else _ask_model(call, servers, take_turn))
-    if isinstance(reply, Done | Failed):
-        for server in servers:
-            _end_session(server)
+        reply = await (_use_tool(call.tool, servers) if call.tool else _ask_model(call, servers, take_turn))
+    except asyncio.CancelledError:  # no reply will carry a new session to the run, so nothing else could end it
+        sessions.end(each for each in servers if each.session != call.sessions.get(sessions.key(each.spec)))
+        raise
     lost = [
         tool_names.warning("session_lost", f"The MCP server {name!r} lost its session. A new one began.", server=name)
         for name in (each.spec.name for each in servers if each.has_lost_session)
     ]
-    sessions = {_session_key(each.spec): each.session for each in servers}
-    return replace(reply, sessions=sessions, events=[*lost, *reply.events])
-
-
-def _end_session(server: Server) -> None:
-    """End the session in the background, so that a slow server does not hold up the run's answer."""
-
-    async def end() -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(server.end_session(), END_SESSION_SECONDS)
-
-    _ending.add(task := asyncio.create_task(end()))
-    task.add_done_callback(_ending.discard)
+    held = {sessions.key(each.spec): each.session for each in servers}
+    return replace(reply, sessions=held, events=[*lost, *reply.events])
 
 
 # A model's turn
@@ -131,10 +92,8 @@ def _warnings(spec: McpServer, listing: Listing) -> Iterator[tuple[str, Json]]:
 async def _use_tool(tool: ToolCall, servers: Sequence[Server]) -> Reply:
     if not (servers and servers[0].spec.allows(tool["name"])):
         return ToolOutput(error_result("unknown_tool", f"You no longer have {tool['name']!r}. Use a tool on offer."))
-    # The library sends UTF-8, which has no form for a lone surrogate.
-    arguments = json.loads(json.dumps(tool["arguments"], ensure_ascii=False).encode(errors="replace"))
     try:
-        result = await servers[0].call_tool(tool["name"], arguments)
+        result = await servers[0].call_tool(tool["name"], well_formed(tool["arguments"]))
     except ServerError as error:
         return _outage(error) or ToolOutput(error_result(FailureType.TOOL_ERROR, str(error)))
     return ToolOutput(await asyncio.to_thread(_read, result, servers[0]))

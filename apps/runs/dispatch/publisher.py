@@ -12,6 +12,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from uuid import UUID
 
+from celery import signature
+
 from apps.core import connections, redis
 from apps.runs import pubsub
 from apps.runs.dispatch import admission, canvas, timers
@@ -42,7 +44,20 @@ class BrokerMessage(NamedTuple):
     text: str
 
 
-Item = Effects | SlotReport | BrokerMessage
+class Notice(NamedTuple):
+    """Something for those who watch a stream, such as live text."""
+
+    text: bytes
+
+
+class TaskCall(NamedTuple):
+    """A Celery task to send, with its arguments."""
+
+    name: str
+    args: tuple[str, ...]
+
+
+Item = Effects | SlotReport | BrokerMessage | Notice | TaskCall
 
 _outbox: queue.Queue[Item] = queue.Queue()
 _urgent = threading.Event()
@@ -62,8 +77,8 @@ def report(slots: SlotReport, urgent: bool = False) -> None:
     _put(slots, urgent)
 
 
-def push(message: BrokerMessage) -> None:
-    _put(message, urgent=True)
+def push(item: BrokerMessage | Notice | TaskCall) -> None:
+    _put(item, urgent=True)
 
 
 def flush() -> None:
@@ -124,6 +139,8 @@ def _send(batch: list[Item]) -> None:
         for each in batch:
             if isinstance(each, BrokerMessage):
                 pipe.lpush(*each)
+            elif isinstance(each, Notice):
+                pipe.publish(pubsub.CHANGES, each.text)
         pubsub.announce(
             pipe,
             streams={stream for each in effects for stream in each.streams},
@@ -143,3 +160,5 @@ def _send(batch: list[Item]) -> None:
         pipe.execute()
     for message in (message for each in effects for message in each.resumes):
         canvas.resume(message).apply_async()
+    for task in (each for each in batch if isinstance(each, TaskCall)):
+        signature(task.name, args=task.args).apply_async()

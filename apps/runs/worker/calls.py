@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
@@ -17,9 +18,11 @@ from apps.core import connections
 T = TypeVar("T")
 
 MAX_THREADS, MAX_THREADS_PER_NAMESPACE = 1024, 32
+BACKGROUND_GRACE_SECONDS = 3
 
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="blocking")
 _shares: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_THREADS_PER_NAMESPACE))
+_background: set[asyncio.Task[Any]] = set()
 _closers: list[Callable[[], Coroutine[Any, Any, object]]] = []
 
 
@@ -40,7 +43,14 @@ async def in_thread(namespace: str, function: Callable[[], T]) -> T:
             return function()
 
     async with _shares[namespace]:
-        return await loop().run_in_executor(_threads, call)
+        return await loop().run_in_executor(_threads, copy_context().run, call)
+
+
+def in_background(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task that may outlive its call. A worker that stops gives it a little time to finish."""
+    _background.add(task := asyncio.create_task(coroutine))  # the loop itself keeps only a weak reference
+    task.add_done_callback(_background.discard)
+    return task
 
 
 def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
@@ -48,9 +58,11 @@ def on_stop(close: Callable[[], Coroutine[Any, Any, object]]) -> None:
     _closers.append(close)
 
 
-def stop() -> None:
+async def stop() -> None:
+    if _background:
+        await asyncio.wait(_background, timeout=BACKGROUND_GRACE_SECONDS)
     for close in _closers:
-        submit(close()).result()
+        await close()
 
 
 @cache
@@ -75,17 +87,27 @@ class CallsInFlight:
             del self._held[lease]
 
     async def wait_for(self, lease: Lease, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Run the call of a lease that is held. Raise `asyncio.CancelledError` if it is aborted."""
-        call = self._held[lease] = asyncio.create_task(coroutine)
+        """Run the call of a lease, and raise `asyncio.CancelledError` if it is aborted.
+
+        Await nothing between taking hold of the lease and this, or an abort could find no call to cancel.
+        """
+        call = asyncio.create_task(coroutine)
+        self._held[lease] = call
         return await call
 
     def held(self) -> set[Lease]:
         return set(self._held.copy())
 
     def abort(self, leases: Collection[Lease]) -> None:
-        for lease in leases:
-            if call := self._held.get(lease):
-                loop().call_soon_threadsafe(call.cancel)
+        """Cancel these calls, from any thread."""
+
+        def cancel() -> None:
+            for call in filter(None, map(self._held.get, leases)):
+                if not call.cancelling():  # a second cancel would cut its tidying short
+                    call.cancel()
+
+        if leases:
+            loop().call_soon_threadsafe(cancel)
 
     def abort_runs(self, run_ids: list[str]) -> None:
         ended = set(map(UUID, run_ids))

@@ -87,13 +87,12 @@ class Worker:
     async def _call(self, namespace: str, claim: Claim, task_began: float) -> InlineBudget:
         """Make one call, and record its answer."""
         call_began, lease = time.monotonic(), Lease(claim.run_id, claim.attempt)
+        if self._out_of_grace:  # the claim was still being committed when the others were aborted
+            return await self._abandon(namespace, claim)
         try:
             answer = await hooks.perform(claim.work, partial(self._calls.wait_for, lease))
         except asyncio.CancelledError:
-            if self._out_of_grace:
-                hand_back = partial(transitions.requeue, attempt=claim.attempt, worker_lost=False)
-                await self._try(namespace, Job(claim.run_id, hand_back))
-            return InlineBudget()
+            return await self._abandon(namespace, claim)
         if self._is_within_slice(task_began, call_began):
             budget = self._budget(has_slot=True)
         else:  # this only records the answer, and the callback moves the parent on
@@ -113,6 +112,15 @@ class Worker:
                 logger.warning("What follows run %s is left for a newer worker: %s", claim.run_id, error)
                 job.budget = InlineBudget()
 
+    async def _abandon(self, namespace: str, claim: Claim) -> InlineBudget:
+        """Count what a call that was aborted had used, and hand it back if that is because this worker is stopping."""
+        if used := claim.work.usage:
+            await self._try(namespace, Job(claim.run_id, partial(transitions.charge, attempt=claim.attempt, used=used)))
+        if self._out_of_grace:
+            hand_back = partial(transitions.requeue, attempt=claim.attempt, worker_lost=False)
+            await self._try(namespace, Job(claim.run_id, hand_back))
+        return InlineBudget()
+
     def _budget(self, has_slot: bool) -> InlineBudget:
         return InlineBudget(self._advances, self.id if has_slot else None, can_call_back=True)
 
@@ -124,7 +132,7 @@ class Worker:
     async def _try(self, namespace: str, job: Job) -> InlineBudget:
         try:
             return await self._committer.commit(namespace, job)
-        except OperationalError as error:
+        except (OperationalError, InterfaceError) as error:
             logger.warning("Cannot move run %s on yet; the sweeper will send it again: %s", job.run_id, error)
         except NewerVersion as error:
             logger.warning("Cannot move run %s on; it is left for a newer worker: %s", job.run_id, error)
@@ -164,7 +172,7 @@ class Worker:
 
     def stop(self) -> None:
         self._stopped.set()
-        calls.stop()
+        calls.submit(calls.stop()).result()
         publisher.flush()
         with suppress(OperationalError):
             models.Worker.objects.filter(id=self.id).delete()

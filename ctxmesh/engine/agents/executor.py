@@ -44,6 +44,7 @@ from ctxmesh.specs.team import TeamSpec
 
 MIN_PAUSE = 0.05
 MAX_INLINE_STATE_BYTES = 1024
+_TOOL_IS_LATE = "The tool did not answer in time, but may have had its effect. Check before you call it again."
 _REDELIVERY = (
     "busy",  # the call keeps its deadline from one delivery to the next
     "outages",  # how many deliveries in a row have met one
@@ -170,7 +171,7 @@ class AgentExecutor(Executor):
                 return Proceed() if uow.catalog.unreadable else self.advance(uow, run)  # the turn is kept either way
             case ToolOutput() | TimedOut() if state["phase"] == "tool":
                 self.require_readable(uow, run)  # or the result would pass no guardrail
-                late = error_result(FailureType.TIMEOUT, f"The tool did not answer in time. {cause or ''}".rstrip())
+                late = error_result(FailureType.TIMEOUT, f"{_TOOL_IS_LATE} {cause or ''}".rstrip())
                 ToolTurn.of(uow, run).answered(reply.result if isinstance(reply, ToolOutput) else late)
                 state["phase"] = "tools"
                 return self.advance(uow, run)

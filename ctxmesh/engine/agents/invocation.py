@@ -1,7 +1,7 @@
 """One call to an agent or a tool, as plain data, and the check of its reply. Both are used outside any transaction."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import NotRequired, TypedDict
 
 from ctxmesh import jsontext, schemas
@@ -20,6 +20,7 @@ from ctxmesh.engine.agents.replies import (
 from ctxmesh.engine.checks import MAX_MESSAGE
 from ctxmesh.engine.effects import Work
 from ctxmesh.engine.runs import Run
+from ctxmesh.engine.usage import Usage
 from ctxmesh.failures import FailureType
 from ctxmesh.guardrails import Guardrails, Hit
 from ctxmesh.jsontext import Json
@@ -71,6 +72,12 @@ class Invocation(Work):
     """Whether a `maxCostUsd` binds the run, so that a model with no known price may not be called."""
     is_last_try: bool = False
     """Whether the run fails if the agent is unavailable now."""
+    requests: list[Usage] = field(default_factory=list, init=False, compare=False)
+    """The driver adds the usage of each request to a model, however that ends."""
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.requests, Usage())
 
     def body(self) -> Json:
         last = self.turns[-1] if self.turns else Turn(state=None, calls=[])
@@ -161,7 +168,7 @@ class ReplyCheck:
 
 def _failed(reply: Reply, message: str, type: FailureType) -> Failed:
     """Return a failure in place of the reply. What the call has used and done still counts."""
-    return Failed(message, type, usage=reply.usage, model_call=reply.model_call, events=reply.events)
+    return Failed(message, type, **{each.name: getattr(reply, each.name) for each in fields(Reply)})
 
 
 def _written(reply: Reply) -> Json:

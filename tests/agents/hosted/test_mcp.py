@@ -175,15 +175,18 @@ def test_a_user_who_has_lost_access_gets_no_more_tools(stage, ask, host, crm):
 
 def test_a_crash_repeats_only_the_call_in_flight(new_platform, agents, namespace, host, crm, models):
     stage = Stage(new_platform(env={"CTXMESH_LEASE_SECONDS": "2"}), agents, namespace)
-    host("bot", calls(FIND, ("stall", {})), [silence], reports, servers=[crm.entry], on=stage)
-    run = stage.start_agent("bot", "Hi")
-    for in_flight in (lambda: "stall" in crm.names, lambda: len(models.asked("bot")) == 2):
-        eventually(in_flight, timeout=60)
-        stage.platform.workers[-1].kill()
-        stage.platform.start_worker()
-    assert stage.rest(run)["output"] == "Ann is ann@crm.example | At last."
-    assert crm.names == ["find", "stall", "stall"]
-    find, stall, again = (headers["idempotency-key"] for _, headers in crm.used)
+    host("bot", calls(FIND, ("stall", {})), reports, servers=[crm.entry], on=stage)
+    host("slow", calls(FIND), [silence], reports, servers=[crm.entry], on=stage)
+    in_a_tool = stage.start_agent("bot", "Hi")
+    eventually(lambda: "stall" in crm.names, timeout=60)
+    in_a_turn = stage.start_agent("slow", "Hi")
+    eventually(lambda: len(models.asked("slow")) == 2)
+    stage.platform.workers[-1].kill()
+    stage.platform.start_worker()
+    assert stage.rest(in_a_tool)["output"] == "Ann is ann@crm.example | At last."
+    assert stage.rest(in_a_turn)["output"] == "Ann is ann@crm.example"
+    assert crm.names == ["find", "stall", "find", "stall"]
+    find, stall, _, again = (headers["idempotency-key"] for _, headers in crm.used)
     assert find != stall == again
-    _, lost, repeated = models.asked("bot")
+    _, lost, repeated = models.asked("slow")
     assert lost.body == repeated.body

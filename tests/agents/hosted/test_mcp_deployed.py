@@ -11,7 +11,8 @@ from starlette.routing import Route
 from apps.devtools.stack.asgi import served
 from ctxmesh.errors import Refusal
 from ctxmesh.specs.agent import McpServer
-from tests.support.models import calls, says
+from tests.support.agents import hang
+from tests.support.models import calls, refuses, says, silence
 from tests.support.stage import step
 from tests.support.teams import stored_anywhere
 from tests.support.waiting import eventually
@@ -149,6 +150,33 @@ def test_a_run_has_one_session_in_which_no_id_repeats_and_ends_it(stage, ask, cr
     assert (run["status"], len({headers["mcp-session-id"] for _, headers in used})) == ("succeeded", 1)
     assert len({body["id"] for body, _ in used}) == len(used) == 5
     eventually(lambda: not crm.sessions)
+
+
+@pytest.mark.parametrize("reply", [REFUND, [silence]], ids=["while it needs approval", "in its first turn"])
+def test_a_run_that_is_cancelled_ends_its_session(stage, host, crm, models, reply):
+    host("bot", reply, servers=[crm.entry], runtime={"toolPolicy": {"requireApproval": ["refund"]}})
+    run = stage.start_agent("bot", "Hi")
+    eventually(lambda: stage.get(run)["requiresAction"] if reply is REFUND else models.asked("bot"), timeout=60)
+    assert crm.sessions
+    stage.cancel(run)
+    eventually(lambda: not crm.sessions)
+
+
+def test_another_delivery_of_a_message_repeats_no_call(stage, host, crm):
+    host("bot", REFUND, refuses(400), reports, servers=[crm.entry])
+    stage.agent("sender", hang)
+    run = stage.start_agent("sender", "Go")
+    [call] = stage.calls("sender", 1)
+    headers = {"Authorization": call.headers["Authorization"]}
+    assert stage.api.post("/api/mesh/hops?target=bot&mode=async", json="Refund A.", headers=headers).status_code == 202
+
+    def outputs():
+        deliveries = stage.api.get("/api/runs", params={"namespace": stage.namespace, "agent": "bot"}).json()["results"]
+        return [each["output"] for each in deliveries if each["finishedAt"]]
+
+    eventually(lambda: outputs() == ["refund done", None], timeout=60)
+    assert len(crm.sent("tools/call")) == 1
+    stage.cancel(run)
 
 
 def test_a_session_that_the_server_has_lost_is_begun_again(stage, ask, crm):

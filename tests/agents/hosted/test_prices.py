@@ -1,12 +1,14 @@
 """What a hosted agent's turns cost, and `maxCostUsd`."""
 
 import pytest
+from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.usage import RequestUsage
 
 from apps.agents.hosted import prices
 from ctxmesh.specs.modelroute import Provider
-from tests.support.models import chunk, says
+from tests.support.models import chunk, says, silence
 from tests.support.stage import step
+from tests.support.waiting import eventually
 
 PRICE = {"inputPerMillion": 1000, "outputPerMillion": 2000}
 LOCAL = {"apiBase": "http://127.0.0.1/v1", "model": "local"}
@@ -56,3 +58,23 @@ def test_under_max_cost_a_provider_that_reports_no_tokens_is_not_free(stage, hos
     host("bot", providers=[{**models.add("bot", [chunk("stop", content="x" * 1000)]), "price": PRICE}])
     run = stage.run([step("a", "bot", next="a")], budget={"maxCostUsd": 1})
     assert ("maxCostUsd" in run["error"]["message"], len(models.asked("bot"))) == (True, 2)
+
+
+def test_a_request_that_times_out_or_is_cancelled_is_paid_for(stage, host, models):
+    providers = [{**models.add("bot", says("Loaded."), [silence]), "price": PRICE}]
+    host("bot", providers=providers)
+    stage.rest(stage.start_agent("bot", "Hi"))
+    stage.workflow([step("a", "bot", retries=5, retryDelaySeconds=0)], budget={"maxCostUsd": 1})
+    run = stage.start("x" * 4000)
+    eventually(lambda: len(models.asked("bot")) == 2)
+    stage.cancel(run)
+    assert eventually(lambda: stage.get(run)["usage"]["costUsd"]) == pytest.approx(1, abs=0.1)
+
+    host("bot", providers=providers, timeoutSeconds=1)
+    assert "maxCostUsd" in stage.rest(stage.start("x" * 4000))["error"]["message"]
+
+
+def test_output_that_broke_off_before_it_was_counted_is_estimated():
+    response = ModelResponse([TextPart("x" * 400)], usage=RequestUsage(input_tokens=70, output_tokens=1))
+    tokens = prices.tokens_of(4000, response)
+    assert (tokens.input_tokens, tokens.output_tokens) == (70, 100)

@@ -82,6 +82,17 @@ def test_a_gateway_that_does_not_stream_is_understood(ask):
     assert ask(JSONResponse(WHOLE))["output"] == "Whole."
 
 
+def test_a_server_that_refuses_to_be_asked_for_token_counts_is_not(ask, models):
+    detail = [{"loc": ["body", "stream_options"], "msg": "Extra inputs are not permitted"}]
+    assert ask(JSONResponse({"message": {"detail": detail}}, 422), says("Now."))["output"] == "Now."
+    assert ["stream_options" in each.body for each in models.asked("bot")] == [True, False]
+
+
+def test_a_web_page_is_not_waited_out(ask, models):
+    error = ask(Response("<html>", media_type="text/html"))["error"]
+    assert ("web page (check its apiBase)" in error["message"], len(models.asked("bot"))) == (True, 1)
+
+
 def test_a_redirect_is_not_followed(ask, models):
     assert "307" in ask(RedirectResponse(f"{models.url}/v1/chat/completions"), says("Followed."))["error"]["message"]
 

@@ -211,7 +211,7 @@ def test_an_output_guardrail_turns_live_text_off(stage, host, sdk):
     assert not stored_anywhere(stage.platform, "hosted@example.org")
 
 
-def test_the_example_team_runs_on_the_mock_and_on_a_model_by_one_changed_line(stage, models, tmp_path):
+def test_the_example_team_runs_on_the_mock_and_on_a_model_by_one_changed_line(stage, sdk, models, tmp_path):
     def model(asked):
         role, said = asked.messages[0]["content"], asked.messages[-1]
         if said["role"] == "tool":
@@ -226,7 +226,7 @@ def test_the_example_team_runs_on_the_mock_and_on_a_model_by_one_changed_line(st
 
     def chat(provider, said):
         file.write_text(example.replace("{provider: mock}", provider))
-        assert stage.platform.cli("apply", "-f", file, "-n", stage.namespace).returncode == 0
+        sdk.apply(file)
         return stage.platform.cli("chat", "team/travel-desk", "-n", stage.namespace, input=said).stdout.splitlines()
 
     assert chat("{provider: mock}", "Porto?\n") == ["concierge> Porto?"]

@@ -1,12 +1,18 @@
 """Each provider's real client, on a real worker, against a scripted server in that provider's wire format."""
 
+import asyncio
 import json
 from functools import partial
 
 import pytest
 
+from apps.agents import http
+from apps.agents.egress import Undelivered
+from apps.agents.hosted.channel import Channel
+from apps.agents.hosted.servers import Server, ServerError
 from apps.devtools.stack.asgi import served
-from tests.support.stage import Stage
+from ctxmesh import dialing, outbound
+from ctxmesh.specs.agent import McpServer
 from tests.support.teams import form_team, stored_anywhere
 from tests.support.vendors import SIGNATURES, Vendors
 
@@ -81,6 +87,7 @@ def test_a_tool_turn_and_a_structured_answer(stage, vendors, entry, delegate, na
     first, second = vendors.asked
     assert (first.url, first.headers["x-team"]) == (url, "support")
     assert [key for key, value in first.headers.items() if KEY in value] == [header]
+    assert (first.headers["user-agent"], "private" in str(vendors.asked)) == ("ctxmesh", False)
     assert SIGNATURES[second.wire] in json.dumps(second.body)
     assert [run["usage"][each] for each in ("inputTokens", "cachedInputTokens", "outputTokens")] == [200, 80, 60]
     assert run["usage"]["costUsd"] == pytest.approx(cost) if cost else run["usage"]["costUsd"] > 0
@@ -162,27 +169,23 @@ def test_the_worker_fetches_no_image_for_google(vendors, entry, ask):
     assert not vendors.asked
 
 
-def test_a_workers_environment_stays_private_and_its_denied_networks_hold(
-    new_platform, agents, namespace, host, vendors, entry
-):
-    names = ["API_KEY", "ADMIN_KEY", "AUTH_TOKEN", "ORG_ID", "PROJECT_ID"]
-    env = {f"{vendor}_{name}": "private" for vendor in ("OPENAI", "ANTHROPIC", "GOOGLE", "GEMINI") for name in names}
-    env |= dict.fromkeys(["OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"], "X-Key: private")
-    stage = Stage(new_platform(workers=0), agents, namespace)
-    worker = stage.platform.start_worker(env=env | {"http_proxy": agents.url, "no_proxy": ""})
+def test_a_provider_with_no_key_gets_none_from_the_workers_environment(platform, vendors, entry, ask):
     vendors.refusal = lambda asked: (404, "No such model.")
-    providers = [entry(name) for name in ("openai", "anthropic", "google")]
-    host("bot", providers=providers, on=stage)
-    stage.rest(stage.start_agent("bot", "Hi"))
-    assert len(vendors.asked) == 3
+    ask(providers=[entry(name) for name in ("openai", "anthropic", "google")])
+    assert (platform.env["OPENAI_API_KEY"], len(vendors.asked)) == ("private", 3)
     assert "private" not in str(vendors.asked)
 
-    worker.stop()
-    stage.platform.start_worker(env={"CTXMESH_DENIED_NETWORKS": "127.0.0.0/8,::1/128"})
-    by_name = vendors.url.replace("127.0.0.1", "localhost")
-    host("bot", providers=[{**each, "apiBase": by_name} for each in providers], on=stage)
-    host("tooled", providers=providers, servers=[{"name": "crm", "url": f"{by_name}/mcp"}], on=stage)
-    for agent, refusals in (("bot", 3), ("tooled", 1)):
-        message = stage.rest(stage.start_agent(agent, "Hi"))["error"]["message"]
-        assert message.count("is in the denied network") == refusals
-    assert len(vendors.asked) == 3
+
+def test_denied_networks_hold_for_models_and_mcp_servers(vendors, monkeypatch):
+    url = vendors.url.replace("127.0.0.1", "localhost")
+
+    async def try_both():
+        async with dialing.session(outbound.parse_networks("127.0.0.0/8,::1/128")) as session:
+            monkeypatch.setattr(http, "session", lambda: session)
+            with pytest.raises(Undelivered, match="is in the denied network"):
+                await Channel(url, {}).client().post(f"{url}/v1/messages")
+            with pytest.raises(ServerError, match="is in the denied network"):
+                await Server(McpServer.parse({"name": "crm", "url": url}), "key", {}, None).list_tools()
+
+    asyncio.run(try_both())
+    assert not vendors.asked

@@ -3,17 +3,14 @@
 Each vendor's own library takes seconds to import, so its module is loaded by the first call that needs it.
 """
 
-import asyncio
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import ClassVar
 
 import httpx2
-from django.utils.module_loading import import_string
 from pydantic_ai.messages import ImageUrl, ModelResponse, UserContent
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings as LibrarySettings
 
+from apps.agents import loading
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.modelroute import ModelSettings, Provider
 
@@ -27,8 +24,6 @@ _CLASSES = {
     "anthropic": "anthropic.AnthropicClient",
     "google": "google.GoogleClient",
 }
-# On the event loop's own threads, an import would hold up the other calls' name lookups.
-_loader = ThreadPoolExecutor(1, "loader")
 
 
 class Client:
@@ -63,6 +58,10 @@ class Client:
     def can_enforce(self, schema: Json) -> bool:
         return True
 
+    def omit_refused(self, reason: str) -> bool:
+        """Stop sending a field of our own that the provider's reason names, and tell whether there was one."""
+        return False
+
     def link_image(self, image: ImageUrl) -> UserContent:
         return image
 
@@ -72,10 +71,5 @@ class Client:
 
 
 async def load(provider: Provider) -> type[Client]:
-    # Many calls may wait for one import, and the cancelling of one must not end it.
-    return await asyncio.shield(asyncio.wrap_future(_loading(_CLASSES[provider.provider])))
-
-
-@cache
-def _loading(name: str) -> Future[type[Client]]:
-    return _loader.submit(import_string, f"{__name__}.{name}")
+    client: type[Client] = await loading.load(f"{__name__}.{_CLASSES[provider.provider]}")
+    return client

@@ -6,7 +6,7 @@ from typing import ClassVar, cast
 from urllib.parse import quote
 
 import httpx2
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, omit
 from pydantic_ai import providers
 from pydantic_ai.messages import ModelResponse, ThinkingPart, ToolCallPart
 from pydantic_ai.models import Model
@@ -43,6 +43,14 @@ class OpenAIClient(Client):
         if model.profile.get("openai_supports_encrypted_reasoning_content"):  # then all of it is stored with the turn
             own["openai_store"] = False
         return model
+
+    def omit_refused(self, reason: str) -> bool:
+        # Databricks and some of Azure's models take no request for token counts.
+        body = cast(dict[str, object], self.settings.get("extra_body", {}))
+        if "stream_options" in body or not ("stream_options" in reason or "include_usage" in reason):
+            return False
+        self.settings["extra_body"] = {**body, "stream_options": omit}
+        return True
 
     def address(self, base: str) -> str:
         return base

@@ -1,9 +1,15 @@
 """Dollars that agents report, rolled up the tree and held to `maxCostUsd`."""
 
+from functools import partial
+from uuid import UUID
+
 import pytest
 
+from ctxmesh.engine import transitions
 from ctxmesh.engine.agents import replies
+from ctxmesh.engine.usage import Usage
 from ctxmesh.specs.workflow import WorkflowSpec
+from tests.support.local import held
 from tests.support.stage import step
 from tests.support.teams import form_team
 
@@ -12,13 +18,33 @@ def costing(dollars, **tokens):
     return lambda call: {"output": 1, "usage": {"costUsd": dollars, **tokens}}
 
 
-def test_known_costs_and_cached_tokens_add_up_the_tree_and_an_unknown_cost_is_null(local):
+def test_usage_adds_up_the_tree_and_one_unknown_cost_makes_the_sum_unknown(local):
     local.agent("cheap", costing(0.1, inputTokens=10, cachedInputTokens=4))
     local.agent("dear", costing(0.2, inputTokens=10, cachedInputTokens=1))
     local.agent("silent", costing(None, inputTokens=5))
     run = local.run([step("a", "cheap", next="b"), step("b", "silent", next="c"), step("c", "dear")])
-    assert run["usage"] == {"inputTokens": 25, "outputTokens": 0, "cachedInputTokens": 5, "costUsd": 0.3}
+    assert run["usage"] == {"inputTokens": 25, "outputTokens": 0, "cachedInputTokens": 5, "costUsd": None}
     assert [each["usage"]["costUsd"] for each in local.children(run)] == [0.1, None, 0.2]
+    run = local.run([step("a", "cheap", next="b"), step("b", "echo", next="c"), step("c", "dear")])
+    assert run["usage"]["costUsd"] == 0.3
+
+
+def test_an_unknown_cost_does_not_lift_max_cost(local):
+    local.agent("model", costing(0.5))
+    local.agent("silent", costing(None, inputTokens=5))
+    run = local.run([step("a", "silent", next="b"), step("b", "model", next="a")], budget={"maxCostUsd": 1})
+    assert ("maxCostUsd" in run["error"]["message"], len(local.calls("model"))) == (True, 2)
+
+
+def test_an_aborted_call_is_charged_once_to_a_run_that_has_ended(local):
+    local.agent("slow", held)
+    local.workflow([step("a", "slow")])
+    run = local.start()
+    local.cancel(run)
+    charge = partial(transitions.charge, attempt=1, used=Usage(10, cost_usd=0.5))
+    for _ in range(2):
+        local.runtime.engine.on_run(UUID(local.children(run)[0]["id"]), charge)
+    assert (local.get(run)["status"], local.get(run)["usage"]["costUsd"]) == ("cancelled", 0.5)
 
 
 def test_no_step_starts_once_max_cost_is_spent(local):
