@@ -87,7 +87,7 @@ class Run(runs.RunProperties, models.Model):
     input_tokens = models.BigIntegerField(default=0)
     output_tokens = models.BigIntegerField(default=0)
     cached_input_tokens = models.BigIntegerField(db_default=0)
-    cost_usd = models.FloatField(null=True, help_text="The sum of the costs that are known, if any is.")
+    cost_usd = models.FloatField(null=True, help_text="Null if the cost of any of its tokens is unknown.")
     span_pending = models.BooleanField(default=False, help_text="It has ended, and its span is yet to be exported.")
 
     created_at = models.DateTimeField()
