@@ -126,9 +126,11 @@ class Campaign:
             while edges.violations(at_edges, edges.EVENTUAL) and time.monotonic() < gives_up:
                 await asyncio.sleep(0.5)
         supervisor.cancel()
+        # A late repeat may yet come, on another thread.
+        at_edges.remote_tasks, at_edges.webhooks = dict(at_edges.remote_tasks), dict(at_edges.webhooks)
         ordered = [run for run in runs if run["namespace"] != mesh.NAMESPACE]
         evidence = Evidence(self._world, orders, ordered, self._cast.ledger, self._clerk.filings)
-        evidence.remote_runs = {task.run_id for task in self._remote.tasks.values()}
+        evidence.remote_runs = {task.run_id for task in at_edges.remote_tasks.values()}
         evidence.lost_sessions = self._clerk.lost_sessions
         return evidence, at_edges
 

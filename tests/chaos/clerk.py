@@ -17,7 +17,8 @@ from tests.support import manifests
 from tests.support.models import chunk
 
 NAME = "clerk"
-_USAGE = {"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 0, "total_tokens": 1}}
+_TOKENS = {"prompt_tokens": 1, "completion_tokens": 0, "total_tokens": 1, "prompt_tokens_details": {"cached_tokens": 1}}
+_USAGE = {"choices": [], "usage": _TOKENS}
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,9 @@ COMMIT_POINTS = {
     "decide": "ctxmesh.engine.control:decide",
     "expire": "ctxmesh.engine.transitions:expire",
     "requeue": "ctxmesh.engine.transitions:requeue",
+    "hop": "ctxmesh.engine.mesh.guards:spend_hop",
+    "redeliver": "ctxmesh.engine.mesh.deliveries:again",
+    "deliver": "ctxmesh.engine.mesh.deliveries:DeliveryExecutor.ended",
 }
 """Each function that changes a run, where it is looked up. One transaction may commit the changes of several."""
 MANNERS = {"kill": "SIGKILL", "freeze": "SIGSTOP", "error": None}
@@ -46,7 +49,7 @@ def schedule(seed, count):
     dice = random.Random(f"faults {seed}")
     places = [f"{point}.{side}" for point, side in product(COMMIT_POINTS, ("before", "after"))]
     dice.shuffle(places)
-    manners = dice.sample(list(MANNERS), len(MANNERS))  # 3 and 20 share no factor, so every pair comes up
+    manners = dice.sample(list(MANNERS), len(MANNERS))  # 3 and 26 share no factor, so every pair comes up
     traps = (f"{place}.{manner}" for place, manner in zip(cycle(places), cycle(manners)))
     others = cycle(dice.sample([*MISHAPS, *OUTAGES], len(MISHAPS) + len(OUTAGES)))
 

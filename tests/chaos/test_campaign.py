@@ -41,8 +41,8 @@ def test_the_checker_fails_when_fencing_is_broken(campaign, report):
 
 
 def test_a_long_schedule_has_every_trap_in_every_manner():
-    assert faults.schedule(7, 120) == faults.schedule(7, 120) != faults.schedule(8, 120)
-    traps = {fault.trap for fault in faults.schedule(7, 120) if fault.trap}
+    assert faults.schedule(7, 156) == faults.schedule(7, 156) != faults.schedule(8, 156)
+    traps = {fault.trap for fault in faults.schedule(7, 156) if fault.trap}
     assert len(traps) == len(faults.COMMIT_POINTS) * 2 * len(faults.MANNERS)
 
 
