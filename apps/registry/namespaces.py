@@ -1,4 +1,4 @@
-"""Taking turns to change a namespace, and telling every process that it has changed. Call these in a transaction."""
+"""These functions lock a namespace for a change, and tell every process of it. Call them in a transaction."""
 
 import secrets
 from collections.abc import Iterable

@@ -27,7 +27,7 @@ def status_for(verdict: Verdict, generation: int, previous: Json, now: datetime)
 def condition(name: str, reason: str, message: str, generation: int, before: Json, now: datetime) -> Json:
     """Return a condition, which is true when its reason is its own name.
 
-    It keeps the time of `before` unless that has changed.
+    It keeps the `lastTransitionTime` of `before` unless it has turned true or false since.
     """
     holds = str(reason == name)
     return {

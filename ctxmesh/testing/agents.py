@@ -42,6 +42,8 @@ class Functions:
         if (agent := self.agents.get(name)) is None:
             supplied = ", ".join(self.agents) or "none"
             raise NotSupplied(f"The agent {name!r} was called, and has no function in `agents`, which has {supplied}.")
+        if not callable(agent):
+            raise TypeError(f"`agents[{name!r}]` is no function. To give a fixed answer, write `lambda input: …`.")
         self.inputs[name].append(deepcopy(call.request.input))
         if isinstance(agent, Agent):
             try:

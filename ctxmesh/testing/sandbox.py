@@ -33,14 +33,14 @@ TESTER = "tester"
 class Sandbox:
     """Runs workflows, teams and conversations in this thread, with no server. Time passes only in `advance`.
 
-    `agents` has a function or a kit agent for each name, or is a list of kit agents. `tools` has a function for each
+    `agents` has a function or a kit agent for each name, or lists them under their own. `tools` has a function for each
     tool of a hosted agent's MCP servers. Both stay as attributes, which a test may change.
     """
 
     def __init__(
         self,
         manifests: Source | Iterable[Source],
-        agents: Mapping[str, Supplied] | Iterable[Agent] = (),
+        agents: Mapping[str, Supplied] | Iterable[Supplied] = (),
         *,
         tools: Mapping[str, Function] | None = None,
         namespace: str | None = None,
@@ -49,7 +49,7 @@ class Sandbox:
         documents = _documents(manifests)
         self._functions = Functions()
         self.agents, self.tools = self._functions.agents, self._functions.tools
-        self.agents.update(agents if isinstance(agents, Mapping) else {each.name: each for each in agents})
+        self.agents.update(agents if isinstance(agents, Mapping) else {_name_of(each): each for each in agents})
         self.tools.update(tools or {})
         self._platform = Network(self._functions, namespace or _namespace_of(documents)).platform
         self._platform.now = now.astimezone(UTC) if now else self._platform.now
@@ -176,6 +176,10 @@ def _read(sources: Source | Iterable[Source], name: str = "the manifest") -> Ite
     else:
         for number, source in enumerate(sources, 1):
             yield from _read(source, f"manifest {number}")
+
+
+def _name_of(agent: Supplied) -> str:
+    return agent.name if isinstance(agent, Agent) else agent.__name__
 
 
 def _namespace_of(documents: Sequence[Document]) -> str:

@@ -180,6 +180,14 @@ def test_a_late_answer_is_given_through_the_call():
     assert run.output == "at last"
 
 
+def test_plain_functions_may_be_listed_and_a_bare_answer_is_explained():
+    mesh = Sandbox(manifests.agent("echo"), [echo])
+    assert mesh.start("agent/echo", "hi").output == "hi"
+    mesh.agents["echo"] = {"text": "hi"}
+    with pytest.raises(TypeError, match="To give a fixed answer"):
+        mesh.start("agent/echo")
+
+
 def test_manifests_of_another_namespace_are_not_ignored():
     mesh = sandbox([step("a")])
     with pytest.raises(Refusal, match="None of the manifests is in the Sandbox's namespace, 'default'"):
