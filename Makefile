@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-dep
 COMPILE := $(BIN)/python -m compileall -qq -j0 .venv/lib  # pip would do this on one core
 LOCK := $(BIN)/uv pip compile --quiet --universal --no-header --no-annotate pyproject.toml
 
-.PHONY: help install demo test check sdk chaos benchmark compare lock servers
+.PHONY: help install demo test check sdk chaos simulate benchmark compare lock servers
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
@@ -29,6 +29,9 @@ sdk: install ## Install ctxmesh-sdk in bare environments, and try it there
 
 chaos: install servers ## Break things under load, and check that every run still ends right
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+simulate: install ## Run the engine and the worker under seeded faults, with no server
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 benchmark: install servers ## Measure speed and memory
 	$(BIN)/python -m benchmarks $(ARGS)

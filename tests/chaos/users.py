@@ -64,7 +64,7 @@ class Order:
         return people.signal(self.signals_sent)
 
 
-def orders(seed, runs, world, only_workflows=False):
+def orders(seed, runs, world):
     dice, made = random.Random(f"orders {seed}"), []
     while runs:
         workflow, agent = (
@@ -72,7 +72,6 @@ def orders(seed, runs, world, only_workflows=False):
             dice.choice(["slow", "faulty", "late", "scarce", "clerk"]),
         )
         [target] = dice.choices([workflow, agent, "staff", "crew", "desk"], [20, 30, 1, 2, 3])
-        target = workflow if only_workflows else target
         count = min(runs, dice.randint(2, 4) if target == "desk" else 1)
         inputs = [{"n": dice.randrange(1000)} for _ in range(count)]
         interrupts = [dice.random() < 0.15 for _ in inputs]
