@@ -1,12 +1,14 @@
 """How long the admin's pages take over a million runs, one of which has 5,000 nodes.
 
 The large run goes through the engine. The rest are copies of one small real run, spread over 30 days, 20 namespaces and
-100 workflows and agents, with one in fifty failed. A figure is the slowest of five requests after a first.
+76 workflows and agents, one of which has a quarter of them. One in fifty has failed. A figure is the slowest of five
+requests after a first.
 """
 
 import sys
 import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 from benchmarks.history import copy_tree
 from tests.support.agents import Agents
@@ -18,8 +20,8 @@ SMALL_RUN = [step("a", next="b"), step("b", next="c"), step("c", next="d"), step
 
 _CHANGED = {
     "namespace": "CASE WHEN mod(n, 2) = 0 THEN namespace ELSE 'other-' || mod(n, 19) END",
-    "workflow": "workflow || '-' || mod(n, 100)",
-    "agent": "agent || '-' || mod(n, 100)",
+    "workflow": "workflow || CASE WHEN mod(n, 4) = 0 THEN '' ELSE '-' || mod(n, 100) END",
+    "agent": "agent || CASE WHEN mod(n, 4) = 0 THEN '' ELSE '-' || mod(n, 100) END",
     "status": "CASE WHEN mod(n, 50) = 0 THEN 'failed' ELSE status END",
     "error": """CASE WHEN mod(n, 50) = 0 THEN '{"type": "tool_error", "message": "It broke.", "node": "d"}' END""",
 }
@@ -47,6 +49,7 @@ def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
         copy_tree(platform, small["id"], runs // (len(SMALL_RUN) + 1), _CHANGED)
         print(f"{platform.sql('SELECT count(*) FROM runs_run')[0][0]:,} runs")
 
+        yesterday = datetime.now(UTC) - timedelta(days=1)
         pages = {
             "home": "",
             "runs": "runs/",
@@ -55,12 +58,16 @@ def main(runs: int = 1_000_000, nodes: int = 5000) -> None:
             "runs of a common workflow": "runs/?workflow=flow-42",
             "runs of an unused workflow": "runs/?workflow=unused&nested=true",
             "runs of an unused agent": "runs/?agent=unused&nested=true",
-            "a workflow with one run": "workflows/shop/flow/",
+            "failed in 24 hours": f"runs/?status=unsuccessful&finishedAfter={yesterday:%FT%R}",
+            "a workflow with one run": "workflows/shop/wide/",
+            "the busiest workflow": "workflows/shop/flow/",
+            "the busiest agent": "agentdeployments/shop/echo/",
             "approvals": "approvals/",
             "a short id that no run has": "search/?q=0badc0de",
         }
         of_large = {
             f"a run of {nodes:,} nodes": f"runs/{large['id']}/",
+            "its map": f"runs/{large['id']}/?step=fan",
             "its sub-runs": f"runs/?parentId={large['id']}",
         }
         for role in ("viewer", "runner"):

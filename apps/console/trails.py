@@ -76,7 +76,7 @@ class Walk:
     def status(self, step: Step) -> str:
         statuses = {visit.status for visit in self.visits(step)}
         statuses |= set() if step.bodies else {each.status for each in self._unfollowed_at(step)}
-        if Status.SUCCEEDED in statuses and self._is_in_a_won_race(step):
+        if (Status.SUCCEEDED in statuses or self.tally(step)[Status.SUCCEEDED]) and self._is_in_a_won_race(step):
             return Status.SUCCEEDED
         return _most_urgent(statuses) if statuses else UNREACHED
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 
 from apps.runs.models import Run
 from ctxmesh.failures import Status
@@ -32,6 +32,7 @@ class Sample(NamedTuple):
     created_at: datetime
     finished_at: datetime | None
     cost_usd: float | None
+    tokens: int
 
 
 class Summary:
@@ -44,6 +45,7 @@ class Summary:
         self.succeeded = sum(each.status == Status.SUCCEEDED for each, _ in ends)
         self.median, self.slow = _percentile(took, 50), _percentile(took, 95)
         self.costs = [each.cost_usd for each, _ in ends if each.cost_usd is not None]
+        self.unpriced = sum(each.cost_usd is None and each.tokens > 0 for each, _ in ends)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Trend:
 def trend_of(runs: QuerySet[Run], until: datetime) -> Trend | None:
     """Return the trend of the runs that were created before this moment."""
     within = runs.filter(created_at__gte=_starts(until, max(PERIODS))[0], created_at__lt=until)
-    rows = within.order_by("-created_at").values_list(*Sample._fields)[:MAX_RUNS]
+    newest = within.annotate(tokens=F("input_tokens") + F("output_tokens")).order_by("-created_at")
+    rows = newest.values_list(*Sample._fields)[:MAX_RUNS]
     return summarize(list(map(Sample._make, rows)), until)
 
 

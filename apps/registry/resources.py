@@ -121,9 +121,9 @@ def broken_without(doomed: Resource) -> list[tuple[Resource, str]]:
     rows = _rows_by_key(doomed.namespace)
     rows.pop((doomed.kind.name, doomed.name), None)
     return [
-        (rows[key], conditions.summary(verdict))
+        (rows[key], fault)
         for key, verdict in _judge(doomed.namespace, rows).items()
-        if verdict.faults and not conditions.fault_in(rows[key].status)
+        if (fault := conditions.summary(verdict)) and not conditions.fault_in(rows[key].status)
     ]
 
 

@@ -166,7 +166,7 @@ def test_a_runs_graph_shows_how_far_its_bodies_have_come(page, stage):
     expect(page.locator("#output")).to_contain_text("tool_error")
 
     page.locator("#waterfall a", has_text="both[1]").click()
-    expect(page.locator("#node h2")).to_contain_text("both[1] body")
+    expect(page.locator("#node")).to_contain_text("both[1] body")
     page.locator("#node").get_by_role("link", name="Open").click()
     expect(page.locator('[data-node="edit"]')).to_have_class("node is-unreached")
     expect(page.locator('[data-node="paid"]')).to_have_class("node is-waiting")

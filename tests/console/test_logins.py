@@ -9,6 +9,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.test import Client
 
+from apps.accounts.models import AuditEntry
 from tests.support.console import PASSWORD, give_password
 from tests.support.waiting import eventually
 
@@ -94,6 +95,14 @@ def test_the_old_password_cannot_be_guessed_from_an_open_session(ann):
     ann.refresh_from_db()
     assert "too many attempts" in page.text
     assert ann.check_password(PASSWORD)
+
+
+def test_only_a_change_of_password_that_worked_is_in_the_audit_log(ann):
+    own, new = browser(), dict.fromkeys(("new_password1", "new_password2"), "another long password")
+    log_in(own)
+    for old in ("wrong", PASSWORD):
+        own.post("/admin/password/", {"old_password": old, **new})
+    assert list(AuditEntry.objects.values_list("username", "action", "target")) == [("ann", "set_password", "User/ann")]
 
 
 def test_a_burst_of_guesses_is_counted_exactly_and_holds_none_of_the_apis_threads(platform, namespace):

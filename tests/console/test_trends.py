@@ -11,9 +11,9 @@ from apps.console.trends import Sample, summarize
 NOW = datetime(2030, 1, 31, 12, 0, 30, tzinfo=UTC)
 
 
-def sample(status="succeeded", minutes_ago=0, seconds=1, cost=None):
+def sample(status="succeeded", minutes_ago=0, seconds=1, cost=None, tokens=0):
     created = NOW - timedelta(minutes=minutes_ago, seconds=1)
-    return Sample(status, created, None if status == "running" else created + timedelta(seconds=seconds), cost)
+    return Sample(status, created, None if status == "running" else created + timedelta(seconds=seconds), cost, tokens)
 
 
 def headlines(samples):
@@ -35,6 +35,10 @@ def test_a_cancelled_run_counts_only_for_cost_and_an_unfinished_one_not_at_all()
     ]
     assert headlines([sample("cancelled")]) == [None] * 3
     assert summarize([sample("running")], NOW) is None
+
+
+def test_a_total_says_when_it_lacks_runs_that_used_tokens():
+    assert headlines([sample(cost=1), sample(tokens=5), sample()])[2] == "$1.00 without 1 of unknown cost, $1.00 a run"
 
 
 def test_one_failure_among_the_most_that_are_read_still_shows():

@@ -74,4 +74,5 @@ def _cost(runs: Summary) -> Reading | None:
     if not runs.costs:
         return None
     total = sum(runs.costs)
-    return Reading(dollars(total), f"in all, {dollars(total / len(runs.costs))} a run", total)
+    extent = f"without {runs.unpriced:,} of unknown cost" if runs.unpriced else "in all"
+    return Reading(dollars(total), f"{extent}, {dollars(total / len(runs.costs))} a run", total)

@@ -73,6 +73,26 @@ def tokens(run: Run) -> str:
 
 
 @register.filter
+def item(run: Run) -> int | None:
+    """Return a run's index in its map or loop. That of a parallel's branch means nothing to a reader."""
+    return None if run.context.get("is_branch") else run.item
+
+
+@register.filter
+def place(run: Run) -> str:
+    """Return a run's step with its item, such as `convert[3]`."""
+    return (run.step or "") if (index := item(run)) is None else f"{run.step}[{index}]"
+
+
+@register.filter
+def doer(run: Run) -> str:
+    """Return what ran for a step."""
+    if run.kind != "body":
+        return run.label
+    return "branch" if run.context.get("is_branch") else "body"
+
+
+@register.filter
 def short(run_id: object) -> str:
     """Return the end of an id. Ids start with the time, so it is their end that tells them apart."""
     return str(run_id)[-8:]

@@ -12,6 +12,7 @@ from apps.console.drawing import graphs
 from apps.console.drawing.picture import Picture
 from apps.console.listing import filled, page_of
 from apps.console.pages import back, render
+from apps.console.templatetags.console import place
 from apps.runs import services, visibility
 from apps.runs.filters import Query
 from apps.runs.models import Run
@@ -36,7 +37,7 @@ class Question:
     form: AnswerForm | None
     """For a question that takes an answer."""
     within: Sequence[str] = ()
-    """The workflows and agents above its run, outermost first."""
+    """The workflows, bodies and agents above its run, outermost first."""
 
 
 class Scope(Query):
@@ -48,18 +49,20 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
     run_id = Scope.parse(filled(request), "The address").run
     top = visibility.run(caller, run_id) if run_id else None
     asking = visibility.subtree(top).filter(status=Status.REQUIRES_ACTION) if top else visibility.approvals(caller)
-    page = page_of(request, asking, ["created_at", "id"], PAGE_ROWS, Run.BYTES)
+    page = page_of(request, asking, ["created_at", "ordinal", "id"], PAGE_ROWS, Run.BYTES)
     return render(request, "approvals", "Approvals", top=top, page=page, questions=questions(caller, page.rows))
 
 
 def questions(caller: Caller, runs: list[Run]) -> list[Question]:
     mine = set(visibility.approvals(caller).filter(id__in=[run.id for run in runs]).values_list("id", flat=True))
-    above = Run.objects.filter(id__in={id for run in runs for id in (run.id, *run.lineage)}).exclude(kind="body")
-    labels = {each.id: each.label for each in above.only("kind", "agent", "workflow")}
-    return [
-        Question(run, run.id in mine, _plan(run), _form(run), [labels[id] for id in run.lineage if id in labels])
-        for run in runs
-    ]
+    ids = {id for run in runs for id in (run.id, *run.lineage)}
+    above = Run.objects.only("kind", "agent", "workflow", "step", "item", "context").in_bulk(ids)
+    return [Question(run, run.id in mine, _plan(run), _form(run), _within(run, above)) for run in runs]
+
+
+def _within(run: Run, above: dict[UUID, Run]) -> list[str]:
+    names = [place(each) if each.kind == "body" else each.label for each in map(above.__getitem__, run.lineage)]
+    return [] if names == [run.label] else names
 
 
 def _plan(run: Run) -> Picture | None:

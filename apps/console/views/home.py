@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from itertools import islice
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
@@ -39,10 +40,10 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
         },
         approval_count=count(visibility.approvals(caller)),
         failed_count=count(failed.order_by()),
-        approvals=without_payloads(visibility.approvals(caller)).order_by("created_at", "id")[:ROWS],
+        approvals=without_payloads(visibility.approvals(caller)).order_by("created_at", "ordinal", "id")[:ROWS],
         active=roots.filter(finished_at=None)[:ROWS],
         failed=failed[:ROWS],
-        failed_url=f"{reverse('admin:runs')}?status=failed",
+        failed_url=f"{reverse('admin:runs')}?status=unsuccessful&finishedAfter={since:%Y-%m-%dT%H:%M}",
         pulse=[(run, f"{max(0.0, span / longest) ** 0.5:.0%}") for run, span in reversed(pulse)],
         unsound=list(_unsound(caller)),
         has_worker=Worker.objects.filter(lease_ends_at__gt=now).exists(),
@@ -55,4 +56,4 @@ def _unsound(caller: Caller) -> Iterator[Resource]:
         rows = (
             model_of(section.kind)._default_manager.filter(readable(caller), status__contains='"False"').defer("spec")
         )
-        yield from (row for row in rows.order_by("-updated_at")[:ROWS] if conditions.fault_in(row.status))
+        yield from islice((row for row in rows.order_by("-updated_at") if conditions.fault_in(row.status)), ROWS)

@@ -47,7 +47,7 @@ def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     cause = _cause(run, tree)
     step = _selected_step(selection, walk)
     node = _selected_run(selection, step, tree) or (None if step else cause or run)
-    above = Run.objects.only("kind", "agent", "workflow", "step", "context").in_bulk(run.lineage)
+    above = Run.objects.only("kind", "agent", "workflow", "step", "item", "context").in_bulk(run.lineage)
     forks = visibility.runs(caller).filter(id__in=run.context.get("forks", ())).only("status")
     return render(
         request,
@@ -120,11 +120,12 @@ def _selected_step(selection: Selection, walk: Walk | None) -> StepReport | None
 
 def _selected_run(selection: Selection, step: StepReport | None, tree: QuerySet[Run]) -> Run | None:
     """Return the sub-run that is named, or else the one that explains the step: in a failed body, the cause."""
-    if (id := selection.node or (step and step.run_id)) is None:
+    if (id := selection.node or (step.run_id if step else None)) is None:
         return None
     if (node := tree.filter(id=id).first()) is None:
         raise not_found("That part of the run")
-    return (node.kind == "body" and step and _cause(node, visibility.subtree(node))) or node
+    cause = _cause(node, visibility.subtree(node)) if step and node.kind == "body" else None
+    return cause or node
 
 
 def _attempts(node: Run) -> list[Run]:

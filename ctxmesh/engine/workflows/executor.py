@@ -45,6 +45,11 @@ from ctxmesh.workflow.moves import (
 )
 
 
+class StepContext(RunContext, total=False):
+    is_branch: bool
+    """The run is a branch of a parallel, so its `item` is only that branch's index."""
+
+
 class WorkflowExecutor(Executor):
     def require_readable(self, uow: UnitOfWork, run: Run) -> None:
         uow.pin(run)
@@ -141,7 +146,9 @@ def _recheck(host: RunHost, at: float) -> Recheck:
 def _request(host: RunHost, attempt: Attempt) -> RunRequest:
     run, owner, old = host.run, host.run.state["step"], attempt.carried_over
     visit = run.state.get("revisits", {}).get(owner, 0)
-    context = RunContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.item))
+    context = StepContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.item))
+    if host.step.parallel:
+        context["is_branch"] = True
     if attempt.after:
         context["retry_of"] = str(last_id := ids.child_id(run.id, attempt.after.position))
         if attempt.step.workflow_ref:  # a retry is the only attempt of its `Launch`, so its position is the next

@@ -90,5 +90,8 @@ document.addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   history.replaceState(null, "", link.getAttribute("href"));
+  // On a small screen, what was picked would be shown out of sight.
+  const details = document.getElementById("node");
+  if (details.getBoundingClientRect().top > innerHeight - 80) details.scrollIntoView({ block: "center" });
   refresh({ picked: true });
 });
