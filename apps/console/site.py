@@ -23,6 +23,7 @@ from apps.console.visitors import caller_of
 class ConsoleSite(UnfoldAdminSite):  # type: ignore[misc]
     login_form = logins.LoginForm
     login_template = "console/login.html"
+    password_change_template = "console/password.html"
 
     def has_permission(self, request: HttpRequest) -> bool:
         return bool(super().has_permission(request)) and not caller_of(request).is_only_a_guest

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support import manifests
 from tests.support.browsing import log_in, press
+from tests.support.console import PASSWORD
 from tests.support.stage import Gate, failing, step
 from tests.support.steps import ask
 
@@ -71,6 +72,24 @@ def test_a_draft_outlasts_back_a_conflict_a_refusal_a_new_login_and_a_deletion(t
     page.reload()
     press(page, "Drop the draft")
     expect(box).to_have_value(mine)
+
+
+def test_a_login_and_a_new_password_take_a_double_click_and_a_logout_drops_the_drafts(tab, visit):
+    user, page = visit("editor").user, tab("editor", "new/workflows/")
+    page.context.clear_cookies()
+    page.reload()
+    log_in(page, user, click_count=2)
+    page.get_by_label("Manifest").fill("a draft")
+    page.locator("#logout-form").evaluate("form => form.requestSubmit()")
+    page.wait_for_function("() => !document.getElementById('console') && sessionStorage.length === 0")
+
+    page.goto("password/")
+    log_in(page, user)
+    page.locator("[name=old_password]").fill(PASSWORD)
+    for name in ("new_password1", "new_password2"):
+        page.locator(f"[name={name}]").fill("long enough 123")
+    press(page, "Change", click_count=2, delay=30)
+    expect(page).to_have_url(re.compile("password/done/$"))
 
 
 def test_checks_agree_with_save_and_a_taken_name_is_a_conflict(tab, stage):

@@ -10,10 +10,10 @@ def watch(page, url, problems):
     page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
 
 
-def log_in(page, user):
+def log_in(page, user, **options):
     page.get_by_label("Username").fill(user)
     page.get_by_label("Password").fill(PASSWORD)
-    page.get_by_role("button", name="Log in").click()
+    page.get_by_role("button", name="Log in").click(**options)
 
 
 def press(page, name, **options):

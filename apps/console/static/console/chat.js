@@ -1,5 +1,5 @@
 // Sends a message without leaving the page, and keeps the latest words in view unless the reader has scrolled up.
-import { cookie } from "./drafts.js";
+import { cookie } from "./forms.js";
 import { refresh } from "./live.js";
 
 const NEAR_THE_END = 80;

@@ -1,12 +1,12 @@
 // Keeps what is typed into a form, for as long as the tab lives, until the server says that the form was carried out.
 // So a draft outlasts a reload, Back, a refusal, a new login and a server that is away.
+import { cookie } from "./forms.js";
+
 const { user, address } = document.getElementById("console").dataset;
 const PREFIX = "ctxmesh draft ";
 const MINE = `${PREFIX}${user} `;
 const TEXT = "textarea, input:is(:not([type]), [type=text])";
 const BELONGINGS = "[name=once], [data-drafted]"; // hidden fields that go with the text, as its base revision does
-
-export const cookie = (name) => document.cookie.match(`(?:^|; )${name}=([^;]*)`)?.[1];
 
 const takesDrafts = (form) => form?.method === "post" && form.querySelector(TEXT);
 const keyOf = (form) => `${MINE}${new URL(form.action).pathname} ${form.elements.question?.value ?? ""}`;

@@ -1,11 +1,11 @@
 // How every form is sent: once, on purpose, and with today's CSRF token.
-import { cookie } from "./drafts.js";
-
 const RESEND_AFTER = 10_000;
 const sentAt = new WeakMap();
 
+export const cookie = (name) => document.cookie.match(`(?:^|; )${name}=([^;]*)`)?.[1];
+
 // On Back, a browser would put old values beside fresh hidden fields, and so save over what nobody has seen.
-for (const form of document.querySelectorAll("form[method=post]")) form.autocomplete = "off";
+for (const form of document.querySelectorAll("#console form[method=post]")) form.autocomplete = "off";
 
 // A double click's second half may land on the next page, where another button has come under the pointer.
 document.addEventListener("click", (event) => {
