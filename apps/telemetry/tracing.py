@@ -35,8 +35,8 @@ class _TaskTracerProvider(TracerProvider):
         tracer = super().get_tracer(*args, **kwargs)
 
         def start_span(*args: Any, **kwargs: Any) -> Span:
-            began = current_task.request.get("began_ns") if current_task else None
-            return tracer.start_span(*args, **kwargs | {"start_time": began})
+            kwargs["start_time"] = current_task.request.get("began_ns") if current_task else None
+            return tracer.start_span(*args, **kwargs)
 
         return SimpleNamespace(start_span=start_span)
 
