@@ -20,6 +20,7 @@ from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 
 _fields = attrgetter(*(each.name for each in fields(Run)))
+_columns = attrgetter(*(each.name for each in fields(Run) if each.name not in ("payloads", "stored")))
 _event_heading = attrgetter(*(each.name for each in fields(Event) if each.name != "data"))
 
 
@@ -132,7 +133,8 @@ class MemoryStore:
         for run in changes.created:
             self._children[run.parent_id].append(run.id)
             self._payloads |= {(run.id, name): jsontext.dumps(value) for name, value in run.payloads.items()}
-        for run in (*changes.created, *changes.loaded):
+        changed = [run for run in changes.loaded if _columns(run) != _columns(self.runs[run.id])]
+        for run in (*changes.created, *changed):
             self.runs[run.id] = _copy(run, jsontext.round_trip)
             if "output" in run.payloads:
                 self._payloads[run.id, "output"] = jsontext.dumps(run.payloads["output"])
