@@ -286,9 +286,12 @@ class Walk:
     def _items(self, lanes, completion):
         """Return the ends of the items that count, by index, or else the failure of the whole."""
         ends = {index: end for index in range(len(lanes)) if (end := self._reused(index))}
-        pending, started = [index for index in range(len(lanes)) if index not in ends], {}
+        started = {}
         while self.children and self.children[0]["step"] in {first for first, _ in lanes}:
             started.setdefault(self.children[0]["item"], deque()).append(self.children.popleft())
+        if completion == "settled" and self._was_granted and self._left and not started:  # it had only to be left
+            ends = {index: end for index, end in self._reusable.items() if not self._ended_with_its_parent(end.run)}
+        pending = [index for index in range(len(lanes)) if index not in ends]
         expect("the list of items that started", sorted(started), pending[: len(started)])
         for index, tries in started.items():
             first, scope = lanes[index]
@@ -309,6 +312,10 @@ class Walk:
             calls = sum(_is_call(self._steps[lanes[index][0]]) for index in unstarted)
             raise CutShort(calls if completion != "any" and not started else min(calls, 1))
         return _or_cut_short(ends[by_ending[-1]]) if completion == "any" else ends
+
+    def _ended_with_its_parent(self, run):
+        parent = self._evidence.runs[run["parentRunId"]]
+        return run["status"] == "cancelled" and run["finishedAt"] == parent["finishedAt"]
 
 
 def _is_call(step):
