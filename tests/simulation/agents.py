@@ -30,6 +30,8 @@ class Agents:
         """A call that has been sent arrives, whatever becomes of its worker."""
         if self._chance.happens("call.refused"):
             return Outage("There is no connection.")
+        if call.spec.model and not call.tool:  # the estimate that counts if the call is aborted
+            call.requests.append(Usage(input_tokens=1))
         answer = asyncio.get_running_loop().create_future()
         self._outside.call_later(self._chance.latency("call.late"), self._receive, call, answer)
         return await answer

@@ -54,8 +54,8 @@ class WorkerProcess(Process):
     # What the broker does to it
 
     def has_room(self):
-        """It takes one more than it has slots for, as a real one does for other namespaces."""
-        return self._busy <= self._slots and not self._worker.slots.draining
+        """Now and then it is sent more than it has slots for, since a real one's reports lag."""
+        return self._busy < self._slots + (self.chance.dice.random() < 0.1) and not self._worker.slots.draining
 
     def take(self, message, chord):
         self._busy += 1
