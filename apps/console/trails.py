@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import UUID
 
+from django.db.models import Case, Func, TextField, Value, When
+
 from apps.console.drawing.graphs import Trail
 from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
@@ -14,7 +16,11 @@ from ctxmesh.specs.workflow import Step, WorkflowSpec
 from ctxmesh.workflow.scopes import Layout
 
 MAX_BODIES_ALIKE = 20
-"""Of the bodies that have the same first step and status, only the latest are followed. Their sub-runs all count."""
+MAX_PATHS = 200
+"""The bodies that are followed are the latest in each status, and one for each path. All their sub-runs count."""
+_PATH = Case(
+    When(kind="body", then=Func("state", Value(r'"entered":\[[^]]*'), function="substring")), output_field=TextField()
+)
 REUSED, UNSTARTED, UNREACHED = "reused", "unstarted", "unreached"
 _UNFINISHED = (Status.REQUIRES_ACTION, Status.RUNNING, Status.WAITING, Status.QUEUED)
 BY_URGENCY = (*_UNFINISHED, Status.FAILED, Status.EXPIRED, Status.CANCELLED, Status.SUCCEEDED, REUSED, UNSTARTED)
@@ -28,6 +34,8 @@ class Child(NamedTuple):
     step: str
     item: int | None
     status: str
+    path: str | None
+    """For a body, some text that tells which steps it has entered."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +144,8 @@ def _children(run: Run) -> dict[UUID, list[Child]]:
     """Return the children of the run and of all its bodies, by parent and in the order of their birth."""
     found, level = defaultdict[UUID, list[Child]](list), Run.objects.filter(parent_id=run.id)
     while True:
-        children = sorted(map(Child._make, level.values_list(*Child._fields)), key=lambda each: each.ordinal)
+        rows = level.annotate(path=_PATH).values_list(*Child._fields)
+        children = sorted(map(Child._make, rows), key=lambda each: each.ordinal)
         for child in children:
             found[child.parent_id].append(child)
         if not any(each.kind == "body" for each in children):
@@ -145,11 +154,13 @@ def _children(run: Run) -> dict[UUID, list[Child]]:
 
 
 def _followed(children: dict[UUID, list[Child]]) -> Iterable[Run]:
-    alike = defaultdict(list)
+    alike, by_path = defaultdict(list), {}
     for body in (each for siblings in children.values() for each in siblings if each.kind == "body"):
         alike[body.step, body.status].append(body.id)
-    latest = Run.objects.filter(id__in=[id for ids in alike.values() for id in ids[-MAX_BODIES_ALIKE:]])
-    return latest.defer("input", "output", "output_schema", "reused", "action").order_by("ordinal")
+        by_path[body.path, body.status] = body.id
+    latest = [id for ids in alike.values() for id in ids[-MAX_BODIES_ALIKE:]]
+    followed = Run.objects.filter(id__in={*latest, *list(by_path.values())[:MAX_PATHS]})
+    return followed.defer("input", "output", "output_schema", "reused", "action").order_by("ordinal")
 
 
 def _carried_over(walker: Run) -> Iterator[str]:

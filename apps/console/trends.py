@@ -20,6 +20,7 @@ PERIODS = {
     timedelta(minutes=1): "minute",
     timedelta(minutes=10): "10 minutes",
     timedelta(hours=1): "hour",
+    timedelta(hours=3): "3 hours",
     timedelta(hours=6): "6 hours",
     timedelta(days=1): "day",
 }
@@ -61,7 +62,7 @@ class Trend:
     period: str
     whole: Summary
     cut_at: datetime | None
-    """If there were too many runs, when the oldest of those that count was created."""
+    """If there were too many runs, the moment from which they count."""
 
 
 def trend_of(runs: QuerySet[Run], until: datetime) -> Trend | None:
@@ -81,12 +82,17 @@ def summarize(newest_first: Sequence[Sample], until: datetime) -> Trend | None:
     starts, within = _starts(until, period), defaultdict(list)
     for sample in newest_first:
         within[(sample.created_at - starts[0]) // period].append(sample)
-    bars = [Bar(start, start + period, Summary(within[index])) for index, start in enumerate(starts)]
-    return Trend(bars, PERIODS[period], Summary(newest_first), oldest if len(newest_first) == MAX_RUNS else None)
+    first, cut_at = 0, None
+    if len(newest_first) == MAX_RUNS:  # the oldest bar then lacks runs, and goes unless it is the only one
+        first = min(min(within) + 1, max(within))
+        cut_at = max(starts[first], oldest)
+    bars = [Bar(starts[index], starts[index] + period, Summary(within[index])) for index in range(first, BARS)]
+    shown = [each for each in newest_first if each.created_at >= starts[first]]
+    return Trend(bars, PERIODS[period], Summary(shown), cut_at)
 
 
 def _starts(until: datetime, period: timedelta) -> list[datetime]:
-    latest = until - (until - _EPOCH) % period
+    latest = until + (_EPOCH - until) % period - period
     return [latest - period * back for back in reversed(range(BARS))]
 
 

@@ -9,7 +9,7 @@ from tests.support.agents import echo, hang
 from tests.support.browsing import log_in, press
 from tests.support.console import give_password
 from tests.support.stage import Gate, Stage, accepted, failing, fan, step
-from tests.support.steps import ask, asking, parallel, signal, value, wait
+from tests.support.steps import ask, asking, decision, parallel, signal, value, wait
 from tests.support.teams import asks, delegate, form_team
 from tests.support.waiting import eventually
 
@@ -67,6 +67,14 @@ def test_a_cancelled_maps_timeline_shows_what_was_cut_short(stage, tab):
     expect(page.locator("#waterfall a.is-cancelled b")).to_have_text(["flow", "body[22]", "body[23]"])
     expect(page.locator(".fold")).to_have_text("4 more of body…4 succeeded")
     expect(node(page, "body")).to_have_class("node is-cancelled")
+
+
+def test_a_step_that_one_early_item_of_many_came_to_shows_as_reached(stage, tab):
+    steps = [fan(), decision("body", "item == 0", "rare", default="usual"), value("rare", "'one'"), step("usual")]
+    run = stage.run(steps, {"items": list(range(25))}, budget={"maxTotalSpawns": 25})
+    page = tab("viewer", f"runs/{run['id']}/")
+    expect(pick(page, "rare").locator("h2")).to_have_text("rare[0] value succeeded")
+    expect(pick(page, "usual")).to_contain_text(re.compile(r"24 succeeded.*Within\s*body\[24]", re.DOTALL))
 
 
 def test_every_request_can_be_found_and_each_decision_stays_at_its_step(stage, tab):

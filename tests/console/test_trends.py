@@ -41,6 +41,12 @@ def test_a_total_says_when_it_lacks_runs_that_used_tokens():
     assert headlines([sample(cost=1), sample(tokens=5), sample()])[2] == "$1.00 without 1 of unknown cost, $1.00 a run"
 
 
+def test_too_many_runs_leave_only_the_bars_that_are_whole():
+    trend = summarize([sample(), sample(minutes_ago=2), *[sample(minutes_ago=3)] * (trends.MAX_RUNS - 2)], NOW)
+    assert ([bar.summary.judged for bar in trend.bars], trend.whole.judged) == ([1, 0, 1], 2)
+    assert trend.cut_at == datetime(2030, 1, 31, 11, 58, tzinfo=UTC)
+
+
 def test_one_failure_among_the_most_that_are_read_still_shows():
     trend = summarize([*[sample()] * (trends.MAX_RUNS - 1), sample("failed")], NOW)
     success = charts(trend)[0].whole

@@ -99,7 +99,14 @@ def _waiting(caller: Caller, tree: QuerySet[Run]) -> dict[str, Any]:
 def _details(node: Run) -> dict[str, Any]:
     events = Event.objects.filter(stream_id=node.stream_id, run_id=node.id, seq__gte=node.ordinal).order_by("-seq")
     latest = list(events[:MAX_EVENTS])[::-1]
-    return {"node": node, "events": latest, "attempts": _attempts(node), "transcript": transcript(node)}
+    bodies = Run.objects.filter(id__in=node.lineage if node.context.get("bodies") else (), kind="body")
+    return {
+        "node": node,
+        "bodies": bodies.only("step", "item", "context").order_by("ordinal"),
+        "events": latest,
+        "attempts": _attempts(node),
+        "transcript": transcript(node),
+    }
 
 
 def _cause(run: Run, tree: QuerySet[Run]) -> Run | None:
