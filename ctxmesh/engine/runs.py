@@ -53,7 +53,9 @@ class RunContext(TypedDict, total=False):
     """Those of its root. The key is left out if there are none."""
     forked_from: str
     forks: list[str]
-    """The latest of its forks and retries. Unlike the other keys, it is added to later."""
+    """The latest of its forks and retries. It is added to later."""
+    approved: bool
+    """A person has let it start. This too is added later."""
     operation: str
     """What it is an attempt at, which all retries of one step or item share. By default, its own id."""
     body_of: str

@@ -144,6 +144,7 @@ def decide(uow: UnitOfWork, run: Run, decision: Decision) -> None:
     if run.started_at:
         apply(uow, run, _consult(uow, run, lambda executor: executor.decided(uow, run, decision)))
     elif decision.approved:
+        run.context["approved"] = True
         release(uow, run)
     else:
         apply(uow, run, cancelled(decision.denial("it")))

@@ -37,7 +37,8 @@ class Ending:
     retry: int
     failure: Failure | None
     size: int = 0
-    has_started: bool = True
+    has_passed_gate: bool = True
+    """Whether it was approved, if it had to be. It may still have ended before it could start."""
     exports: Mapping[str, OutputRef] | None = None
     """For a body: the outputs of its steps."""
     is_fatal: bool = False

@@ -84,8 +84,8 @@ class WorkflowExecutor(Executor):
             size = len(jsontext.dumps(failure.as_json() if failure else uow.payload(child.id, "output")))
         elif not failure:
             host.output(position)  # it is at hand now, and cached it spares the next step a query
-        retry, has_started = child.context.get("retry", 0), child.started_at is not None
-        ending = Ending(position, child.item, retry, failure, size, has_started)
+        has_passed_gate = child.started_at is not None or "approved" in child.context
+        ending = Ending(position, child.item, child.context.get("retry", 0), failure, size, has_passed_gate)
         if child.kind == "body":
             exports = {name: {"body": position, "at": ref} for name, ref in child.state["outputs"].items()}
             ending = replace(ending, exports=exports, is_fatal=child.state.get("is_fatal", False))

@@ -89,8 +89,8 @@ class CallVisit(Visit):
         if ending.failure is None or ending.exports is not None:  # a body's steps have had their own retries
             return None
         step = self.first_step(ending.item)
-        if step.gate and ending.item is not None and not (ending.retry or ending.has_started):
-            return None  # a retry is not asked about, and this item may never have been approved
+        if step.gate and ending.item is not None and not (ending.retry or ending.has_passed_gate):
+            return None  # a retry is not asked about, and this item was never approved
         policy = next((each for each in (step, self.step, *self.host.enclosure().owners) if each.retries), step)
         delay = retry_delay(policy, ending.failure.type, ending.retry, self.host.jitter())
         deadline = self.progress.get("deadline")

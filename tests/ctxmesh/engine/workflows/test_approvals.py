@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.local import refused
+from tests.support.local import held, refused
 from tests.support.stage import fan, step
 
 
@@ -135,3 +135,15 @@ def test_an_item_whose_approval_ran_out_is_not_retried_without_one(local, owner)
     run = local.start({"items": [1]})
     local.sleep(31 * 24 * 3600)
     assert (local.get(run)["error"]["type"], local.calls("echo")) == ("timeout", [])
+
+
+def test_an_approved_item_that_timed_out_before_it_could_start_is_retried(local):
+    local.agent("scarce", held, maxConcurrency=1)
+    local.start_agent("scarce")
+    body = step("body", "scarce", approval=True, timeoutSeconds=5, retries=1, retryDelaySeconds=0)
+    local.workflow([{"name": "each", "map": {"over": "[1]", "as": "item", "do": "body"}}, body])
+    run = local.start()
+    local.decide(local.children(run)[0])
+    local.sleep(6)
+    local.release("scarce")
+    assert [child["status"] for child in local.children(run)] == ["expired", "succeeded"]
