@@ -153,8 +153,12 @@ class Simulation:
                     process.close()
         orders, agents = users.with_sequels(self._orders), self.agents
         evidence = Evidence(self.world, orders, self.api.all_runs(), agents.script.ledger, agents.office.filings)
-        violations = [checker.Violation("nothing_raised_an_error", None, each) for each in errors]
-        return Report(evidence, self.chance.happened, violations or checker.violations(evidence))
+        try:
+            violations = [] if errors else checker.violations(evidence)
+        except Exception:  # evidence that the checker cannot even read, whose seed is wanted as much as any
+            violations, errors = [], [traceback.format_exc()]
+        violations += [checker.Violation("nothing_raised_an_error", None, each) for each in errors]
+        return Report(evidence, self.chance.happened, violations)
 
     async def _work(self):
         async def use(order):

@@ -8,6 +8,8 @@ from itertools import count
 from math import ceil
 
 EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
+MAX_EVENTS = 1_000_000
+"""A seed has a few thousand. With this many, something goes round without getting anywhere."""
 
 
 class Timeline:
@@ -29,7 +31,8 @@ class Timeline:
         """Run events until `is_over()`. Each takes a microsecond, so no two transactions have the same time."""
         try:
             while not is_over():
-                at, _, event = heapq.heappop(self._events)
+                at, serial, event = heapq.heappop(self._events)
+                assert serial < MAX_EVENTS, "It does not come to rest."
                 process = event.process
                 if event.is_cancelled or process.is_dead:
                     continue
