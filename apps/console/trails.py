@@ -13,7 +13,7 @@ from apps.runs.models import Event, Run
 from ctxmesh.failures import Status
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step, WorkflowSpec
-from ctxmesh.workflow.scopes import Layout
+from ctxmesh.workflow.bodies import Layout
 
 MAX_BODIES_ALIKE = 20
 MAX_PATHS = 200

@@ -79,8 +79,7 @@ async def _on_thread(function: Callable[[], T], has_paused: bool) -> T:
 
     def call() -> T:
         _has_paused.set(has_paused)
-        postgres.current().waiting_since = queued_at
-        with borrowed():
+        with postgres.waiting_since(queued_at), borrowed():
             return function()
 
     return await asyncio.wrap_future(_threads.get().submit(call, credential.get()))

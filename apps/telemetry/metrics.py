@@ -50,8 +50,8 @@ class FleetSums:
                 (key[0], key[1], json.dumps(dict(key[2])), key[3], value - self._flushed.get(key, 0))
                 for key, value in changed.items()
             ]
-            postgres.current().waiting_since = time.monotonic()  # so that an outage does not hold up an exit
-            execute(_ADD, [list(column) for column in zip(*rows, strict=True)])
+            with postgres.waiting_since(time.monotonic()):  # so that an outage does not hold up an exit
+                execute(_ADD, [list(column) for column in zip(*rows, strict=True)])
             self._flushed |= changed
 
     def read(self, namespaces: Sequence[str]) -> Iterable[Metric]:

@@ -21,7 +21,6 @@ from ctxmesh.specs.catalog import Catalog
 
 _fields = attrgetter(*(each.name for each in fields(Run)))
 _columns = attrgetter(*(each.name for each in fields(Run) if each.name not in ("payloads", "stored")))
-_event_heading = attrgetter(*(each.name for each in fields(Event) if each.name != "data"))
 
 
 class MemoryStore:
@@ -140,7 +139,7 @@ class MemoryStore:
                 self._payloads[run.id, "output"] = jsontext.dumps(run.payloads["output"])
         stored = jsontext.round_trip([each.data for each in changes.events])
         for event, data in zip(changes.events, stored, strict=True):
-            self.events[event.stream_id].append(Event(*_event_heading(event), data))
+            self.events[event.stream_id].append(replace(event, data=data))
         for entry in changes.turn_entries:
             self._turn_entries[entry.run_id][entry.seq] = entry.at, jsontext.dumps(entry.data)
         for run_id, seq in changes.dropped_turn_entries:

@@ -7,8 +7,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.bodies import Layout
 from ctxmesh.workflow.graph import Edge, edges
-from ctxmesh.workflow.scopes import Layout
 
 
 @dataclass

@@ -4,7 +4,7 @@ from ctxmesh import schemas
 from ctxmesh.errors import Fault, Path
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Step
-from ctxmesh.workflow.scopes import Body, Layout
+from ctxmesh.workflow.bodies import Body, Layout
 
 
 def output_mismatches(layout: Layout, step: Step, output: Json, at: Path) -> list[Fault]:

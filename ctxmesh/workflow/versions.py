@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.bodies import Layout
 from ctxmesh.workflow.compiler.references import referenced_workflows
-from ctxmesh.workflow.scopes import Layout
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from apps.console.drawing.graphs import workflow
 from apps.console.drawing.layout import Link, arrange
 from ctxmesh.cli.terminal import mermaid
 from ctxmesh.specs.workflow import MAX_STEPS, WorkflowSpec
-from ctxmesh.workflow.scopes import Layout
+from ctxmesh.workflow.bodies import Layout
 from tests.chaos import generator
 
 BOX = (100, 40)

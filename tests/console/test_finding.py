@@ -118,7 +118,7 @@ def test_the_list_has_nested_approvals_and_every_run_that_did_not_succeed(stage,
     stage.workflow([{"name": "nested", "workflowRef": "inner"}])
     stage.start()
     failed = stage.answer_of(failing())
-    eventually(lambda: "inner nested needs approval" in viewer.read("runs/?status=requires_action"))
+    eventually(lambda: "inner nested in flow needs approval" in viewer.read("runs/?status=requires_action"))
     for after, is_listed in (("2020-01-01T00:00:30Z", True), ("2999-01-01", False)):
         assert (failed["id"][-8:] in viewer.read(f"runs/?status=unsuccessful&finishedAfter={after}")) is is_listed
 

@@ -9,7 +9,7 @@ def test_an_editor_sees_who_changed_what_and_rolls_it_back(stage, visit):
     editor.submit(f"{page}edit/", text=text.replace("&lt;polite&gt;", "rude").replace("&quot;", '"'), seen="1")
 
     shown = viewer.read(f"{page}history/")
-    assert f"Revision 2 just now {editor.user} spec.description" in shown
+    assert f"Revision 2 current just now {editor.user} spec.description" in shown
     assert "- description: Is <polite>. + description: Is rude." in shown
     assert "Roll back" not in viewer.read(f"{page}history/?revision=1")
     assert viewer.submit(f"{page}rollback/", to="1").status_code == 403

@@ -18,7 +18,7 @@ def test_a_lapsed_lease_is_no_proof_if_the_query_for_it_waited_through_an_outage
     monkeypatch.setattr(sweeper, "execute", lambda query, *values: asked.append(query) or execute(query, *values))
     monkeypatch.setattr(sweeper, "requeue", requeued.append)
     sweeper.requeue_calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
-    assert (bool(requeued), models.Worker.objects.exists()) == (not outage, outage)
+    assert (bool(requeued), models.Worker.objects.get().slots > 0) == (not outage, outage)
 
 
 def test_only_a_worker_whose_connection_has_closed_has_its_lease_shortened(db):

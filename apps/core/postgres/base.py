@@ -64,6 +64,16 @@ def current() -> DatabaseWrapper:
 
 
 @contextmanager
+def waiting_since(moment: float) -> Iterator[None]:
+    """Have the block give up on a connection once the server has been silent for a while after that moment."""
+    current().waiting_since = moment
+    try:
+        yield
+    finally:
+        current().waiting_since = None
+
+
+@contextmanager
 def exclusive(name: str) -> Iterator[None]:
     """Take turns with every process at a job that spans many transactions, however long the others take.
 

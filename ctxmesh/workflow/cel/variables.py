@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ctxmesh.specs.workflow import Computed, Map, Step, WorkflowSpec
+from ctxmesh.workflow.bodies import MAX_BODY_DEPTH, Body, Layout
 from ctxmesh.workflow.cel.limits import ExpressionError
 from ctxmesh.workflow.cel.parser import parse
 from ctxmesh.workflow.cel.schema_types import schema_type
 from ctxmesh.workflow.cel.typecheck import ERROR, Variables, typecheck
 from ctxmesh.workflow.cel.types import BY_KIND, DYN, NULL, STRING, ListType, MapType, Opaque, Type, as_json, join
 from ctxmesh.workflow.cel.values import kind_of
-from ctxmesh.workflow.scopes import MAX_BODY_DEPTH, Body, Layout
 
 MAX_WORKFLOW_NESTING = 32
 

@@ -14,11 +14,11 @@ from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.verdicts import Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.bodies import Layout
 from ctxmesh.workflow.compiler.budget import budget_warnings
 from ctxmesh.workflow.compiler.expressions import check_expressions
 from ctxmesh.workflow.compiler.references import World, cycle_among, reference_faults, referenced_workflows
 from ctxmesh.workflow.compiler.structure import structure_faults, structure_warnings
-from ctxmesh.workflow.scopes import Layout
 
 MAX_FAULTS = 500
 

@@ -9,6 +9,7 @@ from itertools import accumulate
 from ctxmesh.errors import Fault, Path
 from ctxmesh.specs.verdicts import Advice
 from ctxmesh.specs.workflow import Computed, Step, WorkflowSpec
+from ctxmesh.workflow.bodies import Body, Layout
 from ctxmesh.workflow.cel.doubts import doubts
 from ctxmesh.workflow.cel.limits import ExpressionError
 from ctxmesh.workflow.cel.parser import parse
@@ -18,7 +19,6 @@ from ctxmesh.workflow.cel.values import NUMBERS
 from ctxmesh.workflow.cel.variables import WorkflowTypes
 from ctxmesh.workflow.compiler.flow import END, Flow, Point
 from ctxmesh.workflow.compiler.nesting import nested_input_warnings
-from ctxmesh.workflow.scopes import Body, Layout
 
 MAX_EXPRESSION_TOKENS = 200_000
 MAX_DOUBTS = 100

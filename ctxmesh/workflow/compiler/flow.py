@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ctxmesh.specs.workflow import Step, WorkflowSpec
+from ctxmesh.workflow.bodies import Body, Layout
 from ctxmesh.workflow.graph import edges
-from ctxmesh.workflow.scopes import Body, Layout
 
 END = ""
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from ctxmesh.errors import Fault
 from ctxmesh.specs.verdicts import Advice
 from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.workflow.bodies import Layout
 from ctxmesh.workflow.cel.schema_types import schema_type
 from ctxmesh.workflow.cel.types import DYN, comparable
 from ctxmesh.workflow.cel.variables import WorkflowTypes
-from ctxmesh.workflow.scopes import Layout
 
 
 def nested_input_warnings(

@@ -7,9 +7,9 @@ from ctxmesh.failures import FailureType
 from ctxmesh.schemas import TOO_COSTLY, schema_faults
 from ctxmesh.specs.verdicts import Advice
 from ctxmesh.specs.workflow import ANY_FAILURE, Step, StepKind, WorkflowSpec
+from ctxmesh.workflow.bodies import MAX_BODY_DEPTH, Body, Layout
 from ctxmesh.workflow.cel.spelling import suggestion
 from ctxmesh.workflow.graph import Edge, edges
-from ctxmesh.workflow.scopes import MAX_BODY_DEPTH, Body, Layout
 
 CATCH_CODES = (*(each.value for each in FailureType), ANY_FAILURE)
 

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from ctxmesh.workflow.scopes import MAX_BODY_DEPTH
+from ctxmesh.workflow.bodies import MAX_BODY_DEPTH
 from tests.support.compiling import check, faults, fields, findings, spec, step
 from tests.support.steps import ask, decision, loop, parallel, signal, value, wait
 
