@@ -12,6 +12,7 @@ from tests.support.browsing import log_in, press
 from tests.support.console import PASSWORD
 from tests.support.stage import Gate, failing, step
 from tests.support.steps import ask
+from tests.support.waiting import eventually
 
 
 def stored(stage, path):
@@ -213,7 +214,7 @@ def test_no_button_takes_cancels_place_and_a_fork_asks_first(tab, stage, width):
     page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.dismiss()))
     page.set_viewport_size({"width": width, "height": 720})
     cancel = page.get_by_role("button", name="Cancel")
-    place = cancel.bounding_box()
+    place = eventually(cancel.bounding_box)  # it has none in the moment when the page is refreshed
     gate.open()
     expect(page.get_by_role("button", name="Fork")).to_be_enabled()
     under_the_pointer = "at => document.elementFromPoint(at.x + at.width / 2, at.y + at.height / 2)"
