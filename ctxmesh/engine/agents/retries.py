@@ -29,7 +29,6 @@ def take_over(uow: UnitOfWork, run: Run) -> bool:
         taken.pop()
     if not (earlier and taken):
         return False
-    run.context.setdefault("retry_of", str(earlier.id))
     results = _reopen(uow, earlier, taken[-1])
     for turn in taken:
         turns.add(uow, run, {**turn, "taken_over": True})
@@ -41,11 +40,9 @@ def take_over(uow: UnitOfWork, run: Run) -> bool:
 
 
 def _earlier_attempt(uow: UnitOfWork, run: Run) -> Run | None:
-    """Return the latest attempt that began, if it gave the same agent the same task."""
-    attempt = next((each for each in _attempts_before(uow, run) if "turn" in each.state), None)
-    if attempt is None or attempt.agent != run.agent:
-        return None
-    return attempt if uow.payload(attempt.id, "input") == uow.payload(run.id, "input") else None
+    """Return the latest attempt that began, of those that gave the same agent the same task."""
+    began = (each for each in _attempts_before(uow, run) if "turn" in each.state and each.agent == run.agent)
+    return next((each for each in began if uow.payload(each.id, "input") == uow.payload(run.id, "input")), None)
 
 
 def _attempts_before(uow: UnitOfWork, run: Run) -> Iterator[Run]:

@@ -120,6 +120,16 @@ def test_an_agent_that_a_nested_workflows_retry_gives_another_task_starts_afresh
     assert (run["output"], bot.results) == ("ok", [])
 
 
+def test_an_agent_that_gets_an_earlier_task_back_carries_on_with_that_one(local):
+    local.agent("first", lambda call: {"output": len(local.calls("first")) % 2})
+    bot = Hosted(local, "bot", uses("refund"), BROKEN, uses("ship"), BROKEN, BROKEN, OK)
+    first = {"name": "first", "agentRef": "first", "outputSchema": {}, "next": "one"}
+    local.workflow([first, *step(retries=0, input={"order": "steps.first.output"})], "inner")
+    run = local.run([{"name": "outer", "workflowRef": "inner", "retries": 3, "retryDelaySeconds": 0}])
+    assert (run["output"], bot.used) == ("ok", ["refund", "ship"])
+    assert [each.turns[0]["calls"][0]["name"] for each in bot.requests[4:]] == ["refund", "ship"]
+
+
 def test_a_call_that_a_spent_budget_refused_is_not_held_against_a_retry(local):
     bot = Hosted(local, "bot", uses("refund"), uses("notify"), uses("notify"), OK)
     run = local.run(step(), budget={"maxTokens": 20})
