@@ -12,6 +12,8 @@ class Evidence:
         self.world, self.orders, self.ledger, self.filings = world, orders, ledger, filings or {}
         self.attempt_before = {}
         """For each run that is a retry, the run that it retries. The reference interpreter works that out."""
+        self.last_child_at = {}
+        """By a run's id and a place in its workflow, the last sub-run that it started there."""
         self.remote_runs = set()
         """The ids of the runs whose agent is an A2A server."""
         self.lost_sessions = set()
@@ -53,10 +55,14 @@ class Evidence:
         run = self.runs.get(run_id)
         return [run, *self.handoffs(run["handoffToRunId"])] if run else []
 
-    def attempts(self, run):
-        """The attempts that led to this one, oldest first, and then the run itself."""
+    def attempts_before(self, run):
+        """The attempts that led to this one, latest first."""
         before = self.attempt_before.get(run["id"])
-        return [*(self.attempts(before) if before else ()), run]
+        return [before, *self.attempts_before(before)] if before else []
+
+    def attempts(self, run):
+        """The earlier attempts that had this one's input, oldest first, and then the run itself."""
+        return [*(each for each in reversed(self.attempts_before(run)) if each["input"] == run["input"]), run]
 
     def receipts(self, run):
         """For each tool call that is on the run's record as finished, its sheet and its result."""

@@ -1,6 +1,6 @@
 """The workflow half of the reference interpreter: the walk of one run through a workflow, or through one body of it."""
 
-from collections import ChainMap, deque
+from collections import ChainMap, Counter, deque
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -61,6 +61,8 @@ class Walk:
         """Its own outputs, as they were when it came to its step."""
         self._from_step, self._arrivals = from_step, {}
         """For each step that it came to, its outputs and its error as they were the last time."""
+        self._revisits = Counter()
+        """How often it has come to each step that it has since left."""
         self._ends, self._reusable = {}, {}
         """By item, for its step: in this run, and in those that it retries."""
         self._has_succeeded = self._was_granted = False
@@ -104,6 +106,7 @@ class Walk:
             self._step, self._reusable = earlier._step, earlier._reusable | earlier._ends
             self._scope = replace(self._scope, error=earlier._scope.error)
             self._scope.steps.update(earlier._on_entry)
+            self._revisits += earlier._revisits
             self._was_granted = self._has_succeeded = earlier._has_succeeded
         while True:
             step, self._on_entry = self._step, dict(self._scope.steps.maps[0])
@@ -113,6 +116,7 @@ class Walk:
             following = self._leave(step, result, outputs)
             if not following:
                 break
+            self._revisits[step["name"]] += 1
             self._step, self._ends, self._reusable = self._steps[following], {}, {}
             self._has_succeeded = self._was_granted = False
         if "output" in self._spec and self._run["kind"] != "body" and not result.error:
@@ -212,8 +216,7 @@ class Walk:
             child = children.popleft()
             seen = child["step"], child["item"], child["agent"] or child["workflow"], child["input"]
             expect("the next sub-run", seen, wanted)
-            if before := (self._ends if retry else self._reusable).get(item):
-                self._evidence.attempt_before[child["id"]] = before.run
+            self._link(child, item, (self._ends if retry else self._reusable).get(item))
             result = result_of(self._evidence, child)
             walk = self._walk_of(child, None, item, is_first=not retry) if child["workflow"] else None
             if step.get("approval") and item is not None and not retry:
@@ -223,6 +226,15 @@ class Walk:
             if not result.error or result.error in NOT_RETRIED:
                 break
         return self._ends[item]
+
+    def _link(self, child, item, retried):
+        """Note the attempt before a sub-run. It may be the one at the same place in an earlier attempt at this run."""
+        evidence, name = self._evidence, self._step["name"]
+        place = name, self._revisits[name], item
+        earlier = (evidence.last_child_at.get((each["id"], place)) for each in evidence.attempts_before(self._run))
+        if before := retried.run if retried else next(filter(None, earlier), None):
+            evidence.attempt_before[child["id"]] = before
+        evidence.last_child_at[self._run["id"], place] = child
 
     def _check_gate(self, step, child, walk):
         """The approval of a body that is one call is asked on that call's own run, which a denial cancels."""
@@ -237,6 +249,7 @@ class Walk:
 
     def _body(self, step, item, scope, child):
         expect("the next body", (child["kind"], child["step"], child["item"]), ("body", step["name"], item))
+        self._link(child, item, self._reusable.get(item))
         walk = self._walk_of(child, replace(scope, steps=ChainMap({}, dict(scope.steps))), item, is_first=True)
         result = result_of(self._evidence, child)
         if result.error:

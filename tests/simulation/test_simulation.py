@@ -24,6 +24,14 @@ def test_every_promise_is_kept(seed):
     assert simulated(seed).violations == []
 
 
+def test_the_reference_follows_a_hosted_agent_into_the_retry_of_a_nested_workflow():
+    report = simulated(1445)
+    seen = report.evidence
+    pairs = [(seen.runs[run_id], before) for run_id, before in seen.attempt_before.items() if seen.receipts(before)]
+    assert any(run["rootRunId"] == old["rootRunId"] and run["parentRunId"] != old["parentRunId"] for run, old in pairs)
+    assert report.violations == []
+
+
 def test_the_runs_meet_every_construct_and_every_fault():
     wanted = {f"{key} {completion}" for key in ("map", "parallel") for completion in ("all", "any", "settled")}
     wanted |= {f"{key} {status}" for key in ("wait", "ask", "loop") for status in ("succeeded", "failed")}
