@@ -48,8 +48,12 @@ TRY_TO_LOCK_LIMIT = "SELECT pg_try_advisory_xact_lock(hashtextextended(%s, 0))"
 
 # Loading
 
-# A run that is about to start brings what it needs for that, if it is small.
-_IF_STARTING = "CASE WHEN status <> 'queued' OR octet_length({0}) > 8192 THEN NULL ELSE coalesce({0}, 'null') END"
+# A run that is about to start, or to be taken over, brings what it needs for that, if it is small.
+_IS_LOST = "worker_id <> ALL(ARRAY(SELECT id FROM runs_worker WHERE lease_ends_at > now()))"
+_IS_STARTING = f"status = 'queued' OR (status = 'running' AND {_IS_LOST})"
+_IF_STARTING = (
+    f"CASE WHEN ({_IS_STARTING}) AND coalesce(octet_length({{0}}), 0) <= 8192 THEN coalesce({{0}}, 'null') END"
+)
 _LOAD = f"SELECT {_RUN}, {_IF_STARTING.format('input')}, {_IF_STARTING.format('output_schema')} FROM runs_run"
 RUNS_WITH_ANCESTORS = f"""
     {_LOAD} WHERE id = ANY(ARRAY(SELECT unnest(lineage || id) FROM runs_run WHERE id = ANY(%s::uuid[])))
@@ -173,8 +177,7 @@ SHORTEN_LEASES_OF_DISCONNECTED = """
     WHERE backend_pid NOT IN (SELECT pid FROM pg_stat_activity)
 """
 LOST_LEASES = f"""
-    SELECT id, attempt FROM runs_run WHERE worker_id IS NOT NULL AND {_READABLE}
-    AND worker_id <> ALL(ARRAY(SELECT id FROM runs_worker WHERE lease_ends_at > now())) LIMIT %s
+    SELECT id, attempt, namespace FROM runs_run WHERE worker_id IS NOT NULL AND {_READABLE} AND {_IS_LOST} LIMIT %s
 """
 RETIRE_LOST_WORKERS = """
     WITH forgotten AS (DELETE FROM runs_worker WHERE lease_ends_at < now() - interval '1 day' RETURNING id), lost AS (

@@ -124,12 +124,19 @@ def charge(uow: UnitOfWork, run: Run, attempt: int, used: Usage) -> None:
 
 
 def requeue(uow: UnitOfWork, run: Run, attempt: int, worker_lost: bool) -> None:
-    """Take a call back from its worker. The next claim raises the attempt, which leaves that one nothing to record."""
+    """Take a call back from its worker. The next claim raises the attempt, which leaves that one nothing to record.
+
+    A worker with a slot free claims it at once, but only the first time. After that it goes through the broker, which
+    scatters calls over the fleet, so that one that kills its worker does not take the same others with it each time.
+    """
     if run.attempt != attempt or not run.worker_id:
         return
     run.lost_leases += worker_lost
     uow.emit(run, "redelivery", {"reason": "worker_lost" if worker_lost else "worker_stopped"})
-    if run.lost_leases < MAX_LOST_LEASES:
+    if uow.budget.worker_id and run.lost_leases == 1:
+        _move(uow, run, Status.QUEUED)
+        _advance(uow, run)
+    elif run.lost_leases < MAX_LOST_LEASES:
         _enqueue(uow, run)
     else:
         message = f"{MAX_LOST_LEASES} workers in a row were lost while they made this call."

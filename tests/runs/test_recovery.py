@@ -5,6 +5,7 @@ import json
 import os
 import signal
 from collections import Counter
+from datetime import timedelta
 
 import httpx
 import pytest
@@ -47,6 +48,41 @@ def test_a_killed_workers_calls_are_made_again_and_its_committed_steps_are_not(n
     gate.open()
     assert [stage.rest(run)["output"] for run in runs] == [ITEMS["items"]] * 5
     assert (deliveries(stage, "echo"), deliveries(stage, "held")) == ({1: 5}, {2: 10, 1: 10})
+
+
+def test_a_worker_takes_over_with_no_message_what_it_has_slots_for_and_was_not_lost_before(new_stage):
+    stage = new_stage(env=SHORT_LEASE)
+    stage.agent("held", gate := Gate())
+    runs = [stage.start_agent("held") for _ in range(6)]
+    stage.calls("held", at_least=6)
+    stage.platform.sql("UPDATE runs_run SET lost_leases = 1 WHERE id = %s", [runs[0]["id"]])
+    stage.platform.start_worker(3)
+    stage.platform.stop_redis()
+    stage.platform.workers[0].kill()
+    eventually(lambda: all(stage.events(run, "redelivery") for run in runs))
+    statuses = [stage.get(run)["status"] for run in runs]
+    assert (statuses[0], statuses.count("running") in (2, 3)) == ("queued", True)  # the first may have held a slot
+    stage.calls("held", at_least=6 + statuses.count("running"))
+    stage.platform.start_redis()
+    gate.open()
+    assert ({stage.rest(run)["status"] for run in runs}, deliveries(stage, "held")) == ({"succeeded"}, {2: 6})
+
+
+def test_a_worker_that_is_stopped_finishes_the_calls_that_it_took_over(new_stage):
+    stage = new_stage(env=SHORT_LEASE)
+    stage.agent("held", gate := Gate())
+    run = stage.start_agent("held")
+    stage.calls("held", at_least=1)
+    heir = stage.platform.start_worker()
+    stage.platform.workers[0].kill()
+    stage.calls("held", at_least=2)
+    heir.send_signal(signal.SIGTERM)
+    offered = "SELECT sum(slots), count(*) FROM runs_worker"
+    eventually(lambda: stage.platform.sql(offered) == [(0, 2)])
+    [(beat,)] = stage.platform.sql(last_beat := "SELECT max(lease_ends_at) FROM runs_worker")
+    eventually(lambda: stage.platform.sql(last_beat)[0][0] > beat + timedelta(seconds=2))  # Celery has long stopped
+    gate.open()
+    assert (stage.rest(run)["status"], len(stage.calls("held")), heir.stop()) == ("succeeded", 2, 0)
 
 
 def test_a_worker_that_lost_its_lease_changes_nothing(new_stage):

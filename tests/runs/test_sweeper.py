@@ -14,11 +14,10 @@ from apps.runs.worker import sweeper
 def test_a_lapsed_lease_is_no_proof_if_the_query_for_it_waited_through_an_outage(db, monkeypatch, outage):
     lapsed = timezone.now() - timedelta(hours=1)
     models.Worker.objects.create(id=uuid4(), name="cut off", slots=1, lease_ends_at=lapsed)
-    execute, asked, requeued = sweeper.execute, [], []
+    execute, asked = sweeper.execute, []
     monkeypatch.setattr(sweeper, "execute", lambda query, *values: asked.append(query) or execute(query, *values))
-    monkeypatch.setattr(sweeper, "requeue", requeued.append)
-    sweeper.requeue_calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
-    assert (bool(requeued), models.Worker.objects.get().slots > 0) == (not outage, outage)
+    sweeper.calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
+    assert models.Worker.objects.get().slots == (1 if outage else 0)
 
 
 def test_only_a_worker_whose_connection_has_closed_has_its_lease_shortened(db):

@@ -114,7 +114,7 @@ class Database(MemoryStore):
         match query:
             case queries.LOST_LEASES:
                 live = {None, *(id for id, (_, ends) in self._leases.items() if ends > seconds)}
-                return [(run.id, run.attempt) for run in runs if run.worker_id not in live]
+                return [(run.id, run.attempt, run.namespace) for run in runs if run.worker_id not in live]
             case queries.SHORTEN_LEASES_OF_DISCONNECTED:
                 for id, (process, ends) in self._leases.items():
                     if process.is_dead:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 from uuid import UUID, uuid4
@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 MAX_ADVANCES = 100
 """Bounds one transaction, when a workflow goes from step to step without calling anything."""
+MAX_TAKEOVERS_AT_ONCE = 200
+"""Bounds the claims that the event loop has yet to act on, so that a takeover does not hold up its other calls."""
 
 
 class Worker:
@@ -45,6 +47,8 @@ class Worker:
         self._scheduler = Scheduler()
         self._advances = MAX_ADVANCES if settings.TIME_SLICE_SECONDS else 0
         self._starting: set[ExecuteMessage] = set()
+        self._takeovers: dict[Lease, asyncio.Task[None]] = {}
+        self._taking_over = asyncio.Semaphore(MAX_TAKEOVERS_AT_ONCE)
         self._out_of_grace = False
         self._stopped = threading.Event()
 
@@ -139,6 +143,32 @@ class Worker:
             await calls.in_thread(namespace, partial(postpone, job.run_id))
         return InlineBudget()
 
+    # Taking over from a worker that is lost. It takes no message, so thousands of calls move in seconds.
+
+    def _take_over_all(self, lost: dict[Lease, str]) -> None:
+        for lease, namespace in lost.items():
+            if lease not in self._takeovers:
+                self._takeovers[lease] = asyncio.create_task(self._take_over(namespace, lease))
+
+    async def _take_over(self, namespace: str, lost: Lease) -> None:
+        """Make the call here if there is a slot for it, and otherwise queue it for the fleet."""
+        began, requeue = time.monotonic(), partial(transitions.requeue, attempt=lost.attempt, worker_lost=True)
+        try:
+            with ExitStack() as slot:
+                async with self._taking_over:
+                    budget = self._budget(has_slot=slot.enter_context(self.slots.taken(namespace)))
+                    budget = await self._try(namespace, Job(lost.run_id, requeue, budget))
+                if callback := await self._make_calls(namespace, budget, began):
+                    publisher.publish(Effects(resumes=[callback]))
+        except Exception:
+            logger.exception("The call of run %s failed after it was taken over", lost.run_id)
+        finally:
+            del self._takeovers[lost]
+
+    async def _finish_takeovers(self) -> None:
+        while self._takeovers:
+            await asyncio.wait(self._takeovers.values())
+
     # Starting and stopping
 
     def start(self) -> None:
@@ -171,6 +201,8 @@ class Worker:
         timer.start()
 
     def stop(self) -> None:
+        if self.slots.draining:  # Celery has waited only for its own tasks
+            calls.submit(self._finish_takeovers()).result()
         self._stopped.set()
         calls.submit(calls.stop()).result()
         publisher.flush()
@@ -186,7 +218,8 @@ class Worker:
         sweeper.requeue(list(self._heartbeat.dropped))
         if self._heartbeat.is_steady:
             sweeper.shorten_leases_of_disconnected(max(settings.LEASE_SECONDS / 4, 2 * self._heartbeat.interval))
-            sweeper.requeue_calls_of_lost_workers(lambda: self._heartbeat.is_steady)
+            if lost := sweeper.calls_of_lost_workers(lambda: self._heartbeat.is_steady):
+                calls.loop().call_soon_threadsafe(self._take_over_all, lost)
 
     def _abort_all(self) -> None:
         self._out_of_grace = True

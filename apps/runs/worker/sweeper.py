@@ -1,9 +1,11 @@
 """Finding in PostgreSQL what no message or timer will report. Every worker sweeps, and skips what is locked."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from django.utils import timezone
+from redis import RedisError
 
 from apps.core.prepared import execute
 from apps.registry import catalogs
@@ -33,20 +35,21 @@ def shorten_leases_of_disconnected(seconds: float) -> None:
     execute(queries.SHORTEN_LEASES_OF_DISCONNECTED, [seconds])
 
 
-def requeue_calls_of_lost_workers(is_steady: Callable[[], bool]) -> None:
-    """Take back the calls of workers whose leases have lapsed, unless an outage of the database may be the cause."""
-    lost = [Lease(*row) for row in execute(queries.LOST_LEASES, [MAX_LOST_AT_ONCE])]
+def calls_of_lost_workers(is_steady: Callable[[], bool]) -> dict[Lease, str]:
+    """Return each lapsed lease with its namespace, unless an outage of the database may be the cause."""
+    rows = execute(queries.LOST_LEASES, [MAX_LOST_AT_ONCE]).fetchall()
     if not is_steady():  # asked again, because the query may have waited for a connection through an outage
-        return
-    requeue(lost)
+        return {}
     if gone := [worker_id for (worker_id,) in execute(queries.RETIRE_LOST_WORKERS)]:
-        admission.forget_workers(gone)
+        with suppress(RedisError):  # their reports there lapse by themselves
+            admission.forget_workers(gone)
+    return {Lease(run_id, attempt): namespace for run_id, attempt, namespace in rows}
 
 
-def requeue(lost: Iterable[Lease]) -> None:
-    """Take back calls whose worker is gone. One whose stream is locked is left for the next time."""
+def requeue(dropped: Iterable[Lease]) -> None:
+    """Take back calls that no task is making. One whose stream is locked is left for the next time."""
     requeue_lost = partial(transitions.requeue, worker_lost=True)
-    commit_in_passing([Job(lease.run_id, partial(requeue_lost, attempt=lease.attempt)) for lease in lost])
+    commit_in_passing([Job(lease.run_id, partial(requeue_lost, attempt=lease.attempt)) for lease in dropped])
 
 
 def unpark_runs() -> None:
