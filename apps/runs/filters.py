@@ -58,13 +58,14 @@ class RunFilters(Query):
 
     def narrow(self, runs: QuerySet[Run], roots_only: bool) -> QuerySet[Run]:
         """Return those of the runs that match. Only a root has terms, so only roots match a label or a team."""
-        if wanted := self._terms():
+        wanted = self._terms()
+        if wanted and self.workflow is None:  # a workflow has an index of its own, and the planner takes the better
             # The time is read from the term's own index, or a page of a common label would sort all of its runs.
-            runs = runs.filter(terms__term=wanted[0]).annotate(listed_at=F("terms__created_at"))
-            for term in wanted[1:]:
-                runs = _also_with(term, runs)
+            runs = runs.filter(terms__term=wanted.pop(0)).annotate(listed_at=F("terms__created_at"))
         else:
             runs = (runs.filter(parent_id=None) if roots_only else runs).annotate(listed_at=F("created_at"))
+        for term in wanted:
+            runs = _also_with(term, runs)
         lookups = {
             "namespace": self.namespace,
             "status": self.status,

@@ -36,6 +36,7 @@ def test_a_root_is_found_by_its_labels_and_its_tree_and_its_forks_show_them(stag
     assert found(stage, label="order=A-17", agent="echo", createdAfter=others[0]["createdAt"]) == newest_first(
         *others[1:]
     )
+    assert found(stage, label="order=A-17", workflow="flow") == newest_first(first, fork)
     assert found(stage, label="order=A-1") == found(stage, label="n=A-17") == []
     assert found(stage, stage.client("ann", "runner"), label="order=A-17") == []
 
