@@ -9,10 +9,7 @@ from tests.support.platform import standalone
 from tests.support.stage import Stage
 
 REPEATS = 3
-WORKLOADS = COMPARED | {
-    "a map of 5,000": Workload(1, items=5000),
-    "200 chains of 5, under a tenant's quota and a maxConcurrency": replace(MANY_CHAINS, is_limited=True),
-}
+WORKLOADS = COMPARED | {"a map of 5,000": Workload(1, items=5000)}
 _WRITTEN = "SELECT pg_current_wal_lsn() - '0/0', pg_database_size(current_database())"
 
 
@@ -27,9 +24,23 @@ def measure(stage, name, workload):
     print(f", stored {(stored_after - stored) / nodes / 1000:.1f}", flush=True)
 
 
+def compare_with_limits(stage):
+    """The two take turns, since the machine's speed may drift."""
+
+    def cpu_of(workload):
+        before = sum(cpu_seconds(stage.platform).values())
+        workload.time(stage)
+        return sum(cpu_seconds(stage.platform).values()) - before
+
+    ratios = sorted(cpu_of(replace(MANY_CHAINS, is_limited=True)) / cpu_of(MANY_CHAINS) for _ in range(5))
+    print(f"Under a tenant's quota and a maxConcurrency, 200 chains take {statistics.median(ratios):.2f}", end="")
+    print(f" times the CPU ({ratios[0]:.2f} to {ratios[-1]:.2f})")
+
+
 def main() -> None:
     with standalone(env=NO_RATE_LIMIT) as platform, Agents() as agents:
         stage = Stage(platform, agents, "bench")
         Workload(30, steps=3).time(stage)
         for name, workload in WORKLOADS.items():
             measure(stage, name, workload)
+        compare_with_limits(stage)
