@@ -295,10 +295,12 @@ class AsyncClient:
                     return
                 was_final = (await self.run(run_id, wait=1)).is_final
 
-    async def recordings(self, workflow: str) -> AsyncGenerator[Recording, None]:
-        """Yield what a replay needs of each finished run of a workflow, newest first."""
-        async for each in self._list(f"/api/workflows/{_segment(workflow)}/recordings", namespace=self.namespace):
-            yield Recording.model_validate(each)
+    async def recording_pages(self, workflow: str, last: int) -> AsyncGenerator[list[Recording], None]:
+        """Yield what a replay needs of a workflow's last finished runs, newest first, about 4 MiB at a time."""
+        async for page in self._pages(
+            f"/api/workflows/{_segment(workflow)}/recordings", last, namespace=self.namespace
+        ):
+            yield [Recording.model_validate(each) for each in page]
 
     # Controlling runs
 
@@ -490,11 +492,14 @@ class AsyncClient:
 
     async def _list(self, path: str, count: int | None = None, /, **query: Json) -> AsyncGenerator[Json, None]:
         """Yield a list's items, page after page, and at most `count` of them."""
-        page = await self.request("GET", path, limit=200, **query)
-        while True:
-            items = page["results"][:count]
+        async for items in self._pages(path, count, **query):
             for item in items:
                 yield item
+
+    async def _pages(self, path: str, count: int | None, /, **query: Json) -> AsyncGenerator[list[Json], None]:
+        page = await self.request("GET", path, limit=200, **query)
+        while True:
+            yield (items := page["results"][:count])
             count = count and count - len(items)
             if count == 0 or not page["next"]:
                 return
@@ -624,7 +629,7 @@ class Client:
     turns = _blocking_iterator(AsyncClient.turns)
     events = _blocking_iterator(AsyncClient.events)
     stream = _blocking_iterator(AsyncClient.stream)
-    recordings = _blocking_iterator(AsyncClient.recordings)
+    recording_pages = _blocking_iterator(AsyncClient.recording_pages)
     cancel = _blocking(AsyncClient.cancel)
     erase = _blocking(AsyncClient.erase)
     approvals = _blocking_iterator(AsyncClient.approvals)

@@ -2,8 +2,9 @@
 
 import gc
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -76,11 +77,20 @@ def _stored(client: Client) -> Sequence[Manifest]:
 def _tracked(client: Client, workflow: str, last: int) -> Iterator[Recording]:
     screen, columns = runs.console(stderr=True), (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn())
     with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as progress:
-        recordings = islice(client.recordings(workflow), last)
+        recordings = _read_ahead(client.recording_pages(workflow, last))
         for count, recording in enumerate(progress.track(recordings, last, description=f"Replaying {workflow}"), 1):
             yield recording
             if count % PROGRESS_EVERY == 0 and count < last and not screen.is_terminal:
                 printing.note(f"Replayed {count:,} runs of {workflow}…")
+
+
+def _read_ahead(pages: Iterator[list[Recording]]) -> Iterator[Recording]:
+    """Yield the recordings of each page, while the server is making the next."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, pages, None)
+        while (page := coming.result()) is not None:
+            coming = reader.submit(next, pages, None)
+            yield from page
 
 
 def _print(workflow: str, report: Report) -> None:
