@@ -93,13 +93,16 @@ def only_the_last_claim_was_recorded(evidence, order, runs):
 def every_answer_counted_once(evidence, order, runs):
     """Each answer reports one token, but for an A2A server's, which cannot.
 
-    A model's is a cached one, which tells it from the estimate for a request that broke off.
+    A model's is a cached one, which tells it from the estimate for a request that broke off. A model bills
+    for each delivery, so one whose worker lost its lease as the answer came in may count as well.
     """
     for run in runs:
         kind = "cachedInputTokens" if "turns" in run else "inputTokens"
         own = run["usage"].get(kind, 0) - sum(child["usage"].get(kind, 0) for child in evidence.children(run))
         calls = 0 if run["id"] in evidence.remote_runs else len(evidence.calls(run))
-        if own not in ([calls] if run["status"] == "succeeded" else [calls, max(0, calls - 1)]):
+        least = calls if run["status"] == "succeeded" else max(0, calls - 1)
+        most = sum(map(len, evidence.calls(run).values())) if "turns" in run else calls
+        if not least <= own <= most:
             yield f"{run['id']} made {calls} calls, and counted {own} answers"
 
 
