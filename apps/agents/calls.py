@@ -59,7 +59,7 @@ async def perform(call: Invocation, wait_for: Await) -> Screened:
 
 async def _make(call: Invocation) -> Reply:
     """Make the call. The deadline covers the whole exchange, however slowly its bytes come."""
-    await calls.take_turn(call.run.namespace)
+    await calls.pace(call.run.namespace)
     exchange = await _prepare(call)
     with logs.about(call.run), ExitStack() as stack:
         for observer in observers:

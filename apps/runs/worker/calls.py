@@ -18,12 +18,12 @@ from apps.core import connections
 T = TypeVar("T")
 
 MAX_THREADS, MAX_THREADS_PER_NAMESPACE = 1024, 32
-MAX_CALLS_PER_TURN = 8
+MAX_CALLS_PER_PASS = 8
 BACKGROUND_GRACE_SECONDS = 3
 
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="blocking")
 _shares: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_THREADS_PER_NAMESPACE))
-_turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_CALLS_PER_TURN))
+_allowances: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_CALLS_PER_PASS))
 _background: set[asyncio.Task[Any]] = set()
 _closers: list[Callable[[], Coroutine[Any, Any, object]]] = []
 
@@ -48,13 +48,13 @@ async def in_thread(namespace: str, function: Callable[[], T]) -> T:
         return await loop().run_in_executor(_threads, copy_context().run, call)
 
 
-async def take_turn(namespace: str) -> None:
+async def pace(namespace: str) -> None:
     """Wait until the namespace may begin another call. It begins only a few in each pass of the loop.
 
     A call takes about ten passes, so a flood that made each of them long would slow every other namespace's calls.
     """
-    await _turns[namespace].acquire()
-    loop().call_soon(_turns[namespace].release)
+    await _allowances[namespace].acquire()
+    loop().call_soon(_allowances[namespace].release)
 
 
 def in_background(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
