@@ -54,12 +54,14 @@ class Names:
     known: QuerySet[Any]
     """Those that may be matched."""
     is_namespaced: bool = True
+    namespace: str = ""
+    """The one that the list is narrowed to. A whole name in any other must not hide the parts of names in it."""
 
     @classmethod
-    def of_kind(cls, caller: Caller, kind: Kind) -> Self:
+    def of_kind(cls, caller: Caller, kind: Kind, namespace: str = "") -> Self:
         # Revisions also have the names of deleted resources, whose runs are still there.
         known = Revision.objects.filter(readable(caller), kind=kind.name)
-        return cls("name", model_of(kind)._default_manager.filter(readable(caller)), known)
+        return cls("name", model_of(kind)._default_manager.filter(readable(caller)), known, namespace=namespace)
 
     @classmethod
     def of_users(cls, caller: Caller) -> Self:
@@ -74,12 +76,13 @@ class Names:
     def like(self, text: str) -> tuple[list[str], Q]:
         """Return the names that the text may mean, and a filter for the namespace that it names, if any."""
         pasted = Pasted.read(text) if self.is_namespaced else Pasted(text.removeprefix("User/"))
-        return self._containing(pasted.name), pasted.in_namespace
+        return self._containing(pasted.name, pasted.namespace or self.namespace), pasted.in_namespace
 
-    def _containing(self, name: str) -> list[str]:
+    def _containing(self, name: str, namespace: str) -> list[str]:
         """Return the name alone if it is a whole one, and otherwise each that it is a part of, in any case."""
-        found = self._first(self.known.filter(**{f"{self.column}__icontains": name}))
-        if len(found) == MAX_NAMES and self.known.filter(**{self.column: name}).exists():
+        known = self.known.filter(namespace=namespace) if namespace else self.known
+        found = self._first(known.filter(**{f"{self.column}__icontains": name}))
+        if len(found) == MAX_NAMES and known.filter(**{self.column: name}).exists():
             return [name]
         return [each for each in found if each.lower() == name.lower()] or found or [name]
 

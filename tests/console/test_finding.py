@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.stage import failing, step
+from tests.support.stage import Stage, failing, step
 from tests.support.teams import Talk, form_team, start_team
 from tests.support.waiting import eventually
 
@@ -95,11 +95,15 @@ def test_every_list_takes_what_its_rows_show(stage, visit, dead_letter):
     stage.agent("member")
     form_team(stage, "echo", ["member"], "help-desk")
     form_team(stage, "echo", ["member"], "front-desk")
+    elsewhere = Stage(stage.platform, stage.agents, f"{stage.namespace}-2")  # a whole name there hides no part here
+    elsewhere.agent("send")
+    form_team(elsewhere, "echo", ["send"], "desk")
     root, namespace, letter, talk = visit("superuser"), stage.namespace, dead_letter(), Talk(stage, team="help-desk")
     answer = talk.say("Hello")
     prefix = root.api.headers["Authorization"].removeprefix("Bearer ")[:16]
     for path, shown in {
-        f"dead-letters/?registry={namespace}/main&agent=SEND&id={letter[-8:]}&createdAfter=2020-01-01": letter[-8:],
+        f"dead-letters/?registry={namespace}/main&id={letter[-8:]}&createdAfter=2020-01-01": letter[-8:],
+        f"dead-letters/?namespace={namespace}&agent=SEND": letter[-8:],
         f"conversations/?namespace={namespace}&team=DESK&username=ADM&id={talk.id[-8:]}": talk.id[-8:],
         f"audit/?target={namespace}/Help&action=app&createdAfter=2020-01-01T00:00": "AgentTeam/help-desk",
         f"agentteams/?name={namespace}/DESK": "help-desk",

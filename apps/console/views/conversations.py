@@ -29,10 +29,11 @@ _ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    namespace = filters.chosen_namespace(request)
     offered = [
         filters.by_namespace(caller),
-        filters.by_name("team", "Team", Names.of_kind(caller, kinds.TEAM), "team"),
-        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT), "active_agent"),
+        filters.by_name("team", "Team", Names.of_kind(caller, kinds.TEAM, namespace), "team"),
+        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT, namespace), "active_agent"),
         filters.by_name("username", "Owner", Names.of_users(caller), "username"),
         filters.by_id(),
         *filters.by_creation(),

@@ -18,10 +18,11 @@ from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
+    namespace = filters.chosen_namespace(request)
     offered = [
         filters.by_namespace(caller),
-        filters.by_name("registry", "Registry", Names.of_kind(caller, kinds.REGISTRY), "registry"),
-        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT), _from_or_to),
+        filters.by_name("registry", "Registry", Names.of_kind(caller, kinds.REGISTRY, namespace), "registry"),
+        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT, namespace), _from_or_to),
         filters.by_id(),
         *filters.by_creation(),
     ]

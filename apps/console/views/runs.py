@@ -40,18 +40,19 @@ class _Filters(RunFilters):
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    query = filled(request)
-    bar = FilterBar(request, partial(select, caller), _filters(caller, is_below_a_run="parentId" in query))
+    query, namespace = filled(request), filters.chosen_namespace(request)
+    offered = _filters(caller, namespace, is_below_a_run="parentId" in query)
+    bar = FilterBar(request, partial(select, caller, namespace=namespace), offered)
     page = page_of(request, without_payloads(bar.rows), ["position"] if "parentId" in query else NEWEST_FIRST)
     return render(request, "runs", "Runs", page=page, bar=bar, is_live=query.keys().isdisjoint({"cursor", "id"}))
 
 
-def _filters(caller: Caller, is_below_a_run: bool) -> list[Filter]:
+def _filters(caller: Caller, namespace: str, is_below_a_run: bool) -> list[Filter]:
     return [
         filters.by_namespace(caller),
         Filter("status", "Status", control="select", options=_STATUSES),
-        filters.by_name("workflow", "Workflow", Names.of_kind(caller, kinds.WORKFLOW), "workflow"),
-        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT), "agent"),
+        filters.by_name("workflow", "Workflow", Names.of_kind(caller, kinds.WORKFLOW, namespace), "workflow"),
+        filters.by_name("agent", "Agent", Names.of_kind(caller, kinds.AGENT, namespace), "agent"),
         Filter("team", "Team", options=Names.of_kind(caller, kinds.TEAM).suggestions()),
         Filter("user", "User", options=Names.of_users(caller).suggestions()),
         Filter("label", "Label", is_repeatable=True),
@@ -72,8 +73,11 @@ def _filters(caller: Caller, is_below_a_run: bool) -> list[Filter]:
     ]
 
 
-def select(caller: Caller, query: dict[str, Any]) -> QuerySet[Run]:
-    """Return the runs that match, to be ordered by `NEWEST_FIRST`. A team or a user may be named in part."""
+def select(caller: Caller, query: dict[str, Any], namespace: str = "") -> QuerySet[Run]:
+    """Return the runs that match, to be ordered by `NEWEST_FIRST`.
+
+    A team or a user may be named in part. `namespace` is where to look for the team's name.
+    """
     query, runs = dict(query), visibility.runs(caller)
     if query.get("status") == UNSUCCESSFUL:
         runs, query["status"] = runs.filter(status__in=[Status.FAILED, Status.EXPIRED]), None
@@ -82,7 +86,7 @@ def select(caller: Caller, query: dict[str, Any]) -> QuerySet[Run]:
         users = User.objects.filter(username__in=Names.of_users(caller).like(query.pop("user"))[0])
         runs = runs.filter(user_id__in=list(users.values_list("id", flat=True)))
     if "team" in query:
-        teams, in_namespace = Names.of_kind(caller, kinds.TEAM).like(query.pop("team"))
+        teams, in_namespace = Names.of_kind(caller, kinds.TEAM, namespace).like(query.pop("team"))
         runs = runs.filter(in_namespace)
         if len(teams) == 1:  # its term's index then gives the order too
             query["team"] = teams[0]
