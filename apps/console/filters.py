@@ -112,10 +112,6 @@ def by_namespace(caller: Caller) -> Filter:
     return Filter("namespace", "Namespace", lambda name: Q(namespace=name), "select", options)
 
 
-def chosen_namespace(request: HttpRequest) -> str:
-    return request.GET.get("namespace", "").strip()
-
-
 def by_name(name: str, label: str, names: Names, match: Callable[[list[str]], Q] | str) -> Filter:
     """Return a filter for a name or a part of one. `match` is a column, or makes the condition for some names."""
 

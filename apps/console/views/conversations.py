@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from apps.console import filters, sections
 from apps.console.filters import FilterBar
-from apps.console.listing import count, page_of
+from apps.console.listing import count, filled, page_of
 from apps.console.names import Names
 from apps.console.pages import render
 from apps.console.sections import Section
@@ -29,7 +29,7 @@ _ROUTING = ("delegation", "transfer", "route_error", "guardrail", "hop")
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    namespace = filters.chosen_namespace(request)
+    namespace = filled(request).get("namespace", "")
     offered = [
         filters.by_namespace(caller),
         filters.by_name("team", "Team", Names.of_kind(caller, kinds.TEAM, namespace), "team"),

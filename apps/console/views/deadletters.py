@@ -9,7 +9,7 @@ from django.shortcuts import redirect
 
 from apps.console import filters
 from apps.console.filters import FilterBar
-from apps.console.listing import page_of
+from apps.console.listing import filled, page_of
 from apps.console.names import Names
 from apps.console.pages import render
 from apps.mesh import deadletters
@@ -18,7 +18,7 @@ from ctxmesh.roles import Caller
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    namespace = filters.chosen_namespace(request)
+    namespace = filled(request).get("namespace", "")
     offered = [
         filters.by_namespace(caller),
         filters.by_name("registry", "Registry", Names.of_kind(caller, kinds.REGISTRY, namespace), "registry"),

@@ -40,7 +40,8 @@ class _Filters(RunFilters):
 
 
 def index(request: HttpRequest, caller: Caller) -> HttpResponse:
-    query, namespace = filled(request), filters.chosen_namespace(request)
+    query = filled(request)
+    namespace = query.get("namespace", "")
     offered = _filters(caller, namespace, is_below_a_run="parentId" in query)
     bar = FilterBar(request, partial(select, caller, namespace=namespace), offered)
     page = page_of(request, without_payloads(bar.rows), ["position"] if "parentId" in query else NEWEST_FIRST)
