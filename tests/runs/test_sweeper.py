@@ -8,16 +8,24 @@ from django.utils import timezone
 
 from apps.runs import models, queries
 from apps.runs.worker import sweeper
+from apps.runs.worker.calls import Lease
 
 
 @pytest.mark.parametrize("outage", [False, True])
 def test_a_lapsed_lease_is_no_proof_if_the_query_for_it_waited_through_an_outage(db, monkeypatch, outage):
     lapsed = timezone.now() - timedelta(hours=1)
     models.Worker.objects.create(id=uuid4(), name="cut off", slots=1, lease_ends_at=lapsed)
-    execute, asked = sweeper.execute, []
-    monkeypatch.setattr(sweeper, "execute", lambda query, *values: asked.append(query) or execute(query, *values))
-    sweeper.calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
-    assert models.Worker.objects.get().slots == (1 if outage else 0)
+    execute, asked, lease = sweeper.execute, [], Lease(uuid4(), 1)
+
+    def with_a_lost_call(query, *values):
+        asked.append(query)
+        if query == queries.LOST_LEASES:
+            return execute("SELECT %s::uuid, %s::int, 'shop'", lease)
+        return execute(query, *values)
+
+    monkeypatch.setattr(sweeper, "execute", with_a_lost_call)
+    lost = sweeper.calls_of_lost_workers(is_steady=lambda: not (outage and queries.LOST_LEASES in asked))
+    assert (lost, models.Worker.objects.get().slots) == (({}, 1) if outage else ({lease: "shop"}, 0))
 
 
 def test_only_a_worker_whose_connection_has_closed_has_its_lease_shortened(db):
