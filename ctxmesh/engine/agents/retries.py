@@ -29,6 +29,8 @@ def take_over(uow: UnitOfWork, run: Run) -> bool:
         taken.pop()
     if not (earlier and taken):
         return False
+    # The admin tells a retry by this. It names the last attempt, not `earlier`, so that a later one skips none.
+    run.context["retry_of"] = str(_previous_id(uow, run))
     results = _reopen(uow, earlier, taken[-1])
     for turn in taken:
         turns.add(uow, run, {**turn, "taken_over": True})

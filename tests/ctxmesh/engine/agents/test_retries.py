@@ -128,6 +128,8 @@ def test_an_agent_that_gets_an_earlier_task_back_carries_on_with_that_one(local)
     run = local.run([{"name": "outer", "workflowRef": "inner", "retries": 3, "retryDelaySeconds": 0}])
     assert (run["output"], bot.used) == ("ok", ["refund", "ship"])
     assert [each.turns[0]["calls"][0]["name"] for each in bot.requests[4:]] == ["refund", "ship"]
+    attempts = [each for each in local.store.runs.values() if each.agent == "bot"]
+    assert [each.context.get("retry_of") for each in attempts[2:]] == [str(each.id) for each in attempts[1:3]]
 
 
 def test_a_call_that_a_spent_budget_refused_is_not_held_against_a_retry(local):
