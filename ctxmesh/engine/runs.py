@@ -56,6 +56,8 @@ class RunContext(TypedDict, total=False):
     """The latest of its forks and retries. It is added to later."""
     approved: bool
     """A person has let it start. This too is added later."""
+    uncounted: list[int]
+    """The attempts whose calls have yet to be counted in its usage. Each claim adds one."""
     operation: str
     """What it is an attempt at, which all retries of one step or item share. By default, its own id."""
     body_of: str

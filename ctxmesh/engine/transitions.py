@@ -109,17 +109,23 @@ def resume(uow: UnitOfWork, run: Run) -> None:
         _advance(uow, run)
 
 
+def complete(uow: UnitOfWork, run: Run, claim: Claim, answer: Any) -> None:
+    """Take a worker's answer or, if its claim has become void meanwhile, only what it paid for that answer."""
+    record(uow, run, answer, claim.attempt)
+    charge(uow, run, claim.attempt, claim.work.usage)
+
+
 def record(uow: UnitOfWork, run: Run, answer: Any, attempt: int | None = None) -> None:
     """Take the answer to the run's call. A worker gives the attempt that it claimed: a void claim changes nothing."""
     if attempt is None or (run.status == Status.RUNNING and run.attempt == attempt):
         run.lost_leases = 0
+        _account_for(run, run.attempt)
         apply(uow, run, _consult(uow, run, lambda executor: executor.answered(uow, run, answer)))
 
 
 def charge(uow: UnitOfWork, run: Run, attempt: int, used: Usage) -> None:
-    """Count what a call had used when it was aborted, since that is billed all the same. Its run may have ended."""
-    if run.state.get("charged", 0) < attempt:  # a commit whose outcome is unknown is made again
-        run.state["charged"] = attempt
+    """Count what a call used that has no recorded answer, since that is billed all the same. Its run may have ended."""
+    if _account_for(run, attempt):  # only once, though a commit whose outcome is unknown is made again
         budgets.add_usage(uow, run, used)
 
 
@@ -326,7 +332,16 @@ def _claim(uow: UnitOfWork, run: Run) -> None:
     _start(uow, run)
     run.worker_id = worker_id
     run.attempt += 1
+    run.context["uncounted"] = [*run.context.get("uncounted", ()), run.attempt]
     uow.budget.claim = Claim(run.id, run.attempt, work)
+
+
+def _account_for(run: Run, attempt: int) -> bool:
+    """Note that the usage of an attempt is being counted, and return False if it has been already."""
+    uncounted = run.context.pop("uncounted", [])
+    if others := [each for each in uncounted if each != attempt]:
+        run.context["uncounted"] = others
+    return attempt in uncounted
 
 
 def _start(uow: UnitOfWork, run: Run) -> None:

@@ -101,7 +101,7 @@ class Worker:
             budget = self._budget(has_slot=True)
         else:  # this only records the answer, and the callback moves the parent on
             budget = InlineBudget(can_call_back=True)
-        job = Job(claim.run_id, partial(transitions.record, answer=answer, attempt=claim.attempt), budget)
+        job = Job(claim.run_id, partial(transitions.complete, claim=claim, answer=answer), budget)
         while True:  # an answer has been paid for, so it outlasts a restart of the database
             try:
                 return await self._committer.commit(namespace, job)

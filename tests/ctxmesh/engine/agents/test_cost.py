@@ -47,6 +47,38 @@ def test_an_aborted_call_is_charged_once_to_a_run_that_has_ended(local):
     assert (local.get(run)["status"], local.get(run)["usage"]["costUsd"]) == ("cancelled", 0.5)
 
 
+def paid_for(local, run, dollars):
+    """Return the action by which the worker of the run's one call brings an answer that cost it that much."""
+    claim, used = local.runtime.in_flight[UUID(local.children(run)[0]["id"])], Usage(10, cost_usd=dollars)
+    claim.work.requests.append(used)
+    answer = claim.work.reply_check.apply(replies.Done(1, usage=used))
+    return partial(local.runtime.engine.on_run, claim.run_id, partial(transitions.complete, claim=claim, answer=answer))
+
+
+def test_an_answer_that_arrives_as_its_run_is_cancelled_is_charged_once(local):
+    local.agent("slow", held)
+    local.workflow([step("a", "slow")])
+    complete = paid_for(local, run := local.start(), 0.5)
+    local.cancel(run)
+    complete()
+    complete()
+    assert (local.get(run)["status"], local.get(run)["usage"]["costUsd"]) == ("cancelled", 0.5)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 0, 1), (1, 0, 1, 0)])
+def test_a_worker_that_lost_its_lease_is_charged_once_beside_the_one_that_took_over(local, order):
+    local.agent("slow", held)
+    local.workflow([step("a", "slow")])
+    workers = [paid_for(local, run := local.start(), 0.5)]
+    child = UUID(local.children(run)[0]["id"])
+    local.runtime.engine.on_run(child, partial(transitions.requeue, attempt=1, worker_lost=True))
+    local.runtime.advance(child)
+    workers.append(paid_for(local, run, 0.25))
+    for index in order:
+        workers[index]()
+    assert (local.children(run)[0]["status"], local.get(run)["usage"]["costUsd"]) == ("succeeded", 0.75)
+
+
 def test_no_step_starts_once_max_cost_is_spent(local):
     local.agent("model", costing(0.1))
     run = local.run([step("a", "model", next="a")], budget={"maxCostUsd": 0.8})
