@@ -119,7 +119,7 @@ class AgentExecutor(Executor):
         spec = revisions.choose(uow, run)
         if not state and not spec.model and (error := self._review_policy(uow, run, spec)):
             return fail(FailureType.PLATFORM_ERROR, error)
-        if not state and spec.model and retries.take_over(uow, run):
+        if not state and spec.model and retries.carry_on(uow, run):
             state.update(turn=0, phase="tools")  # its own turns, which maxTurns bounds, count from 1
             return Proceed()
         state.setdefault("turn", 1)

@@ -1,4 +1,4 @@
-"""A retry of a hosted agent takes over the turns of the attempt before, so that no finished tool call is made again.
+"""A retry of a hosted agent carries on from the turns of the attempt before, so that no finished tool call is made again.
 
 The turns are copied, since the earlier run may be in another stream, and be erased before this one ends.
 """
@@ -21,7 +21,7 @@ _REFUSED_FOR_NOW = ("budget_exceeded", "caller_not_allowed")
 """These say nothing about the call, and need not hold for a later attempt."""
 
 
-def take_over(uow: UnitOfWork, run: Run) -> bool:
+def carry_on(uow: UnitOfWork, run: Run) -> bool:
     """Copy the earlier attempt's turns into a run that has not begun, and tell whether there were any."""
     earlier = _earlier_attempt(uow, run)
     taken = turns.load(uow, earlier, only_latest=False) if earlier else []
