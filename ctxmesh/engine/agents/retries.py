@@ -1,4 +1,4 @@
-"""A retry of a hosted agent carries on from the turns of the attempt before, so that no finished tool call is made again.
+"""A retry of a hosted agent carries on from the attempt before, so that no finished tool call is made again.
 
 The turns are copied, since the earlier run may be in another stream, and be erased before this one ends.
 """
