@@ -22,19 +22,19 @@ def start_agent(
     terms: StartRequest, input: Json, agent: str | None = None, team: str | None = None, plan: bool = False
 ) -> Run:
     terms.caller.require(terms.namespace, "run")
-    return start(
-        terms, control.agent_request(catalogs.current(terms.namespace), terms.caller, input, agent, team, plan)
-    )
+    catalog = catalogs.current(terms.namespace)
+    return start(terms, control.agent_request(catalog, terms.caller, input, agent, team, plan), catalog.revision)
 
 
-def start(terms: StartRequest, request: RunRequest) -> Run:
-    """Start a root run for a caller whose right to do so has been checked."""
+def start(terms: StartRequest, request: RunRequest, revision: str | None = None) -> Run:
+    """Start a root run for a caller whose right to do so has been checked, at that revision of the namespace."""
 
     def action(uow: UnitOfWork) -> runs.Run:
         return control.start(uow, terms, request)
 
-    stream_id = _conversation_of(terms)
-    return Run.of(engine.on_stream(stream_id, action) if stream_id else engine.on_new_stream(terms.namespace, action))
+    if stream_id := _conversation_of(terms):
+        return Run.of(engine.on_stream(stream_id, action))
+    return Run.of(engine.on_new_stream(terms.namespace, action, revision))
 
 
 def controllable(caller: Caller, run_id: UUID) -> Run:

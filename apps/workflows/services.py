@@ -27,8 +27,9 @@ from ctxmesh.specs.workflow import WorkflowSpec
 def start(terms: StartRequest, workflow: str | WorkflowSpec, input: Json, require_approval: bool = False) -> Run:
     """Start a stored workflow, given by its name, or an inline one."""
     terms.caller.require(terms.namespace, "run")
-    request = workflow_requests.for_caller(catalogs.current(terms.namespace), terms.caller, workflow, input)
-    return runs.start(terms, workflow_requests.for_review(request) if require_approval else request)
+    catalog = catalogs.current(terms.namespace)
+    request = workflow_requests.for_caller(catalog, terms.caller, workflow, input)
+    return runs.start(terms, workflow_requests.for_review(request) if require_approval else request, catalog.revision)
 
 
 def fork(caller: Caller, run_id: UUID, from_step: str, latest: bool = False, traceparent: str = "") -> Run:

@@ -59,8 +59,13 @@ class Engine:
     def new_id(self) -> UUID:
         return ids.new_id(self.env.clock(), self.env.random)
 
-    def on_new_stream(self, namespace: str, action: Callable[[UnitOfWork], T]) -> T:
-        return self._transact(lambda: Stream(self.new_id(), namespace), action, InlineBudget(), {})[0]
+    def on_new_stream(self, namespace: str, action: Callable[[UnitOfWork], T], revision: str | None = None) -> T:
+        """Act on a new stream. A caller that has just read the namespace's revision passes that, to save a query."""
+
+        def new_stream() -> Stream:
+            return Stream(self.new_id(), namespace, catalog_revision=revision)
+
+        return self._transact(new_stream, action, InlineBudget(), {})[0]
 
     def on_stream(self, stream_id: UUID, action: Callable[[UnitOfWork], T]) -> T:
         return self._transact(lambda: self.env.store.lock_stream(stream_id), action, InlineBudget(), {})[0]
