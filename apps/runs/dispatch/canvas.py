@@ -12,13 +12,14 @@ from ctxmesh.engine.effects import ExecuteMessage, ResumeMessage
 
 EXECUTE = "ctxmesh.execute"
 RESUME = "ctxmesh.resume"
-_UNDESCRIBED: dict[str, Any] = {"argsrepr": "", "kwargsrepr": ""}  # for monitors, and slow to make
+# Descriptions are for monitors, and a list in Redis needs no declaring. Both are slow.
+_OPTIONS: dict[str, Any] = {"argsrepr": "", "kwargsrepr": "", "declare": []}
 
 
 def send(messages: Iterable[ExecuteMessage]) -> None:
     by_parent: dict[ResumeMessage, list[Signature[Any]]] = defaultdict(list)
     for message in messages:
-        task = signature(EXECUTE, args=tuple(message), immutable=True, **_UNDESCRIBED)
+        task = signature(EXECUTE, args=tuple(message), immutable=True, **_OPTIONS)
         by_parent[ResumeMessage(message.namespace, message.parent_id)].append(task)
     for parent, tasks in by_parent.items():
         if not parent.run_id:
@@ -31,7 +32,7 @@ def send(messages: Iterable[ExecuteMessage]) -> None:
 
 
 def resume(message: ResumeMessage) -> "Signature[Any]":
-    return signature(RESUME, args=tuple(message), immutable=True, **_UNDESCRIBED)
+    return signature(RESUME, args=tuple(message), immutable=True, **_OPTIONS)
 
 
 class ChordCounters(RedisBackend):

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 GATHERING_SECONDS = 0.02
 """How long what only reports progress may wait for more."""
+BUSY_BATCH_SIZE, BUSY_PAUSE_SECONDS = 6, 0.01
+"""After a batch of this size even what is urgent waits for more, since each batch takes several round trips."""
 
 
 class SlotReport(NamedTuple):
@@ -126,6 +128,8 @@ def _send_forever() -> None:
             time.sleep(0.1)
         for _ in batch:
             _outbox.task_done()
+        if len(batch) >= BUSY_BATCH_SIZE:
+            time.sleep(BUSY_PAUSE_SECONDS)
 
 
 def _send(batch: list[Item]) -> None:

@@ -18,7 +18,7 @@ from apps.core import connections
 T = TypeVar("T")
 
 MAX_THREADS, MAX_THREADS_PER_NAMESPACE = 1024, 32
-MAX_CALLS_PER_PASS = 8
+MAX_CALLS_PER_PASS = 16
 BACKGROUND_GRACE_SECONDS = 3
 
 _threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="blocking")

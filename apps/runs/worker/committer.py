@@ -24,6 +24,9 @@ MAX_BATCH_SIZE = 50
 MAX_TRIES = 20
 """How often a job is offered while another process has its stream locked. After that it waits for the lock itself."""
 PAUSE_SECONDS = 0.002
+MAX_GATHERING_SECONDS = 0.03
+IDLE_PASS_SECONDS = 0.0001
+"""A pass of the event loop that is quicker than this has found nothing to do."""
 
 
 @dataclass
@@ -73,7 +76,20 @@ class BatchCommitter:
 
     def _serve_forever(self) -> None:
         while True:
-            self._serve(self._next_batch())
+            self._serve(batch := self._next_batch())
+            if len(batch) > 1:
+                calls.submit(self._gather()).result()
+
+    async def _gather(self) -> None:
+        """Let offers pile up for as long as the event loop has other work.
+
+        The two threads share one interpreter, so committing sooner would make more transactions and no more progress.
+        """
+        ends = time.monotonic() + MAX_GATHERING_SECONDS
+        while sum(map(len, self._waiting.values())) < MAX_BATCH_SIZE and (began := time.monotonic()) < ends:
+            await asyncio.sleep(0)
+            if time.monotonic() - began < IDLE_PASS_SECONDS:
+                return
 
     def _serve(self, batch: list[_Offer]) -> None:
         try:

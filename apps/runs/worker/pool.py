@@ -15,8 +15,6 @@ from kombu import serialization
 
 from apps.runs.worker import calls
 
-TRACER_THREADS = 4
-
 
 class CoroutineTask(Task):  # type: ignore[type-arg]
     """A task that is defined with `async def`.
@@ -36,7 +34,7 @@ class TaskPool(BasePool):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._tracers = ThreadPoolExecutor(TRACER_THREADS, thread_name_prefix="tracer")
+        self._tracer = ThreadPoolExecutor(1, thread_name_prefix="tracer")
         self._plain_tasks = ThreadPoolExecutor(self.limit, thread_name_prefix="task")
         self._awaited: set[asyncio.Task[Any]] = set()
         self._untraced = 0
@@ -66,14 +64,14 @@ class TaskPool(BasePool):
     def on_stop(self) -> None:
         with self._all_traced:
             self._all_traced.wait_for(lambda: not self._untraced)
-        self._tracers.shutdown()
+        self._tracer.shutdown()
         self._plain_tasks.shutdown(cancel_futures=True)
 
     def _await(self, task: CoroutineTask, arguments: list[Any], request: dict[str, Any], trace: Any) -> None:
         def hand_to_tracer(awaited: asyncio.Task[Any]) -> None:
             self._awaited.remove(awaited)
             request["awaited"] = awaited
-            self._tracers.submit(trace)
+            self._tracer.submit(trace)
             with self._all_traced:
                 self._untraced -= 1
                 self._all_traced.notify()
