@@ -267,6 +267,7 @@ class UnitOfWork:
 
     def emit(self, run: Run, type: str, data: dict[str, Json]) -> None:
         self.stream.last_seq += 1
+        run.ordinal = run.ordinal or self.stream.last_seq
         self._new.events.append(Event(self.stream.id, self.stream.last_seq, run.root_id, run.id, type, self.now, data))
         self.effects.streams.add(self.stream.id)
         self.effects.observations.append(Observation(run, type, data))

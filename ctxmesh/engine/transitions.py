@@ -401,7 +401,6 @@ def _move(uow: UnitOfWork, run: Run, status: Status, until: datetime | None = No
     if run.status != status:
         run.status = status
         uow.emit(run, "status", {"status": status, "error": run.error} if run.error else {"status": status})
-        run.ordinal = run.ordinal or uow.stream.last_seq
         if status in AT_REST:
             uow.effects.resting.append(run)
 
