@@ -123,7 +123,7 @@ def test_a_server_that_turns_read_only_gives_503_until_it_takes_writes(first_to_
         else:
             assert health(stage) == 503
         assert stage.api.get("/admin/", headers={"Cookie": f"sessionid={'a' * 32}"}).status_code == 503
-        eventually(lambda: f"Cannot record the answer of run {run['id']}" in stage.platform.workers[0].output())
+        eventually(lambda: f"Cannot record the call of run {run['id']}" in stage.platform.workers[0].output())
     finally:
         set_read_only("off")
     eventually(lambda: health(stage) == "ok")

@@ -1,10 +1,10 @@
 """This module asks one provider for one turn, and asks again if it refuses the format or the history is too long."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic_ai import direct
 from pydantic_ai.messages import (
@@ -116,7 +116,7 @@ class Exchange:
         finally:
             # A model that has not been heard from yet may well be at work, and its provider then bills that.
             if stream or was_abandoned:
-                await self._in_thread(self._count, request, stream.get() if stream else ModelResponse([]))
+                await _to_its_end(self._in_thread(self._count, request, stream.get() if stream else ModelResponse([])))
         raise ProviderError("answered with a web page (check its apiBase)") if channel.is_web_page else fault
 
     def _count(self, request: Prompt, response: ModelResponse) -> None:
@@ -142,6 +142,15 @@ class Exchange:
             echo=echoes.keep(self._provider, kept, guardrails, self._omissions.keys),
             events=self._omissions.events(self._provider.model),
         )
+
+
+async def _to_its_end(work: Coroutine[Any, Any, None]) -> None:
+    """Await the work, and let an abort or a deadline that comes meanwhile take effect only after it."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    finally:
+        await task
 
 
 async def _relay(stream: StreamedResponse, live: LiveText) -> None:

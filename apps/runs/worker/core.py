@@ -101,25 +101,30 @@ class Worker:
             budget = self._budget(has_slot=True)
         else:  # this only records the answer, and the callback moves the parent on
             budget = InlineBudget(can_call_back=True)
-        job = Job(claim.run_id, partial(transitions.complete, claim=claim, answer=answer), budget)
-        while True:  # an answer has been paid for, so it outlasts a restart of the database
+        complete = partial(transitions.complete, claim=claim, answer=answer)
+        return await self._insist(namespace, Job(claim.run_id, complete, budget))
+
+    async def _insist(self, namespace: str, job: Job) -> InlineBudget:
+        """Commit what has been paid for, even if that means waiting out a restart of the database."""
+        while True:
             try:
                 return await self._committer.commit(namespace, job)
             except (OperationalError, InterfaceError) as error:
                 if self._out_of_grace:
                     raise
-                logger.warning("Cannot record the answer of run %s yet: %s", claim.run_id, error)
+                logger.warning("Cannot record the call of run %s yet: %s", job.run_id, error)
                 await asyncio.sleep(0.5)
             except NewerVersion as error:
                 if not job.budget.advances:
                     raise
-                logger.warning("What follows run %s is left for a newer worker: %s", claim.run_id, error)
+                logger.warning("What follows run %s is left for a newer worker: %s", job.run_id, error)
                 job.budget = InlineBudget()
 
     async def _abandon(self, namespace: str, claim: Claim) -> InlineBudget:
         """Count what a call that was aborted had used, and hand it back if that is because this worker is stopping."""
         if used := claim.work.usage:
-            await self._try(namespace, Job(claim.run_id, partial(transitions.charge, attempt=claim.attempt, used=used)))
+            charge = partial(transitions.charge, attempt=claim.attempt, used=used)
+            await self._insist(namespace, Job(claim.run_id, charge))
         if self._out_of_grace:
             hand_back = partial(transitions.requeue, attempt=claim.attempt, worker_lost=False)
             await self._try(namespace, Job(claim.run_id, hand_back))

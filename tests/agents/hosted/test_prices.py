@@ -1,10 +1,12 @@
 """What a hosted agent's turns cost, and `maxCostUsd`."""
 
+import asyncio
+
 import pytest
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.usage import RequestUsage
 
-from apps.agents.hosted import prices
+from apps.agents.hosted import exchange, prices
 from ctxmesh.specs.modelroute import Provider
 from tests.support.models import chunk, says, silence
 from tests.support.stage import step
@@ -72,6 +74,24 @@ def test_a_request_that_times_out_or_is_cancelled_is_paid_for(stage, host, model
 
     host("bot", providers=providers, timeoutSeconds=1)
     assert "maxCostUsd" in stage.rest(stage.start("x" * 4000))["error"]["message"]
+
+
+def test_an_abort_that_comes_while_a_request_is_being_counted_waits_for_the_count():
+    async def abort_the_count():
+        counted, began = [], asyncio.Event()
+
+        async def count():
+            began.set()
+            await asyncio.sleep(0.01)
+            counted.append("usage")
+
+        call = asyncio.create_task(exchange._to_its_end(count()))
+        await began.wait()
+        call.cancel()
+        await asyncio.wait([call])
+        return call.cancelled(), counted
+
+    assert asyncio.run(abort_the_count()) == (True, ["usage"])
 
 
 def test_output_that_broke_off_before_it_was_counted_is_estimated():
