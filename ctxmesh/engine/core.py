@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from threading import BoundedSemaphore
@@ -87,8 +87,10 @@ class Engine:
         A job that raises takes only its own stream out of the transaction.
         """
         store, run_ids = self.env.store, [job.run_id for job in jobs]
-        with store.transaction(), closing(Transaction(self.env, may_wait=False)) as transaction:
-            for stream in store.lock_streams_of(run_ids, wait=False):
+        with store.transaction(), ExitStack() as stack:
+            streams = store.lock_streams_of(run_ids, wait=False)
+            transaction = stack.enter_context(closing(Transaction(self.env, may_wait=False)))
+            for stream in streams:
                 transaction.open(stream)
             units: dict[UUID, UnitOfWork] = {}
             for run in store.load_runs(run_ids) if transaction.units else ():

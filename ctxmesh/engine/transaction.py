@@ -138,7 +138,10 @@ class Environment:
 
 class Transaction:
     def __init__(self, env: Environment, may_wait: bool) -> None:
-        """`may_wait` is False for one that several jobs share, which must not hold them all up for a lock."""
+        """Make it once its streams are locked, or its time might be earlier than that of their last events.
+
+        `may_wait` is False for one that several jobs share, which must not hold them all up for a lock.
+        """
         self.env, self.now = env, env.clock()
         self.units: dict[UUID, UnitOfWork] = {}
         self._may_wait = may_wait

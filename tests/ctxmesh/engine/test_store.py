@@ -200,6 +200,20 @@ def test_a_job_that_fails_takes_only_its_own_stream_out_of_a_shared_transaction(
     assert [load(engine, run.id).status for run in (sibling, other)] == ["queued", "cancelled"]
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_transaction_is_dated_after_it_has_its_lock(engine, store, monkeypatch, is_shared):
+    run, lock, later = root(engine), store.lock_streams_of, NOW + timedelta(seconds=1)
+
+    def lock_slowly(run_ids, wait):
+        engine.env.clock = lambda: later
+        return lock(run_ids, wait)
+
+    monkeypatch.setattr(store, "lock_streams_of", lock_slowly)
+    job = Job(run.id, lambda uow, it: transitions.apply(uow, it, cancelled("Enough.")))
+    engine.commit_shared([job]) if is_shared else engine.commit(job)
+    assert load(engine, run.id).finished_at == later
+
+
 def test_a_conversation_keeps_its_latest_messages_and_the_order_of_its_held_runs(engine, store):
     conversations = MemoryConversations(store) if isinstance(store, MemoryStore) else PostgresConversations()
     stream_id = root(engine).stream_id
