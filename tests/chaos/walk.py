@@ -184,7 +184,9 @@ class Walk:
 
     def _is_granted(self, decision):
         """A retry need not ask again about a step that had succeeded, but had not been left."""
-        if not self._approvals or self._approvals[0]["data"]["step"] != self._step["name"]:
+        decided = self._approvals[0] if self._approvals else None
+        is_of_a_later_visit = decided and self._left and self._left[0]["seq"] < decided["seq"]
+        if not decided or is_of_a_later_visit or decided["data"]["step"] != self._step["name"]:
             if not self._was_granted:
                 raise CutShort(
                     int(_is_call(self._step) and self._step["name"] in self._on_entry)
