@@ -53,5 +53,5 @@ def test_turns_come_in_pages_with_no_gap_and_a_large_state_goes_once_it_is_used(
         url = page["next"]
     assert pages == [["xxxx", "0"], ["1", "2"], ["task"]]
     assert refusal(stage.api.get(f"/api/runs/{run['id']}/turns?cursor=1"))[0] == 422
-    entries = stage.platform.sql("SELECT data FROM runs_turnentry WHERE run_id = %s", [run["id"]])
+    entries = stage.platform.sql("SELECT data FROM runs_turnentry WHERE run_id = %s ORDER BY seq", [run["id"]])
     assert [json.loads(data)["state"] for (data,) in entries if '"state"' in data] == [[1, []], None, None]
