@@ -38,6 +38,7 @@ class WorkerProcess(Process):
             DATABASE_POOL_SIZE=10,
         )
         self._slots, self._busy, self._worker = dice.choice([2, 4, 50]), 0, None
+        self._has_refused = False
         self.call_soon(self._start)
 
     def _start(self):
@@ -54,10 +55,12 @@ class WorkerProcess(Process):
     # What the broker does to it
 
     def has_room(self):
-        """Now and then it is sent more than it has slots for, since a real one's reports lag."""
-        return self._busy < self._slots + (self.chance.dice.random() < 0.1) and not self._worker.slots.draining
+        """Now and then it is sent more than it has slots for, since a real one's reports lag until it refuses one."""
+        is_report_stale = self.chance.dice.random() < 0.1 and not self._has_refused
+        return self._busy < self._slots + is_report_stale and not self._worker.slots.draining
 
     def take(self, message, chord):
+        self._has_refused = self._busy >= self._slots
         self._busy += 1
         run = self._worker.execute if isinstance(message, ExecuteMessage) else self._worker.resume
         self.create_task(run(message)).add_done_callback(partial(self._trace, chord))
