@@ -6,11 +6,13 @@ from contextlib import ExitStack
 import pytest
 from django.conf import settings
 
+from apps.devtools.stack.asgi import served
 from ctxmesh.client import Client
 from tests.support import environment, forking
 from tests.support.agents import Agents
 from tests.support.issuer import Issuer
 from tests.support.local import LocalStage
+from tests.support.models import Models
 from tests.support.platform import Platform, create_template
 from tests.support.stage import Stage
 from tests.support.vendors import PRIVATE_ENV
@@ -91,6 +93,13 @@ def sdk(platform, namespace):
 def agents():
     with Agents() as agents:
         yield agents
+
+
+@pytest.fixture
+def models():
+    models = Models()
+    with served(models.app) as models.url:
+        yield models
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from mcp.server.mcpserver import MCPServer
 from apps.devtools.stack.asgi import served
 from tests.support import manifests
 from tests.support.forwarder import PASSWORD, Forwarder, credentials
-from tests.support.models import Models, calls, says
+from tests.support.models import calls, says
 from tests.support.stage import Stage, step
 
 
@@ -14,10 +14,12 @@ async def greet(context, task):
     await task.complete()
 
 
-def test_agents_models_mcp_and_a2a_servers_are_called_through_the_proxy(new_platform, agents, a2a_server, namespace):
-    models, tools, remote = Models(), MCPServer("crm", log_level="CRITICAL"), a2a_server(greet)
+def test_agents_models_mcp_and_a2a_servers_are_called_through_the_proxy(
+    new_platform, agents, models, a2a_server, namespace
+):
+    tools, remote = MCPServer("crm", log_level="CRITICAL"), a2a_server(greet)
     tools.add_tool(lambda: "Ann", name="find")
-    with Forwarder() as proxy, served(models.app) as models.url, served(tools.streamable_http_app()) as tools_url:
+    with Forwarder() as proxy, served(tools.streamable_http_app()) as tools_url:
         env = {"CTXMESH_OUTBOUND_PROXY": proxy.url(), "CTXMESH_LOG_LEVEL": "debug"}
         stage = Stage(new_platform(env=env), agents, namespace)
         provider = models.add("bot", calls(("find", {})), says("Found."))

@@ -4,12 +4,11 @@ import re
 
 from playwright.sync_api import expect
 
-from apps.devtools.stack.asgi import served
 from tests.support import manifests
 from tests.support.agents import echo, hang
 from tests.support.browsing import log_in, press
 from tests.support.console import give_password
-from tests.support.models import Models, calls, refuses, says
+from tests.support.models import calls, refuses, says
 from tests.support.stage import Gate, Stage, accepted, failing, fan, step
 from tests.support.steps import ask, asking, decision, parallel, signal, value, wait
 from tests.support.teams import asks, delegate, form_team
@@ -119,15 +118,14 @@ def test_an_agents_run_reads_as_its_turns_with_who_approved_a_call(stage, tab):
     expect(page.locator(".decided")).to_have_count(0)
 
 
-def test_a_retry_of_a_hosted_agent_leads_back_to_the_attempt_that_it_carries_on_from(stage, tab):
-    models, helps = Models(), calls(("delegate_to", delegate("echo")["arguments"]))
-    with served(models.app) as models.url:
-        providers = [models.add("boss", helps, refuses(400), says("Done."))]
-        stage.apply(manifests.manifest("ModelRoute", "boss", None, {"providers": providers}))
-        stage.apply(manifests.agent("boss", model={"routeRef": "boss"}))
-        form_team(stage, "boss", ["echo"])
-        stage.workflow([step("a", "boss", retries=1, retryDelaySeconds=0)])
-        first, second = (run for run in stage.children(stage.rest(stage.start())) if run["agent"] == "boss")
+def test_a_retry_of_a_hosted_agent_leads_back_to_the_attempt_that_it_carries_on_from(stage, models, tab):
+    helps = calls(("delegate_to", delegate("echo")["arguments"]))
+    providers = [models.add("boss", helps, refuses(400), says("Done."))]
+    stage.apply(manifests.manifest("ModelRoute", "boss", None, {"providers": providers}))
+    stage.apply(manifests.agent("boss", model={"routeRef": "boss"}))
+    form_team(stage, "boss", ["echo"])
+    stage.workflow([step("a", "boss", retries=1, retryDelaySeconds=0)])
+    first, second = (run for run in stage.children(stage.rest(stage.start())) if run["agent"] == "boss")
     page = tab("viewer", f"runs/{second['id']}/")
     expect(page.locator("#transcript")).to_contain_text("with the results of 1 tool call.")
     expect(page.get_by_role("link", name="an earlier attempt")).to_have_attribute("href", re.compile(first["id"]))

@@ -8,37 +8,36 @@ from collections import defaultdict
 import httpx
 import pytest
 
-from apps.devtools.stack.asgi import served
 from apps.devtools.stack.ports import free_port
 from apps.devtools.stack.processes import Process
-from tests.support.models import Models, calls, says
+from tests.support.models import calls, says
 from tests.support.platform import ROOT, unconfigured_environment
 
 EXAMPLE = ROOT / "examples/frameworks"
 
 
 @pytest.fixture
-def models(sdk, tmp_path):
-    models, port = Models(), free_port()
-    with served(models.app) as models.url:
-        env = {
-            **unconfigured_environment(),
-            "OPENAI_BASE_URL": f"{models.url}/v1",
-            "OPENAI_API_BASE": f"{models.url}/v1",  # LangChain would prefer this one, if the machine had it
-            "OPENAI_API_KEY": "none",
-            "MODEL": "scripted",
-            "PORT": str(port),
-            "LANGSMITH_TRACING_V2": "false",
-        }
-        process = Process("The agents", [sys.executable, EXAMPLE / "main.py"], tmp_path / "agents.log", env=env)
-        try:
-            process.wait_until(lambda: answers(f"http://127.0.0.1:{port}/guide/"))
-            (team := tmp_path / "team.yaml").write_text((EXAMPLE / "team.yaml").read_text().replace("9100", str(port)))
-            assert [each.fault for each in sdk.apply(team).items if each.fault] == []
-            yield models
-        finally:
-            process.kill()
-            print(process.output())
+def models(models, sdk, tmp_path):
+    """The scripted models, with the example's agents running against them."""
+    port = free_port()
+    env = {
+        **unconfigured_environment(),
+        "OPENAI_BASE_URL": f"{models.url}/v1",
+        "OPENAI_API_BASE": f"{models.url}/v1",  # LangChain would prefer this one, if the machine had it
+        "OPENAI_API_KEY": "none",
+        "MODEL": "scripted",
+        "PORT": str(port),
+        "LANGSMITH_TRACING_V2": "false",
+    }
+    process = Process("The agents", [sys.executable, EXAMPLE / "main.py"], tmp_path / "agents.log", env=env)
+    try:
+        process.wait_until(lambda: answers(f"http://127.0.0.1:{port}/guide/"))
+        (team := tmp_path / "team.yaml").write_text((EXAMPLE / "team.yaml").read_text().replace("9100", str(port)))
+        assert [each.fault for each in sdk.apply(team).items if each.fault] == []
+        yield models
+    finally:
+        process.kill()
+        print(process.output())
 
 
 def answers(url):

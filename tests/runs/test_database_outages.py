@@ -3,10 +3,13 @@
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psycopg
 import pytest
 
+from tests.support.manifests import agent, manifest
+from tests.support.models import silence
 from tests.support.platform import TEMPLATE, Platform, cli, sql
 from tests.support.servers import Pair, Relay, by_port, pgbouncer
 from tests.support.stage import Gate, Stage, fan, refusal, step
@@ -104,30 +107,56 @@ def test_a_standby_is_promoted_under_load_and_no_run_fails(pair, new_platform, a
     eventually(lambda: health(stage) == "ok")
 
 
-@pytest.mark.parametrize("first_to_notice", ["a write", "the health check"])
-def test_a_server_that_turns_read_only_gives_503_until_it_takes_writes(first_to_notice, stage, migrated_postgres):
-    def set_read_only(value):
-        with psycopg.connect(migrated_postgres.url(), autocommit=True) as admin:
+@contextmanager
+def read_only(postgres):
+    def set_to(value):
+        with psycopg.connect(postgres.url(), autocommit=True) as admin:
             admin.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
             admin.execute("SELECT pg_reload_conf()")
-        eventually(lambda: sql(migrated_postgres.url(), "SHOW transaction_read_only") == [(value,)])
+        eventually(lambda: sql(postgres.url(), "SHOW transaction_read_only") == [(value,)])
 
+    try:
+        set_to("on")
+        yield
+    finally:
+        set_to("off")
+
+
+@pytest.mark.parametrize("first_to_notice", ["a write", "the health check"])
+def test_a_server_that_turns_read_only_gives_503_until_it_takes_writes(first_to_notice, stage, migrated_postgres):
     stage.agent("held", gate := Gate())
     run = stage.start_agent("held", "kept")
     stage.calls("held", at_least=1)
-    try:
-        set_read_only("on")
+    with read_only(migrated_postgres):
         gate.open()
         if first_to_notice == "a write":
             assert refusal(stage.post("/api/runs", agent="echo", input=1)) == (503, "unavailable")
         else:
             assert health(stage) == 503
         assert stage.api.get("/admin/", headers={"Cookie": f"sessionid={'a' * 32}"}).status_code == 503
-        eventually(lambda: f"Cannot record the call of run {run['id']}" in stage.platform.workers[0].output())
-    finally:
-        set_read_only("off")
     eventually(lambda: health(stage) == "ok")
     assert (stage.rest(run)["output"], len(stage.calls("held"))) == ("kept", 1)
+
+
+def test_an_answer_and_the_cost_of_an_aborted_request_wait_out_an_outage(stage, models, migrated_postgres):
+    provider = {**models.add("bot", [silence]), "price": {"inputPerMillion": 1000, "outputPerMillion": 0}}
+    route = manifest("ModelRoute", "route", None, {"providers": [provider]})
+    stage.apply(route, agent("bot", model={"routeRef": "route"}))
+    stage.agent("held", gate := Gate())
+    answered, aborted = stage.start_agent("held", "kept"), stage.start_agent("bot", "x" * 4000)
+    eventually(lambda: models.asked("bot") and stage.calls("held"))
+
+    [worker] = stage.platform.workers
+    worker.send_signal(signal.SIGSTOP)  # so that it hears of the cancel only once it cannot write
+    stage.cancel(aborted)
+    with read_only(migrated_postgres):
+        gate.open()
+        worker.send_signal(signal.SIGCONT)
+        complaints = [f"Cannot record the call of run {run['id']}" for run in (answered, aborted)]
+        eventually(lambda: all(each in worker.output() for each in complaints), 60)
+    eventually(lambda: health(stage) == "ok")
+    assert (stage.rest(answered)["output"], len(stage.calls("held"))) == ("kept", 1)
+    assert eventually(lambda: stage.get(aborted)["usage"]["costUsd"]) == pytest.approx(1, abs=0.1)
 
 
 def test_dropped_idle_connections_cost_no_503(stage):

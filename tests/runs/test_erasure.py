@@ -8,13 +8,12 @@ import pytest
 from aiohttp import web
 from django.apps import apps
 
-from apps.devtools.stack.asgi import served
 from apps.runs.payloads import MAX_INLINE_BYTES, PayloadText
 from apps.runs.runtime import hooks
 from tests.support import manifests
 from tests.support.agents import hang
 from tests.support.manual import blocks
-from tests.support.models import Models, says
+from tests.support.models import says
 from tests.support.stage import accepted, failing, refusal, step
 from tests.support.teams import Talk, asks, delegate, form_team, hand_off, seat, stored_anywhere
 from tests.support.waiting import eventually
@@ -139,13 +138,11 @@ def test_signals_values_answers_and_retries_go_too_and_spare_their_neighbours(st
     assert stage.calls("broken")[-1].input == {"sum": {"all": [large("other"), "other"]}, "check": "Yes"}
 
 
-def test_a_hosted_agents_turns_go_with_its_conversation(stage, marker):
-    models = Models()
-    with served(models.app) as models.url:
-        route = manifests.manifest("ModelRoute", "route", None, {"providers": [models.add("bot", says(marker))]})
-        stage.apply(route, manifests.agent("bot", model={"routeRef": "route"}))
-        talk = Talk(stage, agent="bot")
-        assert talk.say(marker)["output"] == marker
+def test_a_hosted_agents_turns_go_with_its_conversation(stage, models, marker):
+    route = manifests.manifest("ModelRoute", "route", None, {"providers": [models.add("bot", says(marker))]})
+    stage.apply(route, manifests.agent("bot", model={"routeRef": "route"}))
+    talk = Talk(stage, agent="bot")
+    assert talk.say(marker)["output"] == marker
     assert "conversations_message" in holders(stage, marker)
     stage.api.delete(talk.path).raise_for_status()
     assert holders(stage, marker) == set()

@@ -4,10 +4,9 @@ import json
 import secrets
 import threading
 
-from apps.devtools.stack.asgi import served
 from tests.support.agents import echo, hang
 from tests.support.manifests import agent, manifest, registry, team, workflow
-from tests.support.models import Models, calls, says
+from tests.support.models import calls, says
 from tests.support.waiting import eventually
 
 ERROR = 2
@@ -118,23 +117,21 @@ def test_a_tree_continues_its_callers_trace_and_its_agents_continue_it(traced, c
     assert b"private" not in b"".join(span.raw.SerializeToString() for span in collector.trace(trace))
 
 
-def test_each_model_call_and_tool_call_has_a_span_under_its_runs(traced, collector, agents, namespace):
-    models = Models()
-    with served(models.app) as models.url:
-        asking = calls(("delegate_to", {"sub_agent": "help", "task": "private"}), ("nothing", {}), text="private")
-        provider = {
-            **models.add("small", asking, says("private")),
-            "price": {"inputPerMillion": 100, "outputPerMillion": 0},
-        }
-        traced.apply(
-            registry(),
-            manifest("ModelRoute", "route", None, {"providers": [provider]}),
-            agent("lead", model={"routeRef": "route"}),
-            agent("help", agents.add("help")),
-            team("crew", "lead", ["help"]),
-            namespace=namespace,
-        )
-        run = finished(traced, start(traced, namespace, team="crew"))
+def test_each_model_call_and_tool_call_has_a_span_under_its_runs(traced, collector, agents, models, namespace):
+    asking = calls(("delegate_to", {"sub_agent": "help", "task": "private"}), ("nothing", {}), text="private")
+    provider = {
+        **models.add("small", asking, says("private")),
+        "price": {"inputPerMillion": 100, "outputPerMillion": 0},
+    }
+    traced.apply(
+        registry(),
+        manifest("ModelRoute", "route", None, {"providers": [provider]}),
+        agent("lead", model={"routeRef": "route"}),
+        agent("help", agents.add("help")),
+        team("crew", "lead", ["help"]),
+        namespace=namespace,
+    )
+    run = finished(traced, start(traced, namespace, team="crew"))
 
     top = collector.span_of(run)
     turns = [each for each in collector.trace(top.trace) if each.name.startswith(("chat", "execute_tool"))]

@@ -1,15 +1,6 @@
 import pytest
 
-from apps.devtools.stack.asgi import served
 from tests.support import manifests
-from tests.support.models import Models
-
-
-@pytest.fixture
-def models():
-    models = Models()
-    with served(models.app) as models.url:
-        yield models
 
 
 @pytest.fixture
