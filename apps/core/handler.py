@@ -5,7 +5,6 @@ request makes one hop, to a shared thread. A response that waits or streams then
 """
 
 import asyncio
-import io
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +22,7 @@ from django.middleware.security import SecurityMiddleware
 
 from apps.core import connections
 from apps.core.api import error_response
-from apps.core.uploads import HungUp, Receive, uploads
+from apps.core.uploads import HungUp, Receive, request_of, uploads
 from ctxmesh.errors import Refusal
 
 Send = Callable[[Mapping[str, Any]], Awaitable[None]]
@@ -79,9 +78,11 @@ class Handler(ASGIHandler):
         # The body is whole by now, whether it came in chunks or not.
         headers = [header for header in scope["headers"] if header[0] != b"content-length"]
         scope["headers"] = [*headers, (b"content-length", b"%d" % len(body))]
-        request, refusal = self.create_request(scope, io.BytesIO(body))
-        response = self.get_response(request) if request else refusal
-        assert response is not None
+        try:
+            request = request_of(scope, body)
+        except Refusal as refusal:
+            return error_response(refusal)
+        response = self.get_response(request)
         if response.streaming and not response.is_async:  # type: ignore[attr-defined]
             whole = HttpResponse(b"".join(response), status=response.status_code, headers=response.headers)
             response.close()

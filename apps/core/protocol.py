@@ -15,6 +15,10 @@ class BoundedHttpProtocol(HttpToolsProtocol):
     """How much of an unfinished head has come. It is None while no head is under way."""
     _head_timer: asyncio.TimerHandle | None = None
 
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._limit_time()
+
     def on_message_begin(self) -> None:
         self._head_bytes = 0
         super().on_message_begin()
@@ -29,13 +33,18 @@ class BoundedHttpProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._head_bytes is None or self.transport.is_closing():
+        if self.transport.is_closing():
             return
-        self._head_bytes += len(data)
-        if self._head_bytes > MAX_HEAD_BYTES:
-            self.send_400_response("The request's headers are too large.")
-        elif self._head_timer is None:
-            self._head_timer = self.loop.call_later(MAX_HEAD_SECONDS, self.transport.close)
+        if self._head_bytes is not None:
+            self._head_bytes += len(data)
+            self._limit_time()
+            if self._head_bytes > MAX_HEAD_BYTES:
+                self.send_400_response("The request's headers are too large.")
+        elif self.cycle and self.cycle.response_complete:  # a blank line begins nothing, but ends uvicorn's own timer
+            self._limit_time()
+
+    def _limit_time(self) -> None:
+        self._head_timer = self._head_timer or self.loop.call_later(MAX_HEAD_SECONDS, self.transport.close)
 
     def _end_head(self) -> None:
         if self._head_timer:

@@ -87,6 +87,13 @@ class Uploads:
 uploads = Uploads()
 
 
+def request_of(scope: Mapping[str, Any], body: bytes = b"") -> ASGIRequest:
+    try:
+        return ASGIRequest(scope, io.BytesIO(body))
+    except (ValueError, LookupError):
+        raise Refusal(400, "bad_request", "The request's query or its Content-Type cannot be decoded.") from None
+
+
 async def _read_chunk(receive: Receive, body: bytearray) -> bool:
     """Add the next chunk to the body, and tell whether there is more."""
     message = await receive()
@@ -99,5 +106,5 @@ async def _read_chunk(receive: Receive, body: bytearray) -> bool:
 
 
 def _sender_of(scope: Mapping[str, Any]) -> str:
-    sender: str = import_string(settings.UPLOAD_AUTHENTICATOR)(ASGIRequest(scope, io.BytesIO()))
+    sender: str = import_string(settings.UPLOAD_AUTHENTICATOR)(request_of(scope))
     return sender

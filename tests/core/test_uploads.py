@@ -3,11 +3,15 @@
 import asyncio
 import json
 import socket
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
+from functools import partial
 from urllib.parse import urlsplit
 
 import pytest
+import uvicorn
 from django.test import RequestFactory
+from starlette.responses import PlainTextResponse
+from uvicorn.server import ServerState
 
 from apps.accounts import authentication, keys, tokens, users
 from apps.core import protocol, uploads
@@ -34,6 +38,30 @@ def test_a_strangers_large_body_is_refused_before_it_is_whole(platform, path, he
 def test_headers_that_never_end_are_refused(platform):
     head = b"GET /api/runs HTTP/1.1\r\nHost: x\r\nX-Long: ".ljust(protocol.MAX_HEAD_BYTES + 1, b"x")
     assert answer_to(platform, head).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize("has_asked", [False, True], ids=["from the start", "after a request and a blank line"])
+def test_a_connection_that_stays_silent_is_closed(monkeypatch, has_asked):
+    async def read_until_closed():
+        config, state = uvicorn.Config(PlainTextResponse("Hello"), log_config=None), ServerState()
+        connect = partial(protocol.BoundedHttpProtocol, config, state, {})
+        async with await asyncio.get_running_loop().create_server(connect, "127.0.0.1") as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            if has_asked:
+                writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+                await reader.readuntil(b"Hello")
+                writer.write(b"\r\n")
+            with closing(writer):
+                return await asyncio.wait_for(reader.read(), 30)
+
+    monkeypatch.setattr(protocol, "MAX_HEAD_SECONDS", 0.5)
+    assert asyncio.run(read_until_closed()) == b""
+
+
+@pytest.mark.parametrize("body", [b"{}", CHUNK * 20], ids=["small", "large"])
+def test_a_content_type_that_cannot_be_decoded_is_refused(platform, body):
+    response = platform.api.post("/api/runs", content=body, headers={"Content-Type": "text/plain; a*=bad'en'%41"})
+    assert (response.status_code, response.json()["error"]["code"]) == (400, "bad_request")
 
 
 def test_a_large_body_in_many_chunks_arrives_whole(stage):
