@@ -5,12 +5,14 @@ import json
 import sys
 import threading
 from contextlib import contextmanager
+from uuid import uuid4
 
 import pytest
 import redis
 
 from apps.devtools.stack.processes import Process
-from apps.runs.dispatch import timers
+from apps.runs.dispatch import admission, timers
+from apps.runs.dispatch.fairness import SlotUsage
 from tests.support.agents import hang
 from tests.support.platform import ROOT, Platform
 from tests.support.stage import failing, fan, step
@@ -107,3 +109,10 @@ def test_a_timer_is_in_redis_while_it_is_needed_and_is_rebuilt_after_a_flush(sta
     stage.decide(run)
     assert stage.rest(run)["status"] == "succeeded"
     eventually(lambda: not timers_of(run))
+
+
+def test_the_report_of_a_worker_that_has_stopped_is_deleted(stage):
+    stopped = uuid4()
+    admission.report(stage.platform.redis, stopped, SlotUsage(0, {}, valid_until=0))
+    stage.rest(stage.start_agent("echo"))
+    assert not stage.platform.redis.hexists(admission.FLEET, str(stopped))

@@ -39,7 +39,7 @@ def admit(pipe: Any, offered: Sequence[ExecuteMessage], backlogged: Collection[s
     namespaces = list(behind | {message.namespace for message in offered})
     if not namespaces:
         return False
-    fleet = [usage for text in workers.values() if (usage := SlotUsage(*json.loads(text))).valid_until > time.time()]
+    fleet = _fleet(workers)
     for namespace in namespaces:
         pipe.zrange(_in_broker(namespace), 0, -1)
     out = {name: {key.decode() for key in keys} for name, keys in zip(namespaces, pipe.execute(), strict=True)}
@@ -72,6 +72,14 @@ def forget_lost(namespaces: Collection[str]) -> None:
 
 def forget_workers(worker_ids: Collection[UUID]) -> None:
     redis.client().hdel(FLEET, *map(str, worker_ids))
+
+
+def _fleet(reports: dict[bytes, bytes]) -> list[SlotUsage]:
+    """Return the reports that are still valid, and delete the others. Every worker that stops leaves one."""
+    now, usages = time.time(), {UUID(key.decode()): SlotUsage(*json.loads(text)) for key, text in reports.items()}
+    if lapsed := [worker_id for worker_id, usage in usages.items() if usage.valid_until <= now]:
+        forget_workers(lapsed)
+    return [usage for usage in usages.values() if usage.valid_until > now]
 
 
 def _in_broker(namespace: str) -> str:
