@@ -13,10 +13,13 @@ _loader = ThreadPoolExecutor(1, "loader")
 
 async def load(dotted_path: str) -> Any:
     """Return the module's attribute that the path names."""
-    if (loading := begin(dotted_path)).done():
-        return loading.result()
-    # Many calls may wait for one import, and the cancelling of one must not end it.
-    return await asyncio.shield(asyncio.wrap_future(loading))
+    loading = begin(dotted_path)
+    try:
+        # Many calls may wait for one import, and the cancelling of one must not end it.
+        return loading.result() if loading.done() else await asyncio.shield(asyncio.wrap_future(loading))
+    except Exception:
+        begin.cache_clear()  # the cause may pass, as a lack of file descriptors does
+        raise
 
 
 @cache

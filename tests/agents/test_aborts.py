@@ -4,6 +4,7 @@ import asyncio
 import threading
 from functools import partial
 from types import SimpleNamespace
+from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
@@ -30,6 +31,13 @@ def test_a_call_that_is_aborted_while_its_driver_loads_is_never_made(monkeypatch
     assert is_loading.wait(30)
     in_flight.abort([lease])
     performing.result(30)
+
+
+def test_a_driver_that_failed_to_load_is_loaded_again(monkeypatch):
+    monkeypatch.setattr(loading, "import_string", Mock(side_effect=[OSError("Too many open files"), "driver"]))
+    with pytest.raises(OSError, match="open files"):
+        asyncio.run(loading.load("a.driver"))
+    assert asyncio.run(loading.load("a.driver")) == "driver"
 
 
 def test_a_worker_that_stops_lets_what_is_in_the_background_finish():
