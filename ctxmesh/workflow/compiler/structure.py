@@ -51,7 +51,8 @@ def structure_warnings(spec: WorkflowSpec, layout: Layout) -> Iterator[Advice]:
         at = ("spec", "steps", index)
         if step.name not in reachable:
             yield Advice("unreachable_step", f"no path from step {spec.first.name!r} leads to step {step.name!r}", at)
-        for field, value in {"input": step.input, "outputSchema": step.output_schema}.items():
+        ignorable = {"agentRef": step.agent_ref or None, "input": step.input, "outputSchema": step.output_schema}
+        for field, value in ignorable.items():
             if step.body is not None and value is not None:
                 message = f"the {field} of {step.kind} {step.name!r} is ignored; move it to a step of its body"
                 yield Advice("ignored_field", message, (*at, field))

@@ -97,7 +97,7 @@ def test_changing_a_verdict_does_not_change_the_next():
     assert len(findings(step("a"), step("b", next="x"))) == 2
 
 
-@pytest.mark.parametrize("field", [{"input": {"n": 1}}, {"outputSchema": {}}])
+@pytest.mark.parametrize("field", [{"agentRef": "worker"}, {"input": {"n": 1}}, {"outputSchema": {}}])
 @pytest.mark.parametrize("kind", [{"map": {"over": "[1]"}}, {"loop": {"until": "true", "maxIterations": 1}}])
 def test_a_field_that_a_map_or_a_loop_ignores_draws_a_warning(kind, field):
     owner = {name: {**settings, "do": "b"} for name, settings in kind.items()}
