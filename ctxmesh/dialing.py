@@ -186,6 +186,8 @@ async def post(
         async with session.post(url, data=body, headers=headers, allow_redirects=False, timeout=_TIMEOUT) as response:
             if response.status == 200 and response.content_type == ndjson.MEDIA_TYPE:
                 content = await ndjson.read(response.content.iter_any(), on_delta)
+                if ndjson.is_only_usage(content):
+                    return HttpReply(503, content, None)
             else:
                 content = await read(response.content, limits.PAYLOAD_BYTES)
     except ndjson.Unfinished:

@@ -8,6 +8,7 @@ from ctxmesh.jsontext import Json
 MEDIA_TYPE = "application/x-ndjson"
 MIN_LINE_BYTES = 16
 """A shorter line counts as this much, or a flood of blank ones could keep the reader busy for seconds."""
+MAX_USAGE_BYTES = 1024
 
 OnDelta = Callable[[str], Awaitable[None]]
 
@@ -54,6 +55,13 @@ async def read(chunks: AsyncIterable[bytes], on_delta: OnDelta) -> bytes:
     if reply is None:
         raise Unfinished
     return reply
+
+
+def is_only_usage(last_line: bytes) -> bool:
+    """Tell whether a stream ended with no reply but its usage, as that of an agent does that has turned busy."""
+    if not last_line.startswith(b"{") or len(last_line) > MAX_USAGE_BYTES:
+        return False
+    return list(jsontext.loads(last_line)) == ["usage"]
 
 
 async def _lines(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

@@ -293,7 +293,7 @@ class Lineage(Wire):
     parent_run_id: str | None = None
     spawn_depth: int = 0
     operation_id: str | None = None
-    """The same for every retry of one step or item, where `id` is not."""
+    """The same for every attempt at one step, item, hop or message, where `id` is not. Key side effects on it."""
 
 
 class Tool(Wire):

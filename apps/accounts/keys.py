@@ -2,7 +2,7 @@
 
 A private key is derived from the secret key and its row's salt. Rows made under another secret key are ignored, so
 changing the secret key withdraws every key at once. `sign`, `verify` and `key_set` read the rows every few seconds:
-call them where a query is allowed, not on an event loop.
+on an event loop they then raise `SynchronousOnlyOperation`.
 """
 
 import base64

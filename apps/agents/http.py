@@ -12,10 +12,12 @@ from yarl import URL
 from apps.agents import credentials, envelopes, run_tokens
 from apps.agents.deltas import LiveText
 from apps.runs.worker import calls
-from ctxmesh import dialing, envelope, jsontext, outages, outbound
+from ctxmesh import dialing, envelope, jsontext, outages, outbound, redaction
+from ctxmesh.engine import usage
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Failed, Later, Outage, Reply
+from ctxmesh.engine.usage import Usage
 
 MAX_BYTES_ON_LOOP = 64 * 1024
 """A larger reply is parsed on a thread, since checking its depth would hold up every other call."""
@@ -52,8 +54,9 @@ async def _post(call: Invocation, url: URL, headers: dict[str, str], body: bytes
     answer = read() if len(reply.content) <= MAX_BYTES_ON_LOOP else await calls.in_thread(call.run.namespace, read)
     if secret and isinstance(answer, Later):
         return Failed(f"{call.agent} answered 202, but it has a secretRef, and so no run token to answer later with.")
-    if secret and isinstance(answer, Failed | Outage):  # a refusal often quotes the key
-        return replace(answer, message=answer.message.replace(secret, "…"))
+    if isinstance(answer, Failed | Outage):
+        credential = headers["Authorization"].removeprefix("Bearer ")
+        return replace(answer, message=redaction.without(credential, answer.message))
     return answer
 
 
@@ -75,7 +78,8 @@ def _read(agent: str, status: int, retry_after: str | None, content: bytes) -> R
             message = f"{agent} answered with the HTTP status {status}: {said}"
         case _:
             message = f"{agent} answered with the HTTP status {status}."
-    return replies.outage(status, message, retry_after) or Failed(message)
+    used = Usage.from_json(usage.reported_in(body))
+    return replace(replies.outage(status, message, retry_after) or Failed(message), usage=used)
 
 
 @cache

@@ -6,8 +6,8 @@ from apps.agents import run_tokens
 from apps.runs.runtime import engine
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.executor import answer_late
-from ctxmesh.engine.core import Gone
 from ctxmesh.engine.runs import Run
+from ctxmesh.engine.store import Gone
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json

@@ -13,7 +13,8 @@ from django.db.models.lookups import LessThanOrEqual
 from django.http import HttpRequest
 from rest_framework.request import Request
 
-from apps.core.pagination import paginate, stored_bytes
+from apps.core.fields import stored_bytes
+from apps.core.pagination import paginate
 from apps.runs.models import Run
 
 PAGE_ROWS = 50

@@ -17,7 +17,7 @@ from apps.console.site import site
 from apps.console.visitors import caller_of
 from apps.core.api import as_refusal
 from ctxmesh.cli.terminal.text import printable
-from ctxmesh.engine.core import Gone
+from ctxmesh.engine.store import Gone
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 

@@ -20,7 +20,7 @@ from apps.core import fairness
 from apps.core.authentication import unknown_token
 from apps.core.openapi import query_parameters
 from ctxmesh import guests, jsontext, limits
-from ctxmesh.engine.core import Gone
+from ctxmesh.engine.store import Gone
 from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import Fault, Refusal, did_you_mean, invalid, not_found
 from ctxmesh.jsontext import Json

@@ -1,7 +1,12 @@
 import json
+from functools import reduce
+from operator import add
 from typing import TYPE_CHECKING, Any
 
 from django.db import models
+from django.db.models import Func, IntegerField
+from django.db.models.expressions import Combinable
+from django.db.models.functions import Coalesce
 
 from ctxmesh import jsontext
 from ctxmesh.jsontext import Json
@@ -28,3 +33,10 @@ class JSONText(_Field):
 
     def value_to_string(self, obj: models.Model) -> Json:
         return self.value_from_object(obj)  # or `dumpdata` would write Python's repr
+
+
+def stored_bytes(*columns: str) -> Combinable:
+    """Return an expression for the size of text columns, which PostgreSQL knows without reading them."""
+    sizes = [Coalesce(Func(column, function="octet_length", output_field=IntegerField()), 0) for column in columns]
+    total: Combinable = reduce(add, sizes)
+    return total

@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
 from typing import Any
 
 from django.core import signing
-from django.db.models import Func, IntegerField, Q, QuerySet
+from django.db.models import Q, QuerySet
 from django.db.models.expressions import Combinable
-from django.db.models.functions import Coalesce
 from rest_framework.pagination import BasePagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from apps.core.fields import JSONText
+from apps.core.fields import JSONText, stored_bytes
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, invalid
 from ctxmesh.jsontext import Json
@@ -101,13 +98,6 @@ def first_rows(
         if rows := [row for row in chosen if _key(row, ordering) in keys]:  # or else they have all just gone
             return rows, len(candidates) > len(keys)
     return [], False
-
-
-def stored_bytes(*columns: str) -> Combinable:
-    """Return an expression for the size of text columns, which PostgreSQL knows without reading them."""
-    sizes = [Coalesce(Func(column, function="octet_length", output_field=IntegerField()), 0) for column in columns]
-    total: Combinable = reduce(add, sizes)
-    return total
 
 
 def _loaded_json_bytes(queryset: QuerySet[Any, Any]) -> Combinable | None:

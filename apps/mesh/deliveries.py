@@ -14,7 +14,7 @@ def send(request: HopRequest, body: bytes, key: str | None) -> str:
     def action(sender: TokenHolder) -> str:
         payload, owner = parse_payload(body), [sender.claims["aud"], sender.run.user_id]
         delivery = idempotency.once(
-            owner, key, [sender.target, payload], lambda: Run.of(deliveries.accept(sender, payload))
+            owner, key, [sender.target, payload], lambda: Run.of(deliveries.accept(sender, payload, key))
         )
         return str(delivery.context["message_id"])
 

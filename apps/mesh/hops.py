@@ -20,7 +20,6 @@ from apps.mesh.senders import HopRequest, TokenHolder
 from apps.runs.runtime import engine
 from ctxmesh import dialing, envelope, jsontext
 from ctxmesh.engine.agent_requests import narrowed
-from ctxmesh.engine.agents.invocation import lineage
 from ctxmesh.engine.mesh.results import HopResult, TransientFailure
 from ctxmesh.engine.mesh.senders import parse_payload
 from ctxmesh.engine.runs import Run
@@ -60,10 +59,10 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
     def action(sender: TokenHolder) -> tuple[TokenHolder, Json, MessageHeaders, str | None]:
         payload, receiver = parse_payload(body), sender.receiver()
         secret = _secret(sender.uow.catalog, receiver)
-        payload, message = sender.begin_hop(receiver, payload, _message_id(sender, nonce, body) if nonce else None)
-        return sender, payload, message, secret
+        sent, message = sender.begin_hop(receiver, payload, _message_id(sender, nonce, body) if nonce else None)
+        return sender, sent, message, secret
 
-    sender, payload, message, secret = senders.send(request, action)
+    sender, sent, message, secret = senders.send(request, action)
     catalog, receiver = sender.uow.catalog, sender.target
     spec = catalog.all(AgentSpec)[receiver]
     until = min(sender.claims["exp"], time.time() + spec.timeout_seconds)
@@ -75,8 +74,8 @@ def allow(request: HopRequest, body: bytes, trace: Mapping[str, str], nonce: str
         until,
         spec.unavailable_seconds,
         catalog.guardrails(receiver),
-        body=jsontext.dumps({"input": payload, "run": lineage(sender.run)}),
-        token=secret or _callee_token(sender, receiver, message, until),
+        body=jsontext.dumps(sent),
+        token=secret or _callee_token(sender, message, sent["run"]["operationId"], until),
         headers=_context_headers(sender, trace),
     )
     return _addressed(hop, catalog)
@@ -132,18 +131,19 @@ def _addressed(hop: Hop, catalog: Catalog) -> Hop:
     return replace(hop, url=url, headers={**hop.headers, **headers})
 
 
-def _callee_token(sender: TokenHolder, receiver: str, message: MessageHeaders, until: float) -> str:
+def _callee_token(sender: TokenHolder, message: MessageHeaders, operation: str, until: float) -> str:
     """Return the callee's run token.
 
     It can hop on for as long as the run's call is open. Its `hop` claim keeps it from completing that call.
     """
+    receiver = sender.target
     own = {
         "aud": message.receiver_agent_id,
         "act": run_tokens.actors(sender.run.namespace, [*sender.actor.path, receiver]),
         "registry": run_tokens.registry_id(sender.uow.catalog, receiver),
         "scope": " ".join(narrowed(sender.scopes, sender.uow.catalog.get(AgentSpec, receiver))),
         "call": message.message_id,
-        "hop": {"call": sender.actor.call, "depth": message.depth},
+        "hop": {"call": sender.actor.call, "depth": message.depth, "operation": operation},
         "exp": math.ceil(until),
     }
     return keys.sign(sender.claims | own)

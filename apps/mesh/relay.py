@@ -52,17 +52,23 @@ async def _carry(hop: Hop) -> HopResult:
         result = results.upstream_failure(f"{hop.receiver} did not answer in {seconds:.0f} s.")
     except Exception as error:  # the response has begun, so no view is left to catch it
         result = results.refusing(as_refusal(error))
+    await asyncio.shield(_record(hop, result))
+    return result
+
+
+async def _record(hop: Hop, result: HopResult) -> None:
+    """Record a result. Shield this, since its usage counts even if the caller hangs up."""
     try:
         await connections.off_loop(partial(hops.record, hop, result))
     except Exception:  # the callee has done its work, so its answer stands
         logger.exception("The outcome of the hop %s was not recorded", hop.message.message_id)
-    return result
 
 
 async def _deliver(hop: Hop) -> HopResult:
     """Deliver the hop until the callee answers, or has been away for its `unavailableSeconds`."""
     failures, gives_up = 0, math.inf
     while isinstance(outcome := await _post(hop), TransientFailure):
+        await asyncio.shield(_record(hop, outcome.as_result()))
         failures, now = failures + 1, time.time()
         gives_up = min(gives_up, now + hop.unavailable_seconds)
         asked = max(0, outcome.retry_after or 0)
@@ -83,8 +89,6 @@ async def _post(hop: Hop) -> HopResult | TransientFailure:
             reply = await dialing.post(session, hop.receiver, hop.url, hop.headers, hop.body)
     except dialing.NoReply as error:
         return TransientFailure(error.message) if error.is_transient else results.upstream_failure(error.message)
-    # A callee that quotes its request's headers, in an error for instance, must not hand over its token that way.
-    content = reply.content.replace(hop.token.encode(), b"[REDACTED:token]")
     return await asyncio.to_thread(
-        results.judge, hop.receiver, reply.status, content, hop.guardrails, reply.retry_after
+        results.judge, hop.receiver, reply.status, reply.content, hop.guardrails, reply.retry_after, hop.token
     )

@@ -11,9 +11,9 @@ from uuid import UUID
 from apps.accounts import ratelimit
 from apps.agents import run_tokens
 from apps.runs.runtime import engine
-from ctxmesh.engine.core import Gone
 from ctxmesh.engine.mesh.senders import Actor, Sender, call_is_over, too_large
 from ctxmesh.engine.runs import Run
+from ctxmesh.engine.store import Gone
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.errors import Refusal
 from ctxmesh.jsontext import Json
@@ -30,6 +30,7 @@ class HopRequest:
     mode: str = "sync"
     launcher: str | None = None
     """The agent that the launcher stands beside."""
+    occurrence: int = 1
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,9 @@ class TokenHolder(Sender):
     @classmethod
     def of(cls, uow: UnitOfWork, run: Run, claims: dict[str, Json], request: HopRequest) -> Self:
         hop = claims.get("hop", {})
-        actor = Actor(
-            run_tokens.path_in(claims["act"]), claims["scope"].split(), (hop or claims)["call"], hop.get("depth")
-        )
-        return cls(uow, run, actor, request.target, request.mode, claims)
+        path, scopes = run_tokens.path_in(claims["act"]), claims["scope"].split()
+        actor = Actor(path, scopes, (hop or claims)["call"], hop.get("depth"), hop.get("operation"))
+        return cls(uow, run, actor, request.target, request.mode, request.occurrence, claims)
 
 
 def as_sender(request: HopRequest, action: Callable[[TokenHolder], T]) -> T:

@@ -1,6 +1,6 @@
 """The route that launchers call, and those of the dead letters."""
 
-from typing import Literal
+from typing import Annotated, Literal
 from uuid import UUID
 
 from django.http import StreamingHttpResponse
@@ -31,6 +31,8 @@ class HopQuery(Shape):
     launcher: str | None = None
     nonce: str | None = Field(None, max_length=64)
     """The same each time that a launcher asks for one synchronous hop."""
+    occurrence: Annotated[int, Field(ge=1, lt=2**31, strict=False)] = 1
+    """Tells apart hops that an agent means to be separate, although they have the same target and payload."""
     oversized: Literal["yes"] | None = None
     """The payload was too large for the launcher to pass on."""
 
@@ -42,13 +44,13 @@ class Hops(AgentView):
 
     def post(self, request: Request) -> Json:
         query = HopQuery.parse(request.query_params.dict(), "The query")
-        attempt = HopRequest(self.run_token(), query.target, query.mode, query.launcher)
+        asked = HopRequest(self.run_token(), query.target, query.mode, query.launcher, query.occurrence)
         if query.oversized:
-            senders.refuse_oversized(attempt)
-        if attempt.mode == "async":
-            message_id = deliveries.send(attempt, request.body, request.META.get("HTTP_IDEMPOTENCY_KEY"))
+            senders.refuse_oversized(asked)
+        if asked.mode == "async":
+            message_id = deliveries.send(asked, request.body, request.META.get("HTTP_IDEMPOTENCY_KEY"))
             return Response({"messageId": message_id}, 202)
-        hop = hops.allow(attempt, request.body, envelope.picked(request.headers, envelope.TRACE_HEADERS), query.nonce)
+        hop = hops.allow(asked, request.body, envelope.picked(request.headers, envelope.TRACE_HEADERS), query.nonce)
         draining.wait_for(request._request, hop.until)
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         return StreamingHttpResponse(relay.stream(hop), "application/json", headers=headers)

@@ -1,14 +1,14 @@
-"""The engine's tables. Only `store` writes runs and what belongs to them; these models are for reading them."""
+"""The engine's tables. The engine reaches them through `store`; these models are for queries and for deleting."""
 
 from typing import Any, Self
 
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
-from django.db.models import F, Func, Q
+from django.db.models import F, Q
 from django.db.models.base import ModelState
-from django.db.models.functions import Coalesce, Now
+from django.db.models.functions import Now
 
-from apps.core.fields import JSONText
+from apps.core.fields import JSONText, stored_bytes
 from apps.runs.payloads import PayloadText
 from apps.runs.queries import RUN_COLUMNS
 from ctxmesh.engine import runs
@@ -101,10 +101,7 @@ class Run(runs.RunProperties, models.Model):
     reused = PayloadText(null=True, help_text="For a fork: the outputs that it took over, by step.")
     referenced_bytes = models.IntegerField(db_default=0, help_text="The size of those that are stored as parts.")
 
-    BYTES = F("referenced_bytes") + sum(
-        Coalesce(Func(column, function="octet_length", output_field=models.IntegerField()), 0)
-        for column in ("input", "output", "action")
-    )
+    BYTES = F("referenced_bytes") + stored_bytes("input", "output", "action")
     """About how large a run is when it is shown. PostgreSQL knows that without reading its payloads."""
 
     class Meta:

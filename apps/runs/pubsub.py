@@ -1,4 +1,4 @@
-"""Redis pub/sub. A notice only saves time: every listener also looks in PostgreSQL each second."""
+"""Redis pub/sub. A notice only saves time: every listener also looks for itself each second."""
 
 import asyncio
 import json

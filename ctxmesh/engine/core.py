@@ -13,7 +13,7 @@ from ctxmesh.engine import agent_requests, ids, transitions, workflow_requests
 from ctxmesh.engine.agents.executor import AgentExecutor
 from ctxmesh.engine.effects import InlineBudget
 from ctxmesh.engine.runs import Run
-from ctxmesh.engine.store import Stream
+from ctxmesh.engine.store import Gone, Stream
 from ctxmesh.engine.transaction import Deferred, Environment, LimitBusy, Transaction, UnitOfWork
 from ctxmesh.engine.workflows import planning
 from ctxmesh.engine.workflows.executor import WorkflowExecutor
@@ -23,10 +23,6 @@ T = TypeVar("T")
 MAX_COSTLY_AT_ONCE = 2
 """How many costly computations one namespace may have under way in a process."""
 _OPEN = nullcontext()
-
-
-class Gone(Exception):
-    """The run or the stream does not exist, or has been pruned."""
 
 
 @dataclass

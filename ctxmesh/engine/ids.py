@@ -25,9 +25,9 @@ def value_id(stream_id: UUID, text: bytes) -> UUID:
     return UUID(bytes=hashlib.blake2b(text, digest_size=16, key=stream_id.bytes, person=b"value").digest())
 
 
-def operation_id(within: str, step: str, visit: int, item: int | None) -> str:
-    """Return the name of one piece of a workflow's work, which does not depend on how often it has been tried."""
-    return str(_uuid8(hashlib.blake2b(f"{within} {step} {visit} {item}".encode(), digest_size=16).digest()))
+def operation_id(within: str, *place: str | int | None) -> str:
+    """Return the name of one piece of a larger operation, which does not depend on how often it has been tried."""
+    return str(_uuid8(hashlib.blake2b(" ".join(map(str, (within, *place))).encode(), digest_size=16).digest()))
 
 
 def span_id(run_id: UUID, name: str) -> str:

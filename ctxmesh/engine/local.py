@@ -79,7 +79,7 @@ class LocalRuntime:
         assert isinstance(claim.work, Invocation)
         answer = claim.work.reply_check.apply(reply)
         budget = self._budget if self._budget.advances else replace(self._budget, worker_id=None)
-        self._commit(Job(run_id, partial(transitions.complete, claim=claim, answer=answer), budget))
+        self._commit(Job(run_id, partial(transitions.take_answer, claim=claim, answer=answer), budget))
 
     def _publish(self, effects: Effects) -> None:
         for run_id in effects.aborts:

@@ -61,6 +61,10 @@ class Changes:
     """By id. One that is stored already stays as it is."""
 
 
+class Gone(Exception):
+    """The run or the stream does not exist, or has been erased."""
+
+
 class StaleWrite(Exception):
     """A run was not in the status and attempt that it was loaded with. The transaction is rolled back."""
 

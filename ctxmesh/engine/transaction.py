@@ -22,8 +22,8 @@ from ctxmesh.engine import ids
 from ctxmesh.engine.effects import Effects, InlineBudget, Observation, Timer, Work
 from ctxmesh.engine.outcomes import Decision, Outcome, Proceed, RunRequest
 from ctxmesh.engine.pins import Pin
-from ctxmesh.engine.runs import VERSION, Event, PayloadName, Run
-from ctxmesh.engine.store import Changes, KeptValue, Store, Stream, TurnEntry, load_run
+from ctxmesh.engine.runs import VERSION, Event, PayloadName, Run, RunContext
+from ctxmesh.engine.store import Changes, Gone, KeptValue, Store, Stream, TurnEntry, load_run
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -63,7 +63,10 @@ class Executor:
 
     def as_retry(self, uow: "UnitOfWork", request: RunRequest, earlier_id: UUID) -> RunRequest:
         """Return the request for a run that is to carry on the work of an earlier one, which did not succeed."""
-        return replace(request, context={**request.context, "retry_of": str(earlier_id)})
+        context = request.context | RunContext(retry_of=str(earlier_id))
+        if earlier := uow.peek(earlier_id):
+            context["operation"] = earlier.operation_id
+        return replace(request, context=context)
 
     def advance(self, uow: "UnitOfWork", run: Run) -> Outcome:
         """Decide what a new run, or one whose wait is over, does next."""
@@ -228,7 +231,8 @@ class UnitOfWork:
     def get(self, run_id: UUID) -> Run:
         if run_id not in self._runs:
             self.adopt(self.env.store.load_runs([run_id]))
-        run = self._runs[run_id]
+        if (run := self._runs.get(run_id)) is None:  # it was erased while this transaction waited for the lock
+            raise Gone(run_id)
         if run.version > VERSION:
             raise NewerVersion(f"Run {run_id} has the format {run.version}.")
         return run

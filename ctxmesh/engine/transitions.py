@@ -109,7 +109,7 @@ def resume(uow: UnitOfWork, run: Run) -> None:
         _advance(uow, run)
 
 
-def complete(uow: UnitOfWork, run: Run, claim: Claim, answer: Any) -> None:
+def take_answer(uow: UnitOfWork, run: Run, claim: Claim, answer: Any) -> None:
     """Take a worker's answer or, if its claim has become void meanwhile, only what it paid for that answer."""
     record(uow, run, answer, claim.attempt)
     charge(uow, run, claim.attempt, claim.work.usage)

@@ -58,6 +58,15 @@ def total_cost(*costs: float | None) -> float:
     return round(float(sum(filter(None, costs))), _COST_DIGITS)
 
 
+def reported_in(body: Json) -> dict[str, float]:
+    """Return the valid fields of the `usage` in an agent's reply, whatever else that is."""
+    match body:
+        case {"usage": dict(given)}:
+            valid = {key: given[key] for key in FIELDS if is_valid(key, given.get(key))}
+            return {key: value if key == "costUsd" else int(value) for key, value in valid.items()}
+    return {}
+
+
 def is_valid(field: str, value: Json) -> bool:
     """Tell whether an agent may report this value for one of `FIELDS`."""
     if type(value) not in (int, float):

@@ -95,7 +95,9 @@ class Agent:
         """Return the response for an exception. What the call has spent is reported with it."""
         match error:
             case Busy():
-                return Response(status_code=error.status, headers={"Retry-After": str(error.retry_after)})
+                response = _json(call.spent(), error.status) if call and call.usage else Response(None, error.status)
+                response.headers["Retry-After"] = str(error.retry_after)
+                return response
             case Refusal():
                 status, message = error.status, f"{self.name} refused the call. {error.message}"
             case _:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import count
 from threading import Lock
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,7 @@ import httpx
 
 from ctxmesh import jsontext
 from ctxmesh.client import Client, read_answer
+from ctxmesh.envelope import digest
 from ctxmesh.failures import FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.kit.identity import Identity
@@ -43,7 +45,8 @@ class Call:
         self.idempotency_key: str | None = self.headers.get("Idempotency-Key")
         self.conversation_id: str | None = self.headers.get("X-Conversation-Id")
         self.usage: Usage | None = None
-        self._spending = Lock()
+        self._sent: set[tuple[str, int]] = set()
+        self._lock = Lock()
         self._identity = identity
         self._platform = platform
 
@@ -81,9 +84,13 @@ class Call:
             spent["cached_input_tokens"] = cached_input_tokens
         if cost_usd is not None:
             spent["cost_usd"] = float(cost_usd)  # price lists give a Decimal
-        with self._spending:
+        with self._lock:
             so_far = self.usage.model_dump(exclude_unset=True) if self.usage else {}
             self.usage = Usage(**so_far | {name: so_far.get(name, 0) + more for name, more in spent.items()})
+
+    def spent(self) -> Json:
+        """Return a body that reports the usage, and is no reply."""
+        return AgentReply(usage=self.usage).as_json()
 
     def reply(self, outcome: object) -> AgentReply:
         reply = reply_for(outcome)
@@ -99,33 +106,46 @@ class Call:
 
         Raise `Failed` if the peer fails, and `Refusal` if the mesh refuses.
         """
-        with _reaching_launcher():
-            response = _launcher().send(self._hop(peer, payload))
-        return _answer(peer, response)["output"]
+        with self._occurrence("sync", peer, payload) as occurrence, _reaching_launcher():
+            return _answer(peer, _launcher().send(self._hop("sync", peer, payload, occurrence)))["output"]
 
     async def aask(self, peer: str, payload: Json) -> Json:
         """Call a peer like `ask`, from a coroutine."""
-        with _reaching_launcher():
+        with self._occurrence("sync", peer, payload) as occurrence, _reaching_launcher():
             async with httpx.AsyncClient(**_client_options()) as client:
-                response = await client.send(self._hop(peer, payload))
-        return _answer(peer, response)["output"]
+                return _answer(peer, await client.send(self._hop("sync", peer, payload, occurrence)))["output"]
 
     def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
         """Have `payload` delivered to a peer durably, without waiting for it. Returns the message's id."""
-        request = self._hop(peer, payload, mode="async")
-        if idempotency_key:
-            request.headers["Idempotency-Key"] = idempotency_key
-        with _reaching_launcher():
-            response = _launcher().send(request)
-        return str(_answer(peer, response)["messageId"])
+        with self._occurrence("async", peer, payload) as occurrence, _reaching_launcher():
+            request = self._hop("async", peer, payload, occurrence)
+            if idempotency_key:
+                request.headers["Idempotency-Key"] = idempotency_key
+            return str(_answer(peer, _launcher().send(request))["messageId"])
 
-    def _hop(self, peer: str, payload: Json, **query: str) -> httpx.Request:
+    @contextmanager
+    def _occurrence(self, mode: str, peer: str, payload: Json) -> Iterator[int]:
+        """Number the hops that are alike, so that each is an operation of its own.
+
+        One that fails gives its number back, since to ask again is then a retry.
+        """
+        alike = digest(jsontext.dumps([mode, peer, plain(payload)]))
+        with self._lock:
+            number = next(each for each in count(1) if (alike, each) not in self._sent)
+            self._sent.add((alike, number))
+        try:
+            yield number
+        except BaseException:
+            self._sent.remove((alike, number))
+            raise
+
+    def _hop(self, mode: str, peer: str, payload: Json, occurrence: int) -> httpx.Request:
         passed_on = {name: self.headers[name] for name in PASSED_ON if name in self.headers}
         return httpx.Request(
             "POST",
             f"{_outbound()}/a2a/{quote(peer, safe='')}",
             content=jsontext.dumps(plain(payload)),
-            params=query,
+            params={"mode": mode, "occurrence": occurrence},
             headers={"Content-Type": "application/json", **passed_on},
         )
 

@@ -57,7 +57,7 @@ class StreamedResponse(Response):
 def _last_line(response: Response) -> bytes:
     if response.status_code == 202:
         return ndjson.line(_TOO_LATE.as_json())
-    # A busy agent's response has no body. The stream then ends with no reply, and the call is delivered again.
+    # A busy agent's body is its usage, or nothing. Neither is a reply, so the call is delivered again.
     return bytes(response.body) + b"\n"
 
 

@@ -49,6 +49,7 @@ class Outbound:
         query = {
             "target": request.match_info["target"],
             "mode": request.query.get("mode", "sync"),
+            "occurrence": request.query.get("occurrence", "1"),
             "launcher": self.agent,
             "nonce": secrets.token_hex(16),
         }

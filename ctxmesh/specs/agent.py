@@ -193,7 +193,7 @@ class AgentSpec(Shape):
     guests: bool = False
     """Users with the role `guest` may start it and talk to it."""
     external: bool = False
-    """Someone else's agent: it takes delegations only, and never sees a conversation's history."""
+    """Someone else's agent: it holds no conversation, sees no history and sends no hops."""
     scopes: list[Scope] = Field([], max_length=100)
     """The most of a user's scopes that it may exercise. Empty means all that the run has."""
     timeout_seconds: int = Field(300, ge=1, le=30 * 24 * 3600)

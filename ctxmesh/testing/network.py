@@ -9,7 +9,7 @@ from ctxmesh import jsontext
 from ctxmesh.engine.agent_requests import narrowed, path_through, scopes_of
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.executor import answer_late
-from ctxmesh.engine.agents.invocation import Invocation, lineage
+from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Outage, Reply, ToolCalls, ToolOutput
 from ctxmesh.engine.agents.routing import ASK, DELEGATE, HAND_OFF
 from ctxmesh.engine.mesh import deliveries, results
@@ -17,6 +17,7 @@ from ctxmesh.engine.mesh.results import HopResult, TransientFailure
 from ctxmesh.engine.mesh.senders import Actor, Sender, parse_payload
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
+from ctxmesh.engine.usage import Usage, reported_in
 from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.inprocess import InProcessPlatform
@@ -44,19 +45,16 @@ class Network:
         self.platform.engine.on_run(invocation.run.id, lambda uow, run: answer_late(uow, run, invocation.key, reply))
         self.platform.run_until_idle()
 
-    def hop(self, call: "SandboxCall", peer: str, payload: Json) -> Json:
+    def hop(self, call: "SandboxCall", peer: str, payload: Json, occurrence: int) -> Json:
         __tracebackhide__ = True
 
         def begin(sender: Sender) -> tuple[Sender, Json, MessageHeaders]:
             given, receiver = parse_payload(jsontext.dumps(payload)), sender.receiver()
             return sender, *sender.begin_hop(receiver, given)
 
-        sender, screened, message = self._as_sender(call, peer, "sync", begin)
-        result = self._deliver(call.invocation, sender, screened, message)
-        with self._lock:
-            self.platform.engine.on_run(
-                sender.run.id, lambda uow, run: replace(sender, uow=uow, run=run).end_hop(message, result)
-            )
+        sender, body, message = self._as_sender(call, peer, "sync", occurrence, begin)
+        result = self._deliver(call.invocation, sender, body, message)
+        self._record(sender, message, result)
         match result.body:
             case {"error": {"type": type, "message": text}}:
                 raise Failed(f"{peer}: {text}", type)
@@ -64,21 +62,21 @@ class Network:
                 raise Refusal(result.status, code, text, retry_after=result.retry_after)
         return result.body["output"]
 
-    def send(self, call: "SandboxCall", peer: str, payload: Json, idempotency_key: str | None) -> str:
+    def send(self, call: "SandboxCall", peer: str, payload: Json, occurrence: int, idempotency_key: str | None) -> str:
         def accept(sender: Sender) -> str:
             given, key = (
                 parse_payload(jsontext.dumps(payload)),
                 (sender.name, sender.run.username, idempotency_key or ""),
             )
             if not (idempotency_key and key in self._messages):
-                delivery = deliveries.accept(sender, given)
+                delivery = deliveries.accept(sender, given, idempotency_key)
                 self._messages[key] = [sender.target, given], deliveries.headers_of(delivery).message_id
             request, message_id = self._messages[key]
             if request != [sender.target, given]:
                 raise Refusal(409, "idempotency_conflict", "This Idempotency-Key was used for a different request.")
             return message_id
 
-        return self._as_sender(call, peer, "async", accept)
+        return self._as_sender(call, peer, "async", occurrence, accept)
 
     def _answer(self, invocation: Invocation) -> Reply:
         __tracebackhide__ = True
@@ -89,12 +87,15 @@ class Network:
         try:
             outcome = self._functions.call(invocation.agent, call)
         except Busy as busy:
-            return Outage(f"{invocation.agent} answered with the HTTP status {busy.status}.", busy.retry_after, True)
+            message = f"{invocation.agent} answered with the HTTP status {busy.status}."
+            return Outage(message, busy.retry_after, True, usage=Usage.from_json(reported_in(call.spent())))
         return replies.Later() if isinstance(outcome, Later) else _read(invocation, call.reply(outcome))
 
-    def _as_sender(self, call: "SandboxCall", peer: str, mode: str, action: Callable[[Sender], T]) -> T:
+    def _as_sender(
+        self, call: "SandboxCall", peer: str, mode: str, occurrence: int, action: Callable[[Sender], T]
+    ) -> T:
         def locked(uow: UnitOfWork, run: Run) -> T | Refusal:
-            sender = Sender(uow, run, call.actor, peer, mode)
+            sender = Sender(uow, run, call.actor, peer, mode, occurrence)
             sender.require_open_call()
             return sender.attempt(action)
 
@@ -104,12 +105,18 @@ class Network:
             raise result
         return result
 
-    def _deliver(self, invocation: Invocation, sender: Sender, payload: Json, message: MessageHeaders) -> HopResult:
+    def _record(self, sender: Sender, message: MessageHeaders, result: HopResult) -> None:
+        with self._lock:
+            self.platform.engine.on_run(
+                sender.run.id, lambda uow, run: replace(sender, uow=uow, run=run).end_hop(message, result)
+            )
+
+    def _deliver(self, invocation: Invocation, sender: Sender, body: Json, message: MessageHeaders) -> HopResult:
         """Call a hop's callee. The clock stands still, so a busy one is called again with no pause."""
         __tracebackhide__ = True
         catalog, callee = self.platform.catalog, sender.target
-        spec, body = catalog.all(AgentSpec)[callee], {"input": payload, "run": lineage(sender.run)}
-        actor = Actor([*sender.actor.path, callee], narrowed(sender.scopes, spec), sender.actor.call, message.depth)
+        spec, path = catalog.all(AgentSpec)[callee], [*sender.actor.path, callee]
+        actor = Actor(path, narrowed(sender.scopes, spec), sender.actor.call, message.depth, body["run"]["operationId"])
         seconds_left: float = min(spec.unavailable_seconds, spec.timeout_seconds)
         while True:
             call = SandboxCall(self, invocation, actor, body, message.message_id)
@@ -117,11 +124,12 @@ class Network:
                 outcome = self._functions.call(callee, call)
                 status, reply = (202, None) if isinstance(outcome, Later) else (200, call.reply(outcome).as_json())
             except Busy as busy:
-                status, reply = busy.status, None
+                status, reply = busy.status, call.spent()
                 seconds_left -= max(busy.retry_after, 1)
             result = results.judge(callee, status, jsontext.dumps(reply), catalog.guardrails(callee))
             if not isinstance(result, TransientFailure):
                 return result
+            self._record(sender, message, result.as_result())
             if seconds_left <= 0:
                 return results.upstream_failure(result.cause)
 
@@ -146,13 +154,15 @@ class SandboxCall(Call):
 
     def ask(self, peer: str, payload: Json) -> Json:
         __tracebackhide__ = True
-        return self._network.hop(self, peer, plain(payload))
+        with self._occurrence("sync", peer, payload) as occurrence:
+            return self._network.hop(self, peer, plain(payload), occurrence)
 
     async def aask(self, peer: str, payload: Json) -> Json:
         return self.ask(peer, payload)
 
     def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
-        return self._network.send(self, peer, plain(payload), idempotency_key)
+        with self._occurrence("async", peer, payload) as occurrence:
+            return self._network.send(self, peer, plain(payload), occurrence, idempotency_key)
 
 
 def _read(invocation: Invocation, given: AgentReply) -> Reply:

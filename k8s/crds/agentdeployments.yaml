@@ -227,7 +227,7 @@ spec:
                   description: 'Users with the role `guest` may start it and talk to it. Default: false.'
                   type: boolean
                 external:
-                  description: "Someone else's agent: it takes delegations only, and never sees a conversation's history. Default: false."
+                  description: "Someone else's agent: it holds no conversation, sees no history and sends no hops. Default: false."
                   type: boolean
                 scopes:
                   description: The most of a user's scopes that it may exercise. Empty means all that the run has.

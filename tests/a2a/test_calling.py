@@ -64,6 +64,12 @@ def test_a_workflow_calls_the_sdks_server(platform, sdk, namespace, member, a2a_
     assert server.received[0].context_id != server.received[1].context_id
 
 
+def test_metadata_that_protobuf_would_change_goes_as_json_text(sdk, member, a2a_server):
+    server = member(a2a_server(echo), runtime={"outputSchema": {"maximum": 2**63 - 1}})
+    assert outcome(sdk, 1).result() == 1
+    assert server.received[0].metadata["ctxmesh"]["outputSchema"] == '{"maximum":9223372036854775807}'
+
+
 def test_an_agent_that_takes_only_text_gets_json_as_text_and_its_text_is_read_by_the_schema(sdk, member, a2a_server):
     async def chat(context, task):
         await task.event_queue.enqueue_event(new_text_message(f'{{"heard": {context.get_user_input()}}}'))

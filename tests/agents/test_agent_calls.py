@@ -7,9 +7,12 @@ from uuid import UUID
 import pytest
 from aiohttp import web
 
-from ctxmesh import limits
+from apps.devtools.stack.asgi import served
+from ctxmesh import kit, limits
+from tests.support import manifests
 from tests.support.agents import hang
 from tests.support.stage import failing, fan, step
+from tests.support.teams import stored_anywhere
 from tests.support.waiting import eventually
 
 NUMBERED = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -115,6 +118,35 @@ def test_an_agent_with_a_secret_gets_that_and_no_run_token(stage):
     assert stage.answer_of(picky, secretRef="key")["error"]["message"].endswith("401: Bad: Bearer …")
     assert "no run token" in stage.answer_of(picky, "later", secretRef="key")["error"]["message"]
     assert [call.headers["Authorization"] for call in stage.calls("solo")] == ["Bearer s3cret"] * 2
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_a_run_token_that_an_error_quotes_is_not_stored(stage, status):
+    def quoting(call):
+        message = f"Cannot verify {call.headers['Authorization']}"
+        return web.json_response({"error": {"message": message}}, status=status)
+
+    run = stage.answer_of(quoting, timeoutSeconds=2)
+    assert run["error"]["message"].endswith("Cannot verify Bearer …")
+    assert not stored_anywhere(stage.platform, stage.calls("solo")[0].headers["Authorization"])
+
+
+@pytest.mark.parametrize("pieces", [[], ["Let me see."]], ids=["before any text", "while it streams"])
+def test_what_a_kit_agent_has_spent_when_it_turns_busy_counts(stage, pieces):
+    is_busy = iter([True, False])
+
+    @kit.agent
+    def writer(input, call: kit.Call):
+        call.spend(cost_usd=1)
+        yield from pieces
+        if next(is_busy):
+            raise kit.Busy(0)
+        yield kit.Output("done")
+
+    with served(writer) as url:
+        stage.apply(manifests.agent("writer", url))
+        run = stage.rest(stage.start_agent("writer"))
+    assert (run["output"], run["usage"]["costUsd"]) == ("done", 2)
 
 
 def test_a_hop_to_an_agent_with_a_secret_brings_that_and_no_run_token(stage):

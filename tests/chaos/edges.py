@@ -126,6 +126,16 @@ def each_hop_was_on_record_and_brought_its_answer(edges):
                 yield f"{run['id']} got {answer} from a peer that answered {given}"
 
 
+def each_hop_and_message_was_one_operation(edges):
+    named = {
+        ((run_id, each.input["hop"]) if "hop" in each.input else each.message_id, each.operation)
+        for run_id, arrivals in edges.arrivals.items()
+        for each in arrivals
+    }
+    yield from (f"{work} came as {n} operations" for work, n in Counter(each[0] for each in named).items() if n > 1)
+    yield from (f"{id} named {n} hops or messages" for id, n in Counter(each[1] for each in named).items() if n > 1)
+
+
 def the_hop_budget_was_exact(edges):
     for run in edges.senders():
         left = [each["budgetRemaining"] for each in edges.hops(run["id"])]
@@ -212,6 +222,7 @@ PROMISES = (
     each_served_task_showed_its_run,
     every_errand_succeeded_once,
     each_hop_was_on_record_and_brought_its_answer,
+    each_hop_and_message_was_one_operation,
     the_hop_budget_was_exact,
     each_message_was_delivered_or_is_a_dead_letter,
     every_webhook_was_signed_and_kept_its_id,

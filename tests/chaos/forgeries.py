@@ -87,6 +87,12 @@ def deliver_a_hop_under_another_key(seen):
     arrivals.append(arrivals[0]._replace(key="another"))
 
 
+@breaks(edges.each_hop_and_message_was_one_operation)
+def repeat_a_hop_as_another_operation(seen):
+    arrivals = seen.arrivals[_asker(seen)["id"]]
+    arrivals.append(arrivals[0]._replace(operation="another"))
+
+
 @breaks(edges.each_hop_was_on_record_and_brought_its_answer)
 def bring_another_answer(seen):
     _asker(seen)["output"]["answers"][0] = {"receipt": -1}

@@ -37,6 +37,7 @@ class Arrival(NamedTuple):
 
     message_id: str
     key: str
+    operation: str
     input: dict
     reply: dict
 
@@ -116,8 +117,8 @@ class Mesh:
         return self._arrive(call, refusal if run_id in failed else {"output": {}})
 
     def _arrive(self, call, reply):
-        arrival = Arrival(_message_id(call), call.headers["Idempotency-Key"], call.input, reply)
-        self.arrivals[call.body["run"]["id"]].append(arrival)
+        run, key = call.body["run"], call.headers["Idempotency-Key"]
+        self.arrivals[run["id"]].append(Arrival(_message_id(call), key, run["operationId"], call.input, reply))
         return reply
 
 

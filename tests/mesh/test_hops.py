@@ -6,6 +6,7 @@ import secrets
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import aiohttp
 import pytest
@@ -27,7 +28,7 @@ def test_a_hop_brings_the_payload_and_an_envelope_that_the_platform_stamped(mesh
 
     assert (response.status_code, response.json()) == (200, {"output": payload})
     [arrived] = mesh.calls("b")
-    assert arrived.body == {"input": payload, "run": call.body["run"]}
+    assert arrived.body == {"input": payload, "run": {**call.body["run"], "operationId": ANY}}
     envelope = claims(arrived.headers["X-A2A-Envelope"])
     assert (
         envelope.items()
@@ -359,7 +360,7 @@ def test_a_caller_that_goes_around_its_launcher_gets_the_screened_answer_and_not
     )
     run, call = mesh.open()
 
-    body = {"output": ["[REDACTED:pin]", "Bearer [REDACTED:token]"]}
+    body = {"output": ["[REDACTED:pin]", "Bearer …"]}
     assert mesh.hop_directly(call, callee).json() == {"status": 200, "body": body, "retryAfter": None}
     assert [each["rule"] for each in mesh.events(run, "guardrail")] == ["pin"]
 
@@ -376,6 +377,26 @@ def test_asking_again_spends_a_hop_and_shares_a_key_only_with_the_very_same_requ
     mesh.hop_directly(call_of_another_run, "b", 1, nonce="x")
     assert first == again
     assert len({first, *others, mesh.calls("b")[-1].headers["Idempotency-Key"]}) == 4
+
+
+def test_the_same_hop_is_the_same_operation_all_down_its_chain_unless_it_is_another_occurrence(mesh):
+    mesh.forward("b", "c")
+    _, call = mesh.open()
+    for target in ("b", "b", "b?occurrence=2"):
+        assert mesh.hop(call, target).status_code == 200
+    assert refusal(mesh.hop(call, "b?occurrence=first")) == (422, "invalid")
+
+    seen = [[each.body["run"]["operationId"] for each in mesh.calls(name)] for name in "bc"]
+    assert [first == again != second for first, again, second in seen] == [True, True]
+    assert len({call.body["run"]["operationId"], *seen[0], *seen[1]}) == 5
+
+
+def test_what_a_busy_callee_has_spent_counts(mesh):
+    replies = iter([web.json_response({"usage": {"costUsd": 2}}, status=429), {"output": 1, "usage": {"costUsd": 1}}])
+    mesh.agent("b", lambda call: next(replies))
+    run, call = mesh.open()
+    assert mesh.hop(call, "b").json()["output"] == 1
+    assert mesh.sdk.run(run.id).usage.cost_usd == 3
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

@@ -23,6 +23,7 @@ from apps.a2a import parts
 from apps.a2a.client.remote import Remote, RemoteError
 from apps.a2a.models import RemoteTask
 from apps.runs.worker import calls
+from ctxmesh import jsontext
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Done, Failed, Outage, Pending, Reply, Result, ToolCall, ToolCalls
 from ctxmesh.engine.agents.routing import ASK
@@ -162,7 +163,9 @@ def _request(call: Invocation, card: AgentCard, task_id: str | None = None) -> S
         parts=[parts.part_of(answer["content"] if answer else call.input, as_text=not takes_data)],
     )
     rest = {key: value for key, value in call.body().items() if key not in ("input", "tools", "toolResults")}
-    metadata = {key: value for key, value in rest.items() if parts.is_carried_exactly(value)}
+    metadata = {
+        key: value if parts.is_carried_exactly(value) else jsontext.dumps(value).decode() for key, value in rest.items()
+    }
     return SendMessageRequest(message=message, metadata={"ctxmesh": metadata})
 
 

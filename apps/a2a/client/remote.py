@@ -12,6 +12,7 @@ from a2a.utils.errors import A2AError
 from cachetools import TTLCache
 
 from apps.agents import credentials, egress, http
+from ctxmesh import redaction
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.invocation import Invocation
 from ctxmesh.engine.agents.replies import Failed, Outage
@@ -86,7 +87,7 @@ class Remote:
                 raise self._explain(error) from None
 
     def without_credential(self, text: str) -> str:
-        return text.replace(self.headers["Authorization"].removeprefix("Bearer "), "…")
+        return str(redaction.without(self.headers["Authorization"].removeprefix("Bearer "), text))
 
     def _explain(self, error: Exception) -> RemoteError:
         if undelivered := egress.undelivered(error):

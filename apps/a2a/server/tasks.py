@@ -20,7 +20,8 @@ from apps.a2a.models import ServedTask
 from apps.a2a.server.rendering import STATES, asker_of
 from apps.a2a.server.targets import Target
 from apps.conversations import services as conversations
-from apps.core.pagination import first_rows, stored_bytes
+from apps.core.fields import stored_bytes
+from apps.core.pagination import first_rows
 from apps.core.prepared import execute
 from apps.runs import idempotency, visibility
 from apps.runs import services as runs

@@ -53,7 +53,7 @@ def structured(text: str, schema: Json) -> tuple[Json, str | None]:
     fenced = [_LANGUAGE.sub("", each) for each in said.split("```", 2 * MAX_CODE_FENCES)[1::2]]
     spans = [said[said.find(opening) : said.rfind(closing) + 1] for opening, closing in ("{}", "[]")]
     amid_prose = [(each,) for each in sorted(spans, key=len, reverse=True)]
-    misfits = []
+    rejected = []
     for candidates in dict.fromkeys([(text,), (said,), tuple(fenced), *amid_prose]):
         readings = [(value, schema_error(schema, value)) for value in _parsed(candidates)]
         fitting = [value for value, fault in readings if fault is None]
@@ -61,10 +61,10 @@ def structured(text: str, schema: Json) -> tuple[Json, str | None]:
             return text, "The output holds several different answers."
         if fitting:
             return fitting[0], None
-        misfits += readings
+        rejected += readings
     if schema_error(schema, text) is None:
         return text, None
-    return misfits[0] if misfits else (text, "The output is not valid JSON.")
+    return rejected[0] if rejected else (text, "The output is not valid JSON.")
 
 
 def _parsed(candidates: Iterable[str]) -> Iterator[Json]:

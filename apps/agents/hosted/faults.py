@@ -9,8 +9,8 @@ from apps.agents import egress
 from apps.agents.hosted.completion import BROKE_OFF, Overflow, ProviderError, Rejected
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.replies import Malformed
+from ctxmesh.redaction import MAX_QUOTE_LENGTH, MIN_DISTINCT_LENGTH
 
-MAX_QUOTE_LENGTH = 500
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|size|window|limit)|(prompt|input|context) is too long|too many (input )?tokens"
     r"|reduce the length|maximum (prompt|model) length|token limit",
@@ -39,7 +39,8 @@ def explain(error: Exception, status: int | None, key: str) -> ProviderError:
 
 def quote(text: str, key: str) -> str:
     """Return a provider's text on one line, without any word that shows a part of the key, as refusals often do."""
-    parts = {key[:8], key[-4:], *(key[at : at + 12] for at in range(len(key) - 11))} if len(key) >= 12 else {key}
+    pieces = {key[at : at + MIN_DISTINCT_LENGTH] for at in range(len(key) - MIN_DISTINCT_LENGTH + 1)}
+    parts = {key[:8], key[-4:], *pieces} if pieces else {key}
     words = text[: 8 * MAX_QUOTE_LENGTH].split()
     shown = ("…" if key and any(part in word for part in parts) else word for word in words)
     return " ".join(shown)[:MAX_QUOTE_LENGTH].removesuffix(".")

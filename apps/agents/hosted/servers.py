@@ -29,17 +29,17 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from apps.agents import egress
 from apps.agents.hosted.listing import Listing
-from ctxmesh import limits
+from ctxmesh import limits, redaction
 from ctxmesh.engine.agents import replies
 from ctxmesh.engine.agents.replies import McpSession, Outage
 from ctxmesh.jsontext import Json
+from ctxmesh.redaction import MAX_QUOTE_LENGTH
 from ctxmesh.specs.agent import McpServer
 
 T = TypeVar("T")
 Connection = mcp.Client | mcp.ClientSession
 
 MAX_TOOL_PAGES = 100
-MAX_QUOTE_LENGTH = 500
 END_SESSION_SECONDS = 10
 
 
@@ -85,17 +85,18 @@ class Server:
                 async with asyncio.timeout(END_SESSION_SECONDS), self._http() as http:
                     await http.delete(self.spec.url, headers={"MCP-Protocol-Version": self.session["version"]})
 
-    def without_credential(self, text: str) -> str:
-        return text.replace(self._credential, "…")
+    def without_credential(self, value: Json) -> Json:
+        return redaction.without(self._credential, value)
 
     async def _in_session(self, request: Callable[[Connection], Awaitable[T]], listing: Listing) -> T:
+        resumed = self.session
         try:
             return await self._send(request, listing)
         except ServerError as error:
-            if not (self.session and error.may_have_lost_session):
+            if not (resumed and error.may_have_lost_session):
                 raise
         # The server refused the request before it acted on it, so it is safe to send again.
-        self.has_lost_session, self.session = self.session["id"] is not None, None
+        self.has_lost_session, self.session = resumed["id"] is not None, None
         return await self._send(request, listing)
 
     async def _send(self, request: Callable[[Connection], Awaitable[T]], listing: Listing) -> T:
@@ -110,8 +111,8 @@ class Server:
             async with self._http() as http:
                 http.event_hooks["response"].append(note)
                 async with self._connected(http, [listing.sift]) as connection:
-                    result = await request(connection)
                     self.session = self.session or McpSession(id=session_id, version=str(connection.protocol_version))
+                    result = await request(connection)
         except Exception as error:  # the library raises many kinds, singly and in groups
             raise self._explain(error) from None
         return result

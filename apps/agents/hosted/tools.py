@@ -101,8 +101,6 @@ async def _use_tool(tool: ToolCall, servers: Sequence[Server]) -> Reply:
 
 def _read(result: CallToolResult, server: Server) -> Result:
     texts, data = [_as_text(each) for each in result.content], result.structured_content
-    if result.is_error:  # a refusal often quotes the key
-        texts = [server.without_credential(each) for each in texts]
     content: Json = "\n".join(texts)
     if data is not None and not _repeats(texts, data):
         content = {"text": content, "structuredContent": data} if content else data
@@ -110,7 +108,9 @@ def _read(result: CallToolResult, server: Server) -> Result:
         jsontext.loads(json.dumps(content))
     except jsontext.JsonError as error:
         return error_result(FailureType.TOOL_ERROR, f"The tool's result {error}.")
-    return error_result(FailureType.TOOL_ERROR, content) if result.is_error else Result(content=content, isError=False)
+    if result.is_error:
+        return error_result(FailureType.TOOL_ERROR, server.without_credential(content))
+    return Result(content=content, isError=False)
 
 
 def _repeats(texts: list[str], data: Json) -> bool:

@@ -15,8 +15,9 @@ from django.conf import settings
 
 from apps.runs.runtime import engine
 from apps.runs.worker import calls
-from ctxmesh.engine.core import Gone, Job, Unshared
+from ctxmesh.engine.core import Job, Unshared
 from ctxmesh.engine.effects import InlineBudget
+from ctxmesh.engine.store import Gone
 
 logger = logging.getLogger(__name__)
 

@@ -101,8 +101,8 @@ class Worker:
             budget = self._budget(has_slot=True)
         else:  # this only records the answer, and the callback moves the parent on
             budget = InlineBudget(can_call_back=True)
-        complete = partial(transitions.complete, claim=claim, answer=answer)
-        return await self._insist(namespace, Job(claim.run_id, complete, budget))
+        record = partial(transitions.take_answer, claim=claim, answer=answer)
+        return await self._insist(namespace, Job(claim.run_id, record, budget))
 
     async def _insist(self, namespace: str, job: Job) -> InlineBudget:
         """Commit what has been paid for, even if that means waiting out a restart of the database."""

@@ -18,8 +18,9 @@ from apps.runs import queries
 from apps.runs.dispatch import publisher, timers
 from apps.runs.runtime import engine
 from ctxmesh.engine import transitions
-from ctxmesh.engine.core import Gone, Job, Unshared
+from ctxmesh.engine.core import Job, Unshared
 from ctxmesh.engine.effects import Effects, ExecuteMessage, Timer
+from ctxmesh.engine.store import Gone
 from ctxmesh.engine.transaction import NewerVersion
 
 logger = logging.getLogger(__name__)

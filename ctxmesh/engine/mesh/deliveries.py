@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ctxmesh import outages
-from ctxmesh.engine import budgets, transitions
+from ctxmesh.engine import budgets, checks, transitions
 from ctxmesh.engine.agent_requests import AgentContext, for_agent
 from ctxmesh.engine.agents.executor import AgentExecutor
 from ctxmesh.engine.mesh import guards
@@ -47,13 +47,15 @@ class DeliveryExecutor(AgentExecutor):
         uow.emit(run, "dead_letter", {"messageId": headers_of(run).message_id, "deliveries": failures})
 
 
-def accept(sender: Sender, payload: Json) -> Run:
-    """Check, screen and charge a message, and return its first delivery."""
+def accept(sender: Sender, payload: Json, key: str | None) -> Run:
+    """Check, screen and charge a message, and return its first delivery. `key` is its `Idempotency-Key`."""
     uow, receiver = sender.uow, sender.receiver()
     payload = sender.screen(sender.name, "output", payload)
+    [received] = checks.screen(uow, receiver, "input", [payload])
     budgets.require_room_in_tenant(uow)
     headers, registry = sender.spend_hop(receiver), uow.catalog.registry_of(receiver) or ""
     carried = RunContext(path=list(sender.actor.path), scopes=sender.scopes, registry=registry, retry=0)
+    carried["operation"] = sender.operation_id(received.value, key)
     delivery = _deliver(uow, sender.run, headers, payload, carried)
     sender.note_allowed(headers, deliveryRunId=str(delivery.id))
     return delivery
@@ -63,7 +65,7 @@ def again(uow: UnitOfWork, last: Run, registry: str, failures: int = 0, pause: f
     """Deliver once more what `last` failed to."""
     assert last.sender_id
     carried = RunContext(path=last.context["path"], scopes=last.context["scopes"], registry=registry, retry=failures)
-    carried["retry_of"] = str(last.id)
+    carried["retry_of"], carried["operation"] = str(last.id), last.operation_id
     return _deliver(uow, uow.get(last.sender_id), headers_of(last), uow.payload(last.id, "input"), carried, pause)
 
 

@@ -6,7 +6,7 @@ No text of the callee's leaves here until it has been screened.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from ctxmesh import jsontext, outages
+from ctxmesh import jsontext, outages, redaction
 from ctxmesh.engine import checks, usage
 from ctxmesh.errors import Refusal
 from ctxmesh.failures import FailureType, WaitReason
@@ -20,7 +20,6 @@ LAUNCHER_REFUSALS = {
     "caller_not_allowed": 403,
 }
 """What the callee's launcher may refuse a call with. The caller is told the same."""
-MAX_QUOTE_LENGTH = 500
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,11 @@ class TransientFailure:
     cause: str
     reason: WaitReason = WaitReason.AGENT_UNAVAILABLE
     retry_after: float | None = None
+    usage: Mapping[str, float] = field(default_factory=dict)
+
+    def as_result(self) -> HopResult:
+        """Return what to record of it while the hop goes on, which is only its usage."""
+        return HopResult(502, None, usage=self.usage)
 
 
 def refusing(refusal: Refusal) -> HopResult:
@@ -54,21 +58,28 @@ def upstream_failure(message: str, retry_after: int | None = None) -> HopResult:
 
 
 def judge(
-    agent: str, status: int, content: bytes, guardrails: Guardrails, retry_after: str | None = None
+    agent: str,
+    status: int,
+    content: bytes,
+    guardrails: Guardrails,
+    retry_after: str | None = None,
+    credential: str = "",
 ) -> HopResult | TransientFailure:
     """Return the result or the transient failure that a reply stands for.
 
     Only an output or a typed error goes back as the callee wrote it.
     """
     try:
-        body = jsontext.loads(content)
+        body = _without(credential, jsontext.loads(content))
     except jsontext.JsonError as fault:
         if status == 200:
             return upstream_failure(f"The reply of {agent} {fault}.")
         body = None
+    used = usage.reported_in(body)
     if status in outages.BUSY_STATUSES | outages.UNAVAILABLE_STATUSES and not outages.names_failure(body):
         reason = WaitReason.AGENT_BUSY if status in outages.BUSY_STATUSES else WaitReason.AGENT_UNAVAILABLE
-        return TransientFailure(_describe(agent, status, body, guardrails), reason, outages.retry_after(retry_after))
+        cause = _describe(agent, status, body, guardrails)
+        return TransientFailure(cause, reason, outages.retry_after(retry_after), used)
     match status, body:
         case _, {"error": dict(error)} if status == 200 or "type" in error:
             failure = error["type"] if outages.names_failure(body) else FailureType.AGENT_ERROR.value
@@ -85,8 +96,7 @@ def judge(
         case _, {"error": {"code": str(code)}} if LAUNCHER_REFUSALS.get(code) == status:
             return refusing(Refusal(status, code, _describe(agent, status, body, guardrails)))
         case _:
-            return upstream_failure(_describe(agent, status, body, guardrails))
-    used = _usage(body.get("usage"))
+            return replace(upstream_failure(_describe(agent, status, body, guardrails)), usage=used)
     if screened.blocked:
         answer = refusing(Refusal(403, "guardrail_denied", checks.why_blocked(screened, "output")))
     else:
@@ -100,11 +110,15 @@ def _describe(agent: str, status: int, body: Json, guardrails: Guardrails) -> st
         # A launcher's refusal. An agent could write the same, so it is screened like any other text.
         case {"error": {"code": str(), "message": str(message)}}:
             if quote := guardrails.screen(message, "output").value:
-                return f"{agent} {what}: {quote[:MAX_QUOTE_LENGTH]}"
+                return f"{agent} {what}: {quote[: redaction.MAX_QUOTE_LENGTH]}"
     return f"{agent} {what}."
 
 
-def _usage(reported: Json) -> dict[str, float]:
-    given = reported if isinstance(reported, dict) else {}
-    valid = {key: given[key] for key in usage.FIELDS if usage.is_valid(key, given.get(key))}
-    return {key: value if key == "costUsd" else int(value) for key, value in valid.items()}
+def _without(credential: str, body: Json) -> Json:
+    """Keep a callee that quotes its request's headers from handing over its token or its secret."""
+    if len(credential) >= redaction.MIN_DISTINCT_LENGTH:
+        return redaction.without(credential, body)
+    match body:
+        case {"error": {"message": message} as error}:
+            return {**body, "error": {**error, "message": redaction.without(credential, message)}}
+    return body

@@ -9,12 +9,13 @@ from ctxmesh import jsontext, limits
 from ctxmesh.engine import budgets, checks, ids
 from ctxmesh.engine.agent_requests import narrowed
 from ctxmesh.engine.agents.executor import open_call
+from ctxmesh.engine.agents.invocation import lineage
 from ctxmesh.engine.mesh import guards, headers
 from ctxmesh.engine.mesh.results import HopResult
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.usage import Usage
-from ctxmesh.envelope import MessageHeaders
+from ctxmesh.envelope import MessageHeaders, digest
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Stage
 from ctxmesh.jsontext import Json
@@ -34,6 +35,8 @@ class Actor:
     """The key of the call to the run's own agent."""
     hop_depth: int | None = None
     """The depth of the synchronous hop that it is answering, if it is."""
+    hop_operation: str | None = None
+    """The operation id of that hop."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Sender:
     actor: Actor
     address: str
     mode: str
+    occurrence: int
+    """Which it is of the sender's hops with the same address and payload, in the call that it is answering."""
 
     @property
     def name(self) -> str:
@@ -73,6 +78,16 @@ class Sender:
         message = headers.carried_by(self.uow.get(self.run.root_id))
         return message.depth + 1 if message else 1
 
+    def operation_id(self, payload: Json, key: str | None = None) -> str:
+        """Return the name of the work that the sender asks for.
+
+        A sender whose call is delivered again, or retried, asks for the same work, and so its peer gets the same name.
+        Give the payload as the peer will see it, or the peer could test guesses at what was redacted.
+        """
+        within = self.actor.hop_operation or ids.operation_id(self.run.operation_id, self.run.state["turn"])
+        asked = digest(jsontext.dumps([self.address, key, payload]))
+        return ids.operation_id(within, self.mode, self.occurrence, asked)
+
     def require_open_call(self) -> None:
         if self.actor.call != open_call(self.run):
             raise call_is_over()
@@ -95,11 +110,11 @@ class Sender:
         return self.target
 
     def begin_hop(self, receiver: str, payload: Json, message_id: str | None = None) -> tuple[Json, MessageHeaders]:
-        """Screen, charge and note a synchronous hop, and return the payload and the headers for its callee."""
+        """Screen, charge and note a synchronous hop, and return the body and the headers for its callee."""
         payload = self.screen(receiver, "input", self.screen(self.name, "output", payload))
         message = self.spend_hop(receiver, message_id)
         self.note_allowed(message)
-        return payload, message
+        return {"input": payload, "run": {**lineage(self.run), "operationId": self.operation_id(payload)}}, message
 
     def end_hop(self, message: MessageHeaders, result: HopResult) -> None:
         """Record a synchronous hop's result. The callee's usage is counted even if the run has ended by now."""

@@ -99,6 +99,17 @@ def test_a_refusal_gives_its_http_status_and_never_the_key(stage, ask, crm):
     assert not stored_anywhere(stage.platform, key)
 
 
+def test_a_tools_error_that_quotes_the_key_loses_it_in_its_structured_content_too(stage, ask, crm):
+    stage.secret("key", key := f"key-{uuid4()}")
+    refusal = text("No.", structuredContent={"refused": [key]}, isError=True)
+    crm.intercept = lambda method: (
+        method == "tools/call"
+        and JSONResponse({"jsonrpc": "2.0", "id": crm.sent(method)[-1][0]["id"], "result": refusal})
+    )
+    run = ask(REFUND, reports, servers=[{**crm.entry, "secretRef": "key"}])
+    assert ('["…"]' in run["output"], stored_anywhere(stage.platform, key)) == (True, [])
+
+
 def test_only_the_allowed_tools_are_offered_or_run(stage, ask, crm, models):
     run = ask(REFUND, reports, servers=[{**crm.entry, "tools": ["find", "fnid"]}])
     assert ("unknown_tool" in run["output"], models.asked("bot")[0].tools, crm.sent("tools/call")) == (
@@ -177,6 +188,12 @@ def test_another_delivery_of_a_message_repeats_no_call(stage, host, crm):
     eventually(lambda: outputs() == ["refund done", None], timeout=60)
     assert len(crm.sent("tools/call")) == 1
     stage.cancel(run)
+
+
+def test_a_session_whose_first_request_meets_an_outage_is_kept_and_ended(ask, crm):
+    crm.intercept = lambda method: (method, len(crm.sent(method))) == ("tools/list", 1) and Response(status_code=502)
+    assert (ask(says("Hi."), servers=[crm.entry])["output"], len(crm.sent("initialize"))) == ("Hi.", 1)
+    eventually(lambda: not crm.sessions)
 
 
 def test_a_session_that_the_server_has_lost_is_begun_again(stage, ask, crm):

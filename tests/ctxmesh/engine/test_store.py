@@ -10,11 +10,11 @@ from apps.conversations.store import PostgresConversations
 from apps.runs.store import PostgresStore
 from ctxmesh.engine import ids, transitions
 from ctxmesh.engine.conversations.state import Conversation, Message
-from ctxmesh.engine.core import Engine, Gone, Job, Unshared
+from ctxmesh.engine.core import Engine, Job, Unshared
 from ctxmesh.engine.memory import MemoryConversations, MemoryStore
 from ctxmesh.engine.outcomes import Finish, Origin, RunRequest, Spawn, Wait, cancelled
 from ctxmesh.engine.pins import Pin
-from ctxmesh.engine.store import Changes, StaleWrite
+from ctxmesh.engine.store import Changes, Gone, StaleWrite
 from ctxmesh.engine.transaction import Environment, Executor
 from tests.support.compiling import spec, step
 
@@ -152,6 +152,11 @@ def test_a_change_to_a_run_that_has_moved_on_is_refused(engine, store):
 def test_a_run_that_does_not_exist_cannot_be_locked(engine):
     with pytest.raises(Gone):
         engine.on_run(UUID(int=1), lambda uow, run: None)
+
+
+def test_a_run_that_was_erased_from_a_stream_that_stays_is_gone(engine):
+    with pytest.raises(Gone):
+        engine.on_stream(root(engine).stream_id, lambda uow: uow.get(UUID(int=1)))
 
 
 def test_turn_entries_come_back_in_order_from_any_point(engine, store):

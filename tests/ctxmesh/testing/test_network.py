@@ -1,5 +1,7 @@
 """Hops and messages in a Sandbox meet the rules that they meet in production."""
 
+from contextlib import suppress
+
 import pytest
 
 from ctxmesh import Refusal
@@ -101,3 +103,73 @@ def test_a_call_that_is_over_can_send_nothing():
     mesh.start("agent/keeper")
     with pytest.raises(Refusal, match="is over"):
         calls[0].send("echo", "late")
+
+
+def operations_of_a_retried_step(sender, **spec):
+    """The operation ids that `pay` gets from each of two attempts at one step. It fails when it is asked to."""
+    attempts = []
+
+    def pay(input, call):
+        attempts[-1].append(call.run.operation_id)
+        return Failed("Down.") if input == "fail" else "paid"
+
+    def step(input, call):
+        attempts.append([])
+        sender(call)
+        return Failed("Crashed.")
+
+    flow = manifests.workflow("flow", [{"name": "one", "agentRef": "step", "retries": 1, "retryDelaySeconds": 5}])
+    resources = [manifests.registry(), manifests.agent("step"), manifests.agent("pay", **spec), flow]
+    redacting = {"patternDenylist": [{"name": "pin", "pattern": "[0-9]{4}", "action": "redact"}]}
+    mesh = Sandbox(
+        [*resources, manifests.manifest("GuardrailPolicy", "pins", None, redacting)], {"step": step, "pay": pay}
+    )
+    mesh.start("workflow/flow")
+    mesh.advance(60)
+    return attempts
+
+
+@pytest.mark.parametrize("how", ["ask", "send"])
+def test_each_hop_is_an_operation_of_its_own_which_a_retry_of_its_sender_repeats(how):
+    first, second = operations_of_a_retried_step(lambda call: [getattr(call, how)("pay", n) for n in (5, 5, 7)])
+    assert (len(set(first)), second) == (3, first)
+
+
+def test_a_hop_that_is_made_again_after_it_failed_is_the_same_operation():
+    def insistent(call):
+        for _ in range(2):
+            with suppress(Failed):
+                call.ask("pay", "fail")
+
+    first, second = operations_of_a_retried_step(insistent)
+    assert first + second == [first[0]] * 4
+
+
+def test_all_deliveries_of_a_message_are_one_operation():
+    first, second = operations_of_a_retried_step(lambda call: call.send("pay", "fail"))
+    assert first + second == [first[0]] * 6
+
+
+@pytest.mark.parametrize("how", ["ask", "send"])
+def test_an_operation_id_tells_nothing_of_what_was_redacted(how):
+    pins = iter(["1234", "5678"])
+    [first], [second] = operations_of_a_retried_step(
+        lambda call: getattr(call, how)("pay", next(pins)), guardrailPolicyRef="pins"
+    )
+    assert first == second
+
+
+@pytest.mark.parametrize("first", ["spender", "a"], ids=["in a run", "in a hop"])
+def test_what_an_agent_spends_before_it_turns_busy_counts(first):
+    outcomes = iter([Busy(), "done"])
+
+    def spender(input, call):
+        call.spend(input_tokens=7)
+        if isinstance(outcome := next(outcomes), Busy):
+            raise outcome
+        return outcome
+
+    mesh = sandbox(spender=spender)
+    run = mesh.start(f"agent/{first}", {"via": ["spender"]})
+    mesh.advance(60)
+    assert (run.output, run.usage.input_tokens) == ("done", 14)

@@ -52,7 +52,9 @@ def paid_for(local, run, dollars):
     claim, used = local.runtime.in_flight[UUID(local.children(run)[0]["id"])], Usage(10, cost_usd=dollars)
     claim.work.requests.append(used)
     answer = claim.work.reply_check.apply(replies.Done(1, usage=used))
-    return partial(local.runtime.engine.on_run, claim.run_id, partial(transitions.complete, claim=claim, answer=answer))
+    return partial(
+        local.runtime.engine.on_run, claim.run_id, partial(transitions.take_answer, claim=claim, answer=answer)
+    )
 
 
 def test_an_answer_that_arrives_as_its_run_is_cancelled_is_charged_once(local):

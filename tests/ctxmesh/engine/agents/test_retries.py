@@ -78,6 +78,15 @@ def test_a_finished_delegation_is_reused_and_an_unfinished_one_carries_on_too(lo
     assert boss.results == ["quick done", "ok"]
 
 
+def test_an_unfinished_delegation_is_the_same_operation_when_it_is_made_again(local):
+    local.agent("refunder", held)
+    Hosted(local, "boss", uses(delegate("refunder")), OK)
+    form_team(local, "boss", ["refunder"])
+    assert local.run(step("boss", timeoutSeconds=5))["error"]["type"] == "timeout"
+    runs = [call.body["run"] for call in local.calls("refunder")]
+    assert (len({each["id"] for each in runs}), len({each["operationId"] for each in runs})) == (3, 1)
+
+
 def test_an_attempt_that_never_began_hands_on_what_the_one_before_it_did(local):
     bot = Hosted(local, "bot", uses("refund"), BROKEN, OK)
     local.workflow(step(retryDelaySeconds=10))
