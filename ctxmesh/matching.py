@@ -92,7 +92,7 @@ def matches(pattern: str, data: bytes) -> Iterator[Span]:
 
 def _cards(data: bytes) -> Iterator[Span]:
     """Yield the spans of card numbers, whole or in groups, also where other numbers stand beside them."""
-    for start, end in matches(r"\d(?:[ -]?\d){12,}", data):
+    for start, end in matches(r"\d(?:[\p{Zs}-]?\d){12,}", data):
         groups = list(_DIGITS.finditer(data, start, end))
         if start >= 2 and _DECIMAL_POINT.match(data, start - 2):
             del groups[0]
@@ -118,8 +118,9 @@ _ESCAPE = re.compile(rb'\\(?:["\\/bfnrt]|u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0
 _DIGITS = re.compile(rb"\d+")
 _DECIMAL_POINT = re.compile(rb"\d\.")
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
-_EMAIL = r"[\pL\pN._%+-]+@[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}"
-_PHONE = r"\+[1-9](?:[ .()-]{0,2}\d){7,14}\b|(?:\(\d{2,4}\) ?|\b\d{3}[ .-])\d{3,4}[ .-]\d{4}\b"
+_LETTERS = r"\pL\pM\x{200C}\x{200D}"  # many scripts spell words with combining marks and zero-width joiners
+_EMAIL = rf"[{_LETTERS}\pN._%+-]+@[{_LETTERS}\pN-]+(?:\.[{_LETTERS}\pN-]+)*\.\pL[{_LETTERS}]+"
+_PHONE = r"\+[1-9](?:[\p{Zs}.()-]{0,2}\d){7,14}\b|(?:\(\d{2,4}\)\p{Zs}?|\b\d{3}[\p{Zs}.-])\d{3,4}[\p{Zs}.-]\d{4}\b"
 BUILT_INS: dict[str, Finder] = {
     "email": partial(matches, _EMAIL),
     "phone": partial(matches, _PHONE),
