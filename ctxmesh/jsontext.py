@@ -9,6 +9,7 @@ from ctxmesh import limits
 Json: TypeAlias = Any
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_encode_sorted = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class JsonError(ValueError):
@@ -18,6 +19,11 @@ class JsonError(ValueError):
 def dumps(value: Json) -> bytes:
     # A lone surrogate has no UTF-8 form. Its backslash form happens to be its JSON escape.
     return _encode(value).encode("utf-8", "backslashreplace")
+
+
+def canonical(value: Json) -> str:
+    """Return a text that is the same for equal values, whatever the order of their keys."""
+    return _encode_sorted(value)
 
 
 def round_trip(value: Json) -> Json:

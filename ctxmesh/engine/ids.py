@@ -26,7 +26,10 @@ def value_id(stream_id: UUID, text: bytes) -> UUID:
 
 
 def operation_id(within: str, *place: str | int | None) -> str:
-    """Return the name of one piece of a larger operation, which does not depend on how often it has been tried."""
+    """Return the name of one piece of a larger operation, which does not depend on how often it has been tried.
+
+    Whoever does the piece is never told `within`, and so cannot test guesses at the data in `place`.
+    """
     return str(_uuid8(hashlib.blake2b(" ".join(map(str, (within, *place))).encode(), digest_size=16).digest()))
 
 

@@ -59,7 +59,7 @@ class RunContext(TypedDict, total=False):
     uncounted: list[int]
     """The attempts whose calls have yet to be counted in its usage. Each claim adds one."""
     operation: str
-    """What it is an attempt at, which all retries of one step, item or message share. By default, its own id."""
+    """What it is an attempt at, which all retries of one step, item or message share. Old runs go by their id."""
     body_of: str
     """For a body: the name of its workflow."""
     bodies: int

@@ -289,6 +289,8 @@ def _create(uow: UnitOfWork, request: RunRequest, **fields: Any) -> Run:
         payloads={"input": request.input, "output_schema": request.output_schema, "reused": request.reused},
         **fields,
     )
+    if "operation" not in run.context:
+        run.context["operation"] = str(ids.new_id(uow.now, uow.env.random))
     uow.add(run)
     if request.pin:
         uow.keep_pin(run, request.pin)

@@ -106,18 +106,18 @@ class Call:
 
         Raise `Failed` if the peer fails, and `Refusal` if the mesh refuses.
         """
-        with self._occurrence("sync", peer, payload) as occurrence, _reaching_launcher():
+        with self._occurrence("sync", peer, payload := plain(payload)) as occurrence, _reaching_launcher():
             return _answer(peer, _launcher().send(self._hop("sync", peer, payload, occurrence)))["output"]
 
     async def aask(self, peer: str, payload: Json) -> Json:
         """Call a peer like `ask`, from a coroutine."""
-        with self._occurrence("sync", peer, payload) as occurrence, _reaching_launcher():
+        with self._occurrence("sync", peer, payload := plain(payload)) as occurrence, _reaching_launcher():
             async with httpx.AsyncClient(**_client_options()) as client:
                 return _answer(peer, await client.send(self._hop("sync", peer, payload, occurrence)))["output"]
 
     def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
         """Have `payload` delivered to a peer durably, without waiting for it. Returns the message's id."""
-        with self._occurrence("async", peer, payload) as occurrence, _reaching_launcher():
+        with self._occurrence("async", peer, payload := plain(payload)) as occurrence, _reaching_launcher():
             request = self._hop("async", peer, payload, occurrence)
             if idempotency_key:
                 request.headers["Idempotency-Key"] = idempotency_key
@@ -129,7 +129,7 @@ class Call:
 
         One that fails gives its number back, since to ask again is then a retry.
         """
-        alike = digest(jsontext.dumps([mode, peer, plain(payload)]))
+        alike = digest(jsontext.canonical([mode, peer.rpartition("/")[2], payload]).encode())
         with self._lock:
             number = next(each for each in count(1) if (alike, each) not in self._sent)
             self._sent.add((alike, number))
@@ -144,7 +144,7 @@ class Call:
         return httpx.Request(
             "POST",
             f"{_outbound()}/a2a/{quote(peer, safe='')}",
-            content=jsontext.dumps(plain(payload)),
+            content=jsontext.dumps(payload),
             params={"mode": mode, "occurrence": occurrence},
             headers={"Content-Type": "application/json", **passed_on},
         )

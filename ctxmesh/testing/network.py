@@ -53,7 +53,7 @@ class Network:
             return sender, *sender.begin_hop(receiver, given)
 
         sender, body, message = self._as_sender(call, peer, "sync", occurrence, begin)
-        result = self._deliver(call.invocation, sender, body, message)
+        result = self._deliver(call, sender, body, message)
         self._record(sender, message, result)
         match result.body:
             case {"error": {"type": type, "message": text}}:
@@ -111,7 +111,7 @@ class Network:
                 sender.run.id, lambda uow, run: replace(sender, uow=uow, run=run).end_hop(message, result)
             )
 
-    def _deliver(self, invocation: Invocation, sender: Sender, body: Json, message: MessageHeaders) -> HopResult:
+    def _deliver(self, caller: "SandboxCall", sender: Sender, body: Json, message: MessageHeaders) -> HopResult:
         """Call a hop's callee. The clock stands still, so a busy one is called again with no pause."""
         __tracebackhide__ = True
         catalog, callee = self.platform.catalog, sender.target
@@ -119,7 +119,7 @@ class Network:
         actor = Actor(path, narrowed(sender.scopes, spec), sender.actor.call, message.depth, body["run"]["operationId"])
         seconds_left: float = min(spec.unavailable_seconds, spec.timeout_seconds)
         while True:
-            call = SandboxCall(self, invocation, actor, body, message.message_id)
+            call = SandboxCall(self, caller.invocation, actor, body, message.message_id)
             try:
                 outcome = self._functions.call(callee, call)
                 status, reply = (202, None) if isinstance(outcome, Later) else (200, call.reply(outcome).as_json())
@@ -132,6 +132,7 @@ class Network:
             self._record(sender, message, result.as_result())
             if seconds_left <= 0:
                 return results.upstream_failure(result.cause)
+            self._as_sender(caller, callee, "sync", sender.occurrence, Sender.receiver)  # a budget may be spent by now
 
 
 class SandboxCall(Call):
@@ -154,15 +155,15 @@ class SandboxCall(Call):
 
     def ask(self, peer: str, payload: Json) -> Json:
         __tracebackhide__ = True
-        with self._occurrence("sync", peer, payload) as occurrence:
-            return self._network.hop(self, peer, plain(payload), occurrence)
+        with self._occurrence("sync", peer, payload := plain(payload)) as occurrence:
+            return self._network.hop(self, peer, payload, occurrence)
 
     async def aask(self, peer: str, payload: Json) -> Json:
         return self.ask(peer, payload)
 
     def send(self, peer: str, payload: Json, *, idempotency_key: str | None = None) -> str:
-        with self._occurrence("async", peer, payload) as occurrence:
-            return self._network.send(self, peer, plain(payload), occurrence, idempotency_key)
+        with self._occurrence("async", peer, payload := plain(payload)) as occurrence:
+            return self._network.send(self, peer, payload, occurrence, idempotency_key)
 
 
 def _read(invocation: Invocation, given: AgentReply) -> Reply:

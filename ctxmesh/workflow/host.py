@@ -88,7 +88,7 @@ class Host(Protocol):
 
     def schema_error(self, schema: Json, output: Json) -> str | None: ...
 
-    def cached(self, key: int, compute: Callable[[], Json]) -> Json:
+    def cached(self, key: Hashable, compute: Callable[[], Json]) -> Json:
         """Return `compute()`, which is costly and always gives the same for one key."""
 
     def evaluate(self, key: Hashable, compute: Callable[[Meter], T], only_if_cheap: bool = False) -> T:

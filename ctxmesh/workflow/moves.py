@@ -26,6 +26,8 @@ class Attempt:
     """Whether it walks a body that starts with `step`, rather than making that step's call."""
     carried_over: Json = None
     """Its entry among a `Checkpoint`'s attempts."""
+    identity: str | None = None
+    """For the first attempt at a map's item: what it is known by, wherever in the list it stands."""
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,8 @@ class AgentExecutor(Executor):
         if reply.model_call and not isinstance(reply, ToolCalls):
             turns.add_answer(uow, run, reply.model_call)
         if isinstance(reply, Outage):
+            if reply.usage and (spent := budgets.usage_spent(uow, run)):
+                return fail(FailureType.BUDGET_EXCEEDED, spent.message)
             outcome = _deliver_again(uow, run, reply)
             if not (isinstance(outcome, Fail) and state["phase"] == "tool"):
                 return outcome

@@ -36,11 +36,16 @@ IfBusy = Literal["enqueue", "reject", "interrupt"]
 
 
 def new_conversation(id: UUID, catalog: Catalog, caller: Caller, agent: str | None, team: str | None) -> Conversation:
+    agent = _first_speaker(catalog, caller, agent, team)
+    team = team or catalog.team_supervised_by(agent)
+    return Conversation(id, catalog.namespace, caller.user_id, caller.username, list(caller.scopes), team, agent, agent)
+
+
+def _first_speaker(catalog: Catalog, caller: Caller, agent: str | None, team: str | None) -> str:
     agent = preconditions.first_agent(catalog, caller, agent, team)
     if catalog.all(AgentSpec)[agent].external:
         raise Refusal(422, "external_target", f"{agent!r} is external: it takes delegations, not conversations.")
-    team = team or catalog.team_supervised_by(agent)
-    return Conversation(id, catalog.namespace, caller.user_id, caller.username, list(caller.scopes), team, agent, agent)
+    return agent
 
 
 class TurnExecutor(AgentExecutor):
@@ -55,7 +60,7 @@ class TurnExecutor(AgentExecutor):
         if conversation.team and uow.catalog.get(TeamSpec, conversation.team):
             preconditions.require_still_open(uow.catalog, caller, conversation.team)
         else:
-            preconditions.first_agent(uow.catalog, caller, conversation.active_agent, team=None)
+            _first_speaker(uow.catalog, caller, conversation.active_agent, team=None)
         if conversation.current_run_id and if_busy == "reject":
             raise Refusal(409, "conversation_busy", "The conversation is still answering an earlier message.")
         if conversation.current_run_id and if_busy == "interrupt":

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ctxmesh import outages
-from ctxmesh.engine import budgets, checks, transitions
+from ctxmesh.engine import budgets, transitions
 from ctxmesh.engine.agent_requests import AgentContext, for_agent
 from ctxmesh.engine.agents.executor import AgentExecutor
 from ctxmesh.engine.mesh import guards
@@ -49,13 +49,12 @@ class DeliveryExecutor(AgentExecutor):
 
 def accept(sender: Sender, payload: Json, key: str | None) -> Run:
     """Check, screen and charge a message, and return its first delivery. `key` is its `Idempotency-Key`."""
-    uow, receiver = sender.uow, sender.receiver()
+    uow, receiver, operation = sender.uow, sender.receiver(), sender.operation_id(payload, key)
     payload = sender.screen(sender.name, "output", payload)
-    [received] = checks.screen(uow, receiver, "input", [payload])
     budgets.require_room_in_tenant(uow)
     headers, registry = sender.spend_hop(receiver), uow.catalog.registry_of(receiver) or ""
     carried = RunContext(path=list(sender.actor.path), scopes=sender.scopes, registry=registry, retry=0)
-    carried["operation"] = sender.operation_id(received.value, key)
+    carried["operation"] = operation
     delivery = _deliver(uow, sender.run, headers, payload, carried)
     sender.note_allowed(headers, deliveryRunId=str(delivery.id))
     return delivery

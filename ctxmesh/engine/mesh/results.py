@@ -120,5 +120,5 @@ def _without(credential: str, body: Json) -> Json:
         return redaction.without(credential, body)
     match body:
         case {"error": {"message": message} as error}:
-            return {**body, "error": {**error, "message": redaction.without(credential, message)}}
-    return body
+            body = {**body, "error": {**error, "message": redaction.without(credential, message)}}
+    return redaction.without(f"Bearer {credential}", body) if credential else body

@@ -15,7 +15,7 @@ from ctxmesh.engine.mesh.results import HopResult
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.usage import Usage
-from ctxmesh.envelope import MessageHeaders, digest
+from ctxmesh.envelope import MessageHeaders
 from ctxmesh.errors import Refusal
 from ctxmesh.guardrails import Stage
 from ctxmesh.jsontext import Json
@@ -49,7 +49,7 @@ class Sender:
     address: str
     mode: str
     occurrence: int
-    """Which it is of the sender's hops with the same address and payload, in the call that it is answering."""
+    """Which it is of the sender's hops with the same target and payload, in the call that it is answering."""
 
     @property
     def name(self) -> str:
@@ -82,11 +82,10 @@ class Sender:
         """Return the name of the work that the sender asks for.
 
         A sender whose call is delivered again, or retried, asks for the same work, and so its peer gets the same name.
-        Give the payload as the peer will see it, or the peer could test guesses at what was redacted.
+        Give the payload unscreened, since two that differ may be alike once they are redacted.
         """
         within = self.actor.hop_operation or ids.operation_id(self.run.operation_id, self.run.state["turn"])
-        asked = digest(jsontext.dumps([self.address, key, payload]))
-        return ids.operation_id(within, self.mode, self.occurrence, asked)
+        return ids.operation_id(within, self.mode, self.target, self.occurrence, jsontext.canonical([key, payload]))
 
     def require_open_call(self) -> None:
         if self.actor.call != open_call(self.run):
@@ -111,10 +110,11 @@ class Sender:
 
     def begin_hop(self, receiver: str, payload: Json, message_id: str | None = None) -> tuple[Json, MessageHeaders]:
         """Screen, charge and note a synchronous hop, and return the body and the headers for its callee."""
+        run = {**lineage(self.run), "operationId": self.operation_id(payload)}
         payload = self.screen(receiver, "input", self.screen(self.name, "output", payload))
         message = self.spend_hop(receiver, message_id)
         self.note_allowed(message)
-        return {"input": payload, "run": {**lineage(self.run), "operationId": self.operation_id(payload)}}, message
+        return {"input": payload, "run": run}, message
 
     def end_hop(self, message: MessageHeaders, result: HopResult) -> None:
         """Record a synchronous hop's result. The callee's usage is counted even if the run has ended by now."""

@@ -146,11 +146,12 @@ def _recheck(host: RunHost, at: float) -> Recheck:
 def _request(host: RunHost, attempt: Attempt) -> RunRequest:
     run, owner, old = host.run, host.run.state["step"], attempt.carried_over
     visit = run.state.get("revisits", {}).get(owner, 0)
-    context = StepContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.item))
+    context = StepContext(operation=ids.operation_id(run.operation_id, owner, visit, attempt.identity or attempt.item))
     if host.step.parallel:
         context["is_branch"] = True
     if attempt.after:
         context["retry_of"] = str(last_id := ids.child_id(run.id, attempt.after.position))
+        context["operation"] = host.uow.get(last_id).operation_id
         if attempt.step.workflow_ref:  # a retry is the only attempt of its `Launch`, so its position is the next
             workflow_requests.context_of(host.uow.get(last_id))["retried_as"] = str(ids.child_id(run.id, run.children))
     elif old:

@@ -134,7 +134,7 @@ class RunHost:
     def schema_error(self, schema: Json, output: Json) -> str | None:
         return checks.schema_error(checks.mismatches(self.uow, schema, output, ("output",)))
 
-    def cached(self, key: int, compute: Callable[[], Json]) -> Json:
+    def cached(self, key: Hashable, compute: Callable[[], Json]) -> Json:
         return self.uow.cached((self.run.id, key), compute)
 
     def evaluate(self, key: Hashable, compute: Callable[[Meter], T], only_if_cheap: bool = False) -> T:

@@ -1,9 +1,12 @@
 """The steps that have many children at once: a map and a parallel."""
 
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ctxmesh import limits, outages
+from ctxmesh import jsontext, limits, outages
 from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Completion, Map, Step
@@ -17,6 +20,7 @@ RECHECK_SECONDS = 1
 MAX_RECHECK_SECONDS = 60
 MAX_INPUTS_SHOWN = 1000
 _UNITS_TO_LOAD_AN_ITEM = 50
+_UNITS_TO_COMPARE_AN_ITEM = 5
 
 
 class FanOutVisit(CallVisit):
@@ -205,6 +209,9 @@ class MapVisit(FanOutVisit):
     def assemble(self, results: dict[int, Json]) -> Json:
         return list(results.values())
 
+    def attempt(self, item: int | None, only_if_cheap: bool = False) -> Attempt:
+        return replace(super().attempt(item, only_if_cheap), identity=self._identity(item or 0))
+
     def call_input(self, item: int | None, only_if_cheap: bool) -> Json:
         value = self._items()[item or 0]
         if self.first_step(item).input is None:
@@ -212,7 +219,7 @@ class MapVisit(FanOutVisit):
         return self.host.evaluate(("input", item), lambda meter: self._input_for(value, meter)[0], only_if_cheap)
 
     def body_attempt(self, item: int | None) -> Attempt:
-        return replace(super().body_attempt(item), input=self._items()[item or 0])
+        return replace(super().body_attempt(item), input=self._items()[item or 0], identity=self._identity(item or 0))
 
     def preview(self) -> dict[str, Json]:
         items = self._items()
@@ -235,6 +242,20 @@ class MapVisit(FanOutVisit):
 
         items: list[Json] = self.host.cached(self.progress["visits"], lambda: self.host.evaluate("over", over))
         return items
+
+    def _identity(self, item: int) -> str:
+        """Return the item's value, and which it is among equal ones. A nested workflow's retry may get another list."""
+        items = self._items()
+
+        def number_equals(meter: Meter) -> list[int]:
+            if meter.only_cheap:
+                meter.spend(len(items) * _UNITS_TO_COMPARE_AN_ITEM)
+            counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+            return [next(counters[jsontext.canonical(each)]) for each in items]
+
+        key = self.progress["visits"], "occurrences"
+        occurrences = self.host.cached(key, lambda: self.host.evaluate("occurrences", number_equals))
+        return f"{occurrences[item]} {jsontext.canonical(items[item])}"
 
     def _input_for(self, value: Json, meter: Meter) -> tuple[Json, int]:
         scope, body = self.scope(meter), self.first_step(0)

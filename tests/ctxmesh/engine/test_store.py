@@ -89,7 +89,7 @@ def test_a_run_comes_back_as_it_was_saved_with_its_ancestors(engine, store):
     loaded = {run.id: run for run in store.load_runs([bottom.id, UUID(int=0)])}
     assert set(loaded) == {top.id, middle.id, bottom.id}
     assert (loaded[top.id].state, loaded[top.id].spawns, loaded[top.id].deadline) == (top.state, 3, top.expires_at)
-    assert (bottom.lineage, bottom.context) == ([top.id, middle.id], {"scopes": ["x"]})
+    assert (bottom.lineage, bottom.context["scopes"]) == ([top.id, middle.id], ["x"])
 
 
 def test_only_open_children_and_only_successes_in_the_range_are_loaded(engine, store):

@@ -1,11 +1,12 @@
 """Hops and messages in a Sandbox meet the rules that they meet in production."""
 
 from contextlib import suppress
+from itertools import cycle
 
 import pytest
 
 from ctxmesh import Refusal
-from ctxmesh.kit import Busy, Failed, Later
+from ctxmesh.kit import Busy, Failed, Later, agent
 from ctxmesh.testing import Sandbox
 from tests.support import manifests
 
@@ -151,12 +152,36 @@ def test_all_deliveries_of_a_message_are_one_operation():
 
 
 @pytest.mark.parametrize("how", ["ask", "send"])
-def test_an_operation_id_tells_nothing_of_what_was_redacted(how):
-    pins = iter(["1234", "5678"])
-    [first], [second] = operations_of_a_retried_step(
-        lambda call: getattr(call, how)("pay", next(pins)), guardrailPolicyRef="pins"
+def test_payloads_that_are_alike_once_redacted_are_different_operations(how):
+    first, second = operations_of_a_retried_step(
+        lambda call: [getattr(call, how)("pay", pin) for pin in ("1234", "5678")], guardrailPolicyRef="pins"
     )
-    assert first == second
+    assert (len(set(first)), second) == (2, first)
+
+
+def test_a_hop_is_the_same_operation_however_it_is_written():
+    spellings = cycle([("pay", {"a": 1, "b": 2}), *[("default/pay", {"b": 2, "a": 1})] * 2])
+    first, second = operations_of_a_retried_step(lambda call: [call.ask(*next(spellings)) for _ in range(2)])
+    assert (len(set(first)), second) == (2, first)
+
+
+def test_a_payload_may_hold_an_iterator():
+    mesh = sandbox(sender=lambda input, call: call.ask("echo", {"ids": iter([1, 2])}))
+    assert mesh.start("agent/sender").output == {"ids": [1, 2]}
+
+
+@pytest.mark.parametrize("first", ["spender", "a"], ids=["in a run", "in a hop"])
+def test_a_busy_agent_that_has_spent_the_budget_is_not_called_again(first):
+    def spender(input, call):
+        call.spend(input_tokens=300)
+        raise Busy
+
+    agents = {"a": agent(lambda input, call: call.ask("spender", 1)), "spender": spender}
+    flow = manifests.workflow("flow", [{"name": "one", "agentRef": first}], budget={"maxTokens": 500})
+    mesh = Sandbox([manifests.registry(), *map(manifests.agent, agents), flow], agents)
+    run = mesh.start("workflow/flow")
+    mesh.advance(60)
+    assert (run.error.type, len(mesh.calls("spender"))) == ("budget_exceeded", 2)
 
 
 @pytest.mark.parametrize("first", ["spender", "a"], ids=["in a run", "in a hop"])

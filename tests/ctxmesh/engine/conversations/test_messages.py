@@ -88,3 +88,6 @@ def test_an_open_conversation_is_no_way_round_direct_invoke(local):
 def test_an_external_agent_takes_no_conversation(local):
     local.agent("partner", external=True)
     assert refused(local.open_conversation, "partner") == (422, "external_target")
+    conversation = local.open_conversation("echo")
+    local.agent("echo", external=True)
+    assert refused(local.send, conversation, "Hello") == (422, "external_target")

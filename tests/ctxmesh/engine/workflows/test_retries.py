@@ -6,6 +6,7 @@ from uuid import UUID
 
 import pytest
 
+from ctxmesh.engine import ids
 from ctxmesh.engine.agents.replies import Done
 from ctxmesh.workflow import interpreter
 from tests.support import manifests
@@ -287,6 +288,24 @@ def test_each_visit_to_a_step_is_an_operation_of_its_own(local, bad):
     failed = local.run([step("a", "work", next="a")], budget={"maxTotalSpawns": 2})
     local.retry(failed)
     assert len(set(operations(local))) == len(operations(local)) == 4
+
+
+@pytest.mark.parametrize("more", [{}, {"next": "after"}], ids=["one step", "a body"])
+def test_an_item_keeps_its_operation_when_a_nested_workflows_retry_gets_another_list(local, bad, more):
+    lists = iter([["ann", "ann", {"name": "bob", "owes": 1}], [{"owes": 1, "name": "bob"}]])
+    local.agent("lister", lambda call: {"output": next(lists)})
+    bad.append({"name": "bob", "owes": 1})
+    pay = {"name": "all", "map": {"over": "steps.list.output", "do": "pay", "parallelism": 1}}
+    body = [step("pay", "work", **more), *[step("after")] * len(more)]
+    local.workflow([step("list", "lister", outputSchema={}, next="all"), pay, *body], name="payroll")
+    local.run([{"name": "a", "workflowRef": "payroll", "retries": 1, "retryDelaySeconds": 0}])
+    ann, ann_again, bob, bob_again = operations(local)
+    assert (len({ann, ann_again, bob}), bob_again) == (3, bob)
+
+
+def test_no_operation_can_be_worked_out_from_what_an_agent_is_told(local, bad):
+    run = local.run([step("a", "work")])
+    assert operations(local) != [ids.operation_id(run["id"], "a", 0, None)]
 
 
 @pytest.fixture
