@@ -13,6 +13,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ImproperlyConfigured
 
 from apps.accounts import ratelimit, tokens, users
+from apps.accounts.models import ExternalIdentity
 from apps.accounts.oidc import discovery
 from apps.registry import catalogs
 from ctxmesh.errors import Refusal
@@ -198,6 +199,23 @@ def test_a_new_user_costs_no_catalog_and_runs_act_for_them_until_a_newer_token_s
     assert not catalogs.current(namespace).may_run(user.pk)
     whoami(trusted.token("c-1", groups=["customers"]))
     assert catalogs.current(namespace).may_run(user.pk)
+
+
+@pytest.mark.parametrize(("newest", "between"), [([], ["staff"]), (["staff"], [])])
+def test_an_older_token_does_not_replace_roles_that_a_newer_one_has_confirmed(
+    trusted, whoami, settings, newest, between
+):
+    settings.OIDC_ROLES = [{"group": "staff", "namespace": "shop", "role": "editor"}]
+    for age, groups in [(30, newest), (10, newest), (20, between)]:
+        whoami(trusted.token("c-1", groups=groups, iat=time.time() - age))
+    assert ExternalIdentity.objects.get().roles == ({"shop": "editor"} if newest else {})
+
+
+def test_a_token_with_no_time_of_issue_is_not_stored_again_at_each_request(trusted, whoami):
+    whoami(token := trusted.token("c-1", iat=None))
+    first = ExternalIdentity.objects.get().issued_at
+    assert whoami(token).status_code == 200
+    assert ExternalIdentity.objects.get().issued_at == first
 
 
 @pytest.mark.parametrize(

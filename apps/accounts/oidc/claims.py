@@ -29,6 +29,11 @@ class Claims:
     expires_at: datetime
     raw: dict[str, Json]
 
+    @property
+    def is_dated(self) -> bool:
+        """Whether the token says when it was issued. One that does not counts as new at every request."""
+        return _is_time(self.raw.get("iat"))
+
 
 def is_from_issuer(token: str) -> bool:
     """Tell whether the token says that the configured issuer made it. Nothing is verified yet."""

@@ -46,7 +46,9 @@ def caller_for(claims: Claims) -> Caller:
     user_id, username, is_active, is_superuser, stored, issued_at, by_hand = _find(claims) or _create(claims, roles)
     if not is_active:
         raise Refusal(401, "unauthenticated", "The user is deactivated.")
-    if roles != json.loads(stored) and claims.issued_at >= issued_at:
+    # A newer token's time is stored even if its roles are the same, or one from in between could replace them.
+    is_newer = claims.is_dated and claims.issued_at > issued_at
+    if is_newer or (roles != json.loads(stored) and claims.issued_at >= issued_at):
         older = ExternalIdentity.objects.filter(user_id=user_id, issued_at__lte=claims.issued_at)
         older.update(roles=roles, issued_at=claims.issued_at)
     scopes = tuple(scopes_in(claims.raw))
