@@ -8,13 +8,18 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
+from apps.registry.models import rows_of
+from apps.registry.versions import known_part
 from apps.runs import retention
 from apps.webhooks.models import WebhookDelivery
 from ctxmesh.engine import ids
 from ctxmesh.engine.runs import Run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.failures import Status
-from ctxmesh.specs.registry import RegistrySpec, WebhookEvent
+from ctxmesh.resources import kinds
+from ctxmesh.shapes import Shape
+from ctxmesh.specs.catalog import Catalog
+from ctxmesh.specs.registry import RegistrySpec, Webhook, WebhookEvent
 
 KEPT_FOR = timedelta(days=7)
 
@@ -24,7 +29,7 @@ changed = threading.Event()
 
 def enqueue(uow: UnitOfWork) -> None:
     """Write a delivery for each run that has come to rest, and each webhook that asks for that."""
-    if not uow.catalog.has_webhooks:
+    if not (uow.catalog.has_webhooks or uow.catalog.unreadable):
         return
     deliveries = [each for run in dict.fromkeys(uow.effects.resting) for each in _deliveries_of(uow, run)]
     if deliveries:
@@ -45,8 +50,6 @@ def _deliveries_of(uow: UnitOfWork, run: Run) -> list[WebhookDelivery]:
     if (event := _event_of(run)) is None:
         return []
     registry = _registry_of(uow, uow.get(run.root_id))
-    if (spec := uow.catalog.get(RegistrySpec, registry)) is None:
-        return []
     return [
         WebhookDelivery(
             id=ids.new_id(uow.now, uow.env.random),
@@ -60,9 +63,18 @@ def _deliveries_of(uow: UnitOfWork, run: Run) -> list[WebhookDelivery]:
             created_at=uow.now,
             due_at=uow.now,
         )
-        for webhook in spec.webhooks
+        for webhook in _webhooks_of(uow.catalog, registry)
         if event in webhook.events
     ]
+
+
+def _webhooks_of(catalog: Catalog, registry: str) -> list[Webhook]:
+    """Return a registry's webhooks, also if a newer version wrote it. The sender leaves those to a newer worker."""
+    spec: Shape | None = catalog.get(RegistrySpec, registry)
+    if (RegistrySpec, registry) in catalog.unreadable:
+        row = rows_of(kinds.REGISTRY, catalog.namespace).filter(name=registry).first()
+        spec = known_part(kinds.REGISTRY, row.spec) if row else None
+    return spec.webhooks if isinstance(spec, RegistrySpec) else []
 
 
 def _event_of(run: Run) -> WebhookEvent | None:

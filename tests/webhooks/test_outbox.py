@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from apps.conversations import services as conversations
 from apps.registry import resources
+from apps.registry.models import AgentRegistry
 from apps.runs import retention, services
 from apps.runs.models import Run
 from apps.runs.runtime import engine
@@ -19,6 +20,7 @@ from ctxmesh.resources import kinds
 from ctxmesh.resources.manifests import parse
 from ctxmesh.roles import Caller
 from ctxmesh.specs.registry import RegistrySpec
+from tests.registry.test_versions import rewrite
 from tests.support import manifests
 
 ROOT = Caller(1, "root", is_superuser=True)
@@ -53,6 +55,13 @@ def test_the_registry_that_a_run_began_in_hears_of_it_whatever_becomes_of_its_ag
     for each in (run, held, turn):
         services.cancel(ROOT, each.id)
     assert set(WebhookDelivery.objects.values_list("run_id", "registry")) == {(x.id, "main") for x in (run, held, turn)}
+
+
+def test_a_registry_that_a_newer_version_wrote_still_gets_its_delivery(db):
+    run = started(webhooks=[WEBHOOK])
+    rewrite(AgentRegistry, "main", novel=1)
+    services.cancel(ROOT, run.id)
+    assert WebhookDelivery.objects.get().receiver == outbox.receiver_id("default", "main", WEBHOOK["url"])
 
 
 def test_a_namespace_without_webhooks_makes_no_query_for_them(db):
