@@ -218,6 +218,8 @@ def test_a_question_at_any_depth_is_input_required_and_a_message_answers_it_once
     for _ in range(2):
         assert client.send("3", task_id=task.id, message_id="m").status.message.parts[0].text == "M?"
     assert [each["content"] for each in output(client.send(4, task_id=task.id))] == [3, 4]
+    keys = "SELECT r.id = root_id FROM runs_idempotencykey JOIN runs_run r ON r.id = run_id WHERE root_id = %s"
+    assert platform.sql(keys, [task.id]) == [(True,)] * 3  # retention finds a key by its root
 
 
 def test_a_question_for_an_editor_is_not_put_to_a_runner(flow, platform, namespace, agents):

@@ -113,7 +113,8 @@ def _answer(caller: Caller, target: Target, message: Message) -> ServedTask:
         if (asker := asker_of(task)) is None:
             raise UnsupportedOperationError("The task asks you nothing. For a new task, send the contextId alone.")
         output = parts.value_of(message.parts, asker.action["schema"])
-        return runs.decide(caller, asker.id, True, asker.action["id"], output=output)
+        runs.decide(caller, asker.id, True, asker.action["id"], output=output)
+        return task.run  # not the asker, since keys are pruned by their roots
 
     sent = [message.task_id, parts.value_of(message.parts)]
     idempotency.once([caller.user_id, str(target)], message.message_id, sent, answer)
