@@ -23,6 +23,7 @@ from apps.core import connections
 from apps.core.periodic import PeriodicTask
 from apps.runs.models import Run
 from apps.runs.runtime import hooks
+from apps.runs.worker.pool import CoroutineTask
 from apps.telemetry import export
 
 EXPORT_SECONDS = 0.5
@@ -68,7 +69,9 @@ def traced_worker() -> Iterator[None]:
 
 def _place_under_run(task: "Task[..., Any]", args: list[str], **_: Any) -> None:
     """A message carries ids only, and the sweeper may have sent it, so its context comes from its run."""
-    run_id = UUID(args[1])  # both messages begin with a namespace and a run
+    if not isinstance(task, CoroutineTask):
+        return
+    run_id = UUID(args[1])  # the arguments of each of these begin with a namespace and a run
     traceparent = None
     with suppress(Run.DoesNotExist, DatabaseError, InterfaceError), connections.borrowed():
         traceparent = Run.objects.only("trace_id", "context").get(id=run_id).traceparent
