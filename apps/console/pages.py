@@ -18,6 +18,7 @@ from apps.console.visitors import caller_of
 from apps.core.api import as_refusal
 from ctxmesh.cli.terminal.text import printable
 from ctxmesh.engine.store import Gone
+from ctxmesh.engine.transaction import NewerVersion
 from ctxmesh.errors import Refusal
 from ctxmesh.roles import Caller
 
@@ -48,12 +49,12 @@ def guarded(view: View, methods: Sequence[str]) -> Callable[..., HttpResponse]:
                 raise Refusal(422, "invalid", "The request holds a NUL character.")
             request.POST = _as_typed(request.POST)  # type: ignore[assignment]
             return submissions.once(request, lambda: view(request, caller_of(request), **arguments))
-        except (Refusal, Gone) as error:
+        except (Refusal, Gone, NewerVersion) as error:
             refusal = as_refusal(error)
             if request.method == "POST" and refusal.code not in _DEAD_ENDS:
                 messages.error(request, refusal.message[:1000])
                 return back(request)
-            title = _DEAD_ENDS.get(refusal.code, "Not understood")
+            title = _DEAD_ENDS.get(refusal.code, "Not available" if refusal.status == 503 else "Not understood")
             response = render(request, "refusal", title, status=refusal.status, refusal=refusal)
             response["Allow"] = ", ".join(methods)
             return response
