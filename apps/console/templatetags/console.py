@@ -99,6 +99,12 @@ def short(run_id: object) -> str:
 
 
 @register.filter
+def pairs(mapping: dict[str, Json] | None) -> list[tuple[str, Json]]:
+    """Return a dict's items. In a template, `.items` would find a key of that name first."""
+    return list(mapping.items()) if mapping else []
+
+
+@register.filter
 def glimpse(value: Json, width: int = 120) -> str:
     return one_line(value if isinstance(value, str) else _start_of(value, width * 4, None), width)
 
