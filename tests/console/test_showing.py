@@ -151,6 +151,7 @@ def test_a_waiting_run_says_what_for_and_takes_its_signal_once(stage, tab):
     expect(page.locator("#attention")).to_contain_text("at the step again")
     press(stale, "Send the signal")
     expect(stale.get_by_text("That step no longer waits")).to_be_visible()
+    expect(stale.locator(".draft .payload")).to_have_text("7")  # set aside, and not put into the later wait's form
     assert len(stage.events(run, "signal")) == 1
 
     page.goto("audit/")

@@ -9,7 +9,8 @@ const TEXT = "textarea, input:is(:not([type]), [type=text])";
 const BELONGINGS = "[name=once], [data-drafted]"; // hidden fields that go with the text, as its base revision does
 
 const takesDrafts = (form) => form?.method === "post" && form.querySelector(TEXT);
-const keyOf = (form) => `${MINE}${new URL(form.action).pathname} ${form.elements.question?.value ?? ""}`;
+const occasionOf = ({ elements }) => (elements.question ?? elements.visit)?.value ?? ""; // a run asks, or waits, many times
+const keyOf = (form) => `${MINE}${new URL(form.action).pathname} ${occasionOf(form)}`;
 const keysOf = (prefix) => Object.keys(sessionStorage).filter((key) => key.startsWith(prefix));
 const load = (key) => JSON.parse(sessionStorage.getItem(key));
 const valueOf = (field) => (field.type === "checkbox" ? "checked" : "value");
