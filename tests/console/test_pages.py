@@ -234,3 +234,13 @@ def test_a_retrys_graph_tells_the_branches_that_were_reused_from_those_that_ran_
     html = visit("viewer").get(f"runs/{retried['id']}/").text
     shown = {name: status for status, name in re.findall(r'class="node is-(\w+)" data-node="(\w+)"', html)}
     assert shown == {"both": "failed", "legal": "reused", "read": "reused", "scan": "failed"}
+
+
+def test_the_owner_of_a_conversation_sees_the_turns_that_an_editor_sent(stage, visit, editor):
+    stage.agent("echo")
+    owner = visit("runner")
+    talk = Talk(stage, owner.api, agent="echo")
+    run = stage.rest(talk.post("A word from support", editor.api).json())
+    page = owner.get(f"conversations/{talk.id}/").text
+    assert "A word from support" in page
+    assert f"runs/{run['id']}/" not in page  # the run itself is the editor's

@@ -46,21 +46,22 @@ def index(request: HttpRequest, caller: Caller) -> HttpResponse:
 def show(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     """Show a conversation from its root runs, which hold what a transcript lacks: handoffs, failures, waiting turns."""
     conversation = services.get(caller, id)
-    runs = visibility.runs(caller).filter(conversation_id=str(id), stream_id=id)
-    page = page_of(request, runs.filter(parent_id=None, sender_id=None), ["-created_at", "-id"], PAGE_TURNS, Run.BYTES)
+    # Whoever sees a conversation sees all of its turns, also those that an editor sent, which run as the editor.
+    roots = Run.objects.filter(visibility.STARTED_BY_A_PERSON, conversation_id=str(id), stream_id=id)
+    page = page_of(request, roots.defer("output_schema", "reused"), ["-created_at", "-id"], PAGE_TURNS, Run.BYTES)
     turns = _in_order(page.rows)
     routing: dict[UUID, list[Event]] = defaultdict(list)
     events = Event.objects.filter(stream_id=id, root_id__in=[run.id for run in turns], type__in=_ROUTING)
     for event in events.order_by("-seq")[:MAX_EVENTS]:
         routing[event.root_id].insert(0, event)
-    asking = runs.filter(status=Status.REQUIRES_ACTION)
+    asking = visibility.runs(caller).filter(conversation_id=str(id), stream_id=id, status=Status.REQUIRES_ACTION)
     return render(
         request,
         "conversation",
         conversation.team or conversation.active_agent,
         conversation=conversation,
         page=page,
-        turns=[(run, routing[run.id]) for run in turns],
+        turns=[(run, routing[run.id], visibility.can_see(caller, run.namespace, run.user_id)) for run in turns],
         questions=questions(caller, list(asking.order_by("ordinal")[:MAX_QUESTIONS])),
         question_count=count(asking),
         labels=conversation.labels.items(),
