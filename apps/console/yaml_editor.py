@@ -1,18 +1,16 @@
 """This module writes a resource as YAML for the editor, and checks the text that comes back."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
 from apps.registry import resources
-from apps.registry.models import Origin, Resource, rows_of
+from apps.registry.models import Origin, Resource
 from ctxmesh import yamltext
 from ctxmesh.errors import Fault, Refusal
 from ctxmesh.manifests import Document, Unreadable, read
-from ctxmesh.resources import conditions, kinds, manifests, validation
+from ctxmesh.resources import conditions, manifests
 from ctxmesh.resources.manifests import Manifest
 from ctxmesh.roles import Caller
-from ctxmesh.specs.catalog import Entry
 
 Severity = Literal["malformed", "unsound", "warning"]
 
@@ -69,10 +67,9 @@ def review(caller: Caller, text: str, namespace: str) -> Review:
 
 
 def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Review) -> None:
-    stored = {(kind.name, row.name): row for kind, row in _rows(namespace)}
-    entries = {key: Entry(*key, spec, row.labels) for key, row in stored.items() if (spec := row.kind.read(row.spec))}
-    edited = {(manifest.kind.name, manifest.name): manifest.entry() for _, manifest in parsed}
-    verdicts = validation.judge(namespace, list((entries | edited).values()))
+    stored = resources.rows_by_key(namespace)
+    edited = {(manifest.kind.name, manifest.name) for _, manifest in parsed}
+    verdicts = resources.judge(namespace, stored, [manifest for _, manifest in parsed])
     for document, manifest in parsed:
         try:
             if row := stored.get((manifest.kind.name, manifest.name)):
@@ -88,12 +85,8 @@ def _judge(namespace: str, parsed: list[tuple[Document, Manifest]], result: Revi
     for key, row in stored.items():
         if key in edited:
             result.replaced.append(row)
-        elif key in entries and verdicts[key].faults and not conditions.fault_in(row.status):
+        elif key in verdicts and verdicts[key].faults and not conditions.fault_in(row.status):
             result.broken.append(row)
-
-
-def _rows(namespace: str) -> Iterator[tuple[kinds.Kind, Resource]]:
-    return ((kind, row) for kind in kinds.within(namespace) for row in rows_of(kind, namespace).order_by("id"))
 
 
 def _refused(document: Document, refusal: Refusal, metadata_key: str) -> list[Finding]:

@@ -118,11 +118,11 @@ def delete(
 
 def broken_without(doomed: Resource) -> list[tuple[Resource, str]]:
     """Return the sound resources that deleting this one would make unsound, each with its fault. It takes no lock."""
-    rows = _rows_by_key(doomed.namespace)
+    rows = rows_by_key(doomed.namespace)
     rows.pop((doomed.kind.name, doomed.name), None)
     return [
         (rows[key], fault)
-        for key, verdict in _judge(doomed.namespace, rows).items()
+        for key, verdict in judge(doomed.namespace, rows).items()
         if (fault := conditions.summary(verdict)) and not conditions.fault_in(rows[key].status)
     ]
 
@@ -170,6 +170,32 @@ def find(kind: Kind, namespace: str, name: str) -> Resource:
     return row
 
 
+def rows_by_key(namespace: str) -> dict[tuple[str, str], Resource]:
+    """Return a namespace's resources by kind and name, oldest first within each kind."""
+    within = kinds.within(namespace)
+    return {(kind.name, row.name): row for kind in within for row in rows_of(kind, namespace).order_by("id")}
+
+
+def judge(
+    namespace: str, rows: Mapping[tuple[str, str], Resource], manifests: Sequence[Manifest] = ()
+) -> dict[tuple[str, str], Verdict]:
+    """Return the verdict on each resource, as if the manifests were applied over the rows.
+
+    A row that this version cannot read gets none, and so keeps the status that a newer one gave.
+    """
+    readable = {key: row.kind.read(row.spec) for key, row in rows.items()}
+    # What this version cannot read still exists for the resources that refer to it.
+    stored = {
+        key: Entry(*key, spec, row.labels)
+        for key, row in rows.items()
+        if (spec := readable[key] or known_part(row.kind, row.spec))
+    }
+    edited = {(manifest.kind.name, manifest.name): manifest.entry() for manifest in manifests}
+    entries = stored | edited
+    verdicts = validation.judge(namespace, list(entries.values()))
+    return {key: verdicts[key] for key in entries if key in edited or readable[key]}
+
+
 def render(row: Resource) -> Json:
     """Return the resource as a manifest with its status, which can be applied again as it is."""
     metadata = {
@@ -192,7 +218,7 @@ class _NamespaceEdit:
         """`names` are those of the manifests that will be put."""
         self._namespace, self._caller = namespace, caller
         self._now = timezone.now()
-        self._rows = _rows_by_key(namespace)
+        self._rows = rows_by_key(namespace)
         self._latest = revisions.latest_numbers(namespace, names)
         self._edited: dict[tuple[str, str], Revision] = {}
 
@@ -219,7 +245,7 @@ class _NamespaceEdit:
 
     def save(self) -> bool:
         """Judge every resource, and write those whose contents or status changed. Tell whether any did."""
-        verdicts = _judge(self._namespace, self._rows)
+        verdicts = judge(self._namespace, self._rows)
         changed: dict[type[Resource], list[Resource]] = defaultdict(list)
         for key, verdict in verdicts.items():
             row = self._rows[key]
@@ -238,24 +264,6 @@ class _NamespaceEdit:
             )
         revisions.save(self._namespace, list(self._edited.values()))
         return bool(changed)
-
-
-def _rows_by_key(namespace: str) -> dict[tuple[str, str], Resource]:
-    within = kinds.within(namespace)
-    return {(kind.name, row.name): row for kind in within for row in rows_of(kind, namespace).order_by("id")}
-
-
-def _judge(namespace: str, rows: Mapping[tuple[str, str], Resource]) -> dict[tuple[str, str], Verdict]:
-    """Return the verdict on each row that this version can read. Any other keeps the status that a newer one gave."""
-    readable = {key: row.kind.read(row.spec) for key, row in rows.items()}
-    # What this version cannot read still exists for the resources that refer to it.
-    entries = [
-        Entry(*key, spec, row.labels)
-        for key, row in rows.items()
-        if (spec := readable[key] or known_part(row.kind, row.spec))
-    ]
-    verdicts = validation.judge(namespace, entries)
-    return {key: verdicts[key] for key in rows if readable[key]}
 
 
 def _require_owner(row: Resource, origin: str) -> None:

@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 
 from apps.console import yaml_editor
 from apps.console.pages import fragment
-from apps.registry.models import rows_of
+from apps.registry import resources
 from apps.runs.runtime import engine
 from apps.workflows import recordings
 from ctxmesh.replay.report import Replayer, Report
@@ -42,5 +42,5 @@ def show(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 def _stored(namespace: str) -> list[Manifest]:
-    rows = (row for kind in kinds.within(namespace) for row in rows_of(kind, namespace).order_by("id"))
+    rows = resources.rows_by_key(namespace).values()
     return [manifests.parse(row.manifest) for row in rows if row.kind.read(row.spec)]
