@@ -18,7 +18,7 @@ from ctxmesh.engine.runs import Run as EngineRun
 from ctxmesh.engine.store import load_run
 from ctxmesh.engine.transaction import UnitOfWork
 from ctxmesh.engine.workflows import forks, retries, signals
-from ctxmesh.errors import not_found
+from ctxmesh.errors import Refusal, not_found
 from ctxmesh.jsontext import Json
 from ctxmesh.roles import Caller
 from ctxmesh.specs.workflow import WorkflowSpec
@@ -52,17 +52,26 @@ def retry(caller: Caller, run_id: UUID, traceparent: str = "") -> Run:
         return _start_fork("retry", source, control.retry_terms(caller, source, traceparent), request, retries.link)
 
 
-def signal(caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_key: str | None = None) -> Run:
+def signal(
+    caller: Caller, run_id: UUID, name: str, payload: Json, idempotency_key: str | None = None, visit: int | None = None
+) -> Run:
+    """Send a signal. With `visit`, it is only for the run's own wait at that count of visits, and is never kept."""
     target = runs.controllable(caller, run_id)
     key = idempotency.KeyOnRun(caller.user_id, idempotency_key, target, [name, payload]) if idempotency_key else None
 
     def action(uow: UnitOfWork, run: EngineRun) -> None:
         if key is None or key.claim(uow):
+            if visit is not None and not _waits_at(uow, run, name, visit):
+                raise no_longer_waits()
             signals.send(uow, run, caller, name, payload)
             uow.writes.append(runs.audit_entry(caller, "signal", run, {"signal": name}).save)
 
     engine.on_run(target.id, action)
     return visibility.run(caller, run_id)
+
+
+def no_longer_waits() -> Refusal:
+    return Refusal(409, "conflict", "That step no longer waits, so no signal was sent.")
 
 
 def spec_of(run: Run) -> WorkflowSpec:
@@ -73,6 +82,11 @@ def spec_of(run: Run) -> WorkflowSpec:
 def fork_steps(run: Run) -> list[str]:
     """Return the steps that a workflow's run can be forked from."""
     return list(forks.arrivals(engine.env, _load(run)))
+
+
+def _waits_at(uow: UnitOfWork, run: EngineRun, name: str, visit: int) -> bool:
+    """Tell whether that wait would take the signal. The store leaves out one whose time has run out."""
+    return run.state.get("visits") == visit and uow.env.store.first_awaiting(run, name, uow.now) == run.id
 
 
 @contextmanager

@@ -39,11 +39,14 @@ def send(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     run = services.controllable(caller, id)
     waiting = hold_up(run, request.POST)
     if not (run.awaited_signal and waiting.form) or request.POST.get("visit") != str(run.state["visits"]):
-        raise Refusal(409, "conflict", "That step no longer waits, so no signal was sent.")
+        raise workflows.no_longer_waits()
     if waiting.form.is_valid():
+        key, visit = request.POST.get("once"), run.state["visits"]
         try:
-            workflows.signal(caller, id, run.awaited_signal, waiting.form.output, request.POST.get("once"))
+            workflows.signal(caller, id, run.awaited_signal, waiting.form.output, key, visit)
         except Refusal as refusal:
+            if refusal.code == "conflict":
+                raise
             waiting.form.add_faults(refusal.faults or [Fault((), refusal.message)])
         else:
             messages.success(request, f"You sent {run.label} the signal {run.awaited_signal}.")
