@@ -35,7 +35,7 @@ def readable(caller: Caller) -> Q:
 def namespaces(caller: Caller) -> list[str]:
     if not caller.is_superuser:
         return sorted(caller.roles)
-    return list(Namespace.objects.exclude(name="").order_by("name").values_list("name", flat=True))
+    return list(Namespace.objects.order_by("name").values_list("name", flat=True))
 
 
 def _roles_by_groups(request: HttpRequest) -> dict[str, str]:

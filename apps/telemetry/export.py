@@ -30,7 +30,7 @@ BATCHES_AT_ONCE = 16
 """This bound is for the whole fleet."""
 MAX_SPANS_IN_A_REQUEST = 512
 MAX_EVENTS = 128
-PATIENCE = timedelta(days=1)
+RETRIED_FOR = timedelta(days=1)
 
 # Events are indexed by their stream alone, and a run has none before its own `ordinal`.
 _EVENTS = """
@@ -79,7 +79,7 @@ class Exporter:
 
 
 def give_up_on_old_spans() -> None:
-    overdue = Run.objects.filter(span_pending=True, finished_at__lt=timezone.now() - PATIENCE)
+    overdue = Run.objects.filter(span_pending=True, finished_at__lt=timezone.now() - RETRIED_FOR)
     if dropped := Run.objects.filter(id__in=overdue.values("id")[:10_000]).update(span_pending=False):
         logger.warning("Dropped %d spans that no collector accepted within a day", dropped)
 

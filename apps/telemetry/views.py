@@ -33,6 +33,6 @@ class Metrics(ApiView):
         caller = self.caller
         if not caller.is_superuser and not any(map(caller.can_see_all, caller.roles)):
             raise Refusal(403, "forbidden", "Metrics take the role viewer or editor, in some namespace.")
-        names = Namespace.objects.exclude(name="").order_by("name").values_list("name", flat=True)
+        names = Namespace.objects.order_by("name").values_list("name", flat=True)
         scrape = Scrape([name for name in names if caller.can_see_all(name)])
         return HttpResponse(generate_latest(scrape), content_type=CONTENT_TYPE_PLAIN_0_0_4)

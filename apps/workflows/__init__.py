@@ -1,1 +1,1 @@
-"""This app serves the API that starts and forks workflows. The language itself is in `ctxmesh.workflow`."""
+"""This app starts, forks, retries, signals and records workflows' runs. The language is in `ctxmesh.workflow`."""

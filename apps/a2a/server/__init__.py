@@ -1,1 +1,1 @@
-"""Teams and workflows as A2A agents. It stands above the apps because it needs both workflows and conversations."""
+"""This package serves teams and workflows as A2A agents."""
