@@ -64,6 +64,17 @@ def test_a_workflow_calls_the_sdks_server(platform, sdk, namespace, member, a2a_
     assert server.received[0].context_id != server.received[1].context_id
 
 
+def test_a_task_under_way_stays_with_its_server_when_the_endpoint_is_edited(sdk, member, a2a_server):
+    old = member(a2a_server(until(released := threading.Event())))
+    run = sdk.start_agent("remote", "hi")
+    eventually(lambda: len(old.headers) > 1, timeout=60)  # it has been polled
+    new = member(a2a_server(echo))
+    polls = len(old.headers)
+    eventually(lambda: len(old.headers) > polls + 1 or new.headers)
+    released.set()
+    assert (sdk.wait(run.id).output, new.headers) == ("hi", [])
+
+
 def test_metadata_that_protobuf_would_change_goes_as_json_text(sdk, member, a2a_server):
     server = member(a2a_server(echo), runtime={"outputSchema": {"maximum": 2**63 - 1}})
     assert outcome(sdk, 1).result() == 1

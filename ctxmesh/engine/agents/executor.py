@@ -2,7 +2,8 @@
 
 `state` holds the `turn` and a `phase`: `call` (the agent is, or is to be, called), `late` (it will post its answer),
 `tools` (the turn's calls are being carried out) or `tool` (one of them is with an MCP server). While a call is being
-delivered again, it also holds the keys of `_REDELIVERY`. A hosted agent's holds its MCP `sessions`.
+delivered again, it also holds the keys of `_REDELIVERY`. A hosted agent's holds its MCP `sessions`, and an A2A
+agent's `has_task` once its server has begun one.
 """
 
 from dataclasses import replace
@@ -181,7 +182,7 @@ class AgentExecutor(Executor):
                 state["phase"] = "late"
                 return Wait(_until(run))
             case Pending(message, seconds):
-                state.update(busy=True, cause=message)
+                state.update(busy=True, cause=message, has_task=True)
                 return Invoke(max(MIN_PAUSE, seconds), _until(run), WaitReason.REMOTE_TASK.because(message))
             case Failed(message, type):
                 return fail(type, message)

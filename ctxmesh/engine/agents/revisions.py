@@ -11,10 +11,11 @@ from ctxmesh.specs.modelroute import ModelRouteSpec
 def choose(uow: UnitOfWork, run: Run) -> AgentSpec:
     """Note the revision that the next call is made under, and return its spec. The agent must exist.
 
-    It is today's until the agent has given a turn, so an edit still mends a first call that cannot be delivered.
+    It is today's until the agent has given a turn or begun a remote task, so an edit still mends a first call that
+    cannot be delivered.
     """
     agent = run.agent or ""
-    is_first_call = "turn_entry" not in run.state
+    is_first_call = "turn_entry" not in run.state and "has_task" not in run.state
     earlier = None if is_first_call else _earlier(uow, run)
     today = uow.catalog.all(AgentSpec)[agent]
     if earlier and not _is_retired(uow, run, earlier, today):
