@@ -3,8 +3,11 @@
 import inspect
 import json
 import logging
+import math
 import os
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, get_type_hints, overload
 
@@ -26,7 +29,7 @@ from ctxmesh.kit import functions
 from ctxmesh.kit.calls import Call
 from ctxmesh.kit.functions import NOT_OUTPUTS, Function
 from ctxmesh.kit.identity import Verifier
-from ctxmesh.kit.replies import Busy, Failed, Later, reply_for
+from ctxmesh.kit.replies import Busy, Failed, Later, are_tool_calls, reply_for
 from ctxmesh.kit.streaming import StreamedResponse
 from ctxmesh.shapes import message_of
 from ctxmesh.wire import AgentRequest
@@ -110,12 +113,12 @@ class Agent:
     async def _accept(self, request: Request) -> Call:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         identity = await run_in_threadpool(self._verifier.verify, token) if self._verifier else None
-        body = _checked(_REQUEST, await _read_json(request), "body")
+        body = _checked(_REQUEST.validate_python, await _read_json(request), "body")
         return Call(body, dict(request.headers), identity, self._platform)
 
     async def decide(self, call: Call, run: Callable[[Function, tuple[object, ...]], Awaitable[object]]) -> object:
         """Have `run` call the function, and return its outcome. The input and the output are held to their types."""
-        input = _checked(self._input, call.request.input, "input")
+        input = _checked(partial(_from_json, self._input), call.request.input, "input")
         try:
             outcome = await run(self.function, (input, call)[: self._arity])
         except Failed as failure:
@@ -123,13 +126,13 @@ class Agent:
         except Refusal as refusal:  # from a peer or the platform: a 429 of theirs must not pass for the agent's own
             kind = refusal.code if refusal.code in list(FailureType) else FailureType.TOOL_ERROR
             return Failed(f"{refusal.code}: {refusal.message}", kind)
-        if isinstance(outcome, NOT_OUTPUTS):
+        if isinstance(outcome, NOT_OUTPUTS) or are_tool_calls(outcome):
             return outcome
         try:
-            output = _checked(self._output, outcome, "output")
+            output = _checked(self._output.validate_python, outcome, "output")
         except Refusal as refusal:
             return Failed(f"{self.name} broke its own return type. {refusal.message}")
-        return self._output.dump_python(output, by_alias=True)
+        return _to_json(self._output, output)
 
 
 @overload
@@ -171,9 +174,39 @@ async def _read_json(request: Request) -> Json:
         raise Refusal(400, "invalid", f"The body is not valid JSON: {error}") from None
 
 
-def _checked(adapter: TypeAdapter[Any], value: object, what: str) -> Any:
+def _from_json(adapter: TypeAdapter[Any], value: Json) -> Any:
+    """Validate by pydantic's rules for JSON, under which even a strict type takes a date as text."""
     try:
+        text = json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:  # pydantic's parser takes no lone surrogate
         return adapter.validate_python(value)
+    return adapter.validate_json(text)
+
+
+def _to_json(adapter: TypeAdapter[Any], value: object) -> Json:
+    """Serialize in pydantic's JSON mode, but for its losses: it makes null of NaN, and mangles surrogates in keys."""
+    data = adapter.dump_python(value, by_alias=True)
+    if any(isinstance(each, float) and not math.isfinite(each) for each in _leaves(data)):
+        raise ValueError("The output holds NaN or an infinity, which JSON cannot.")
+    if "serialization" not in _leaves(adapter.core_schema):
+        with suppress(TypeError):
+            jsontext.dumps(value)
+            return data  # it was JSON already, and its type has no serializer
+    return adapter.dump_python(value, mode="json", by_alias=True)
+
+
+def _leaves(value: object) -> Iterator[object]:
+    """Yield the keys and values in nested collections."""
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
+        for each in value.items() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    else:
+        yield value
+
+
+def _checked(validate: Callable[[Any], Any], value: object, what: str) -> Any:
+    try:
+        return validate(value)
     except ValidationError as error:
         faults = [Fault((what, *each["loc"]), message_of(each)) for each in error.errors()[:20]]
         raise invalid(f"The {what} does not fit", faults) from None

@@ -31,7 +31,7 @@ def output_type(function: Function, annotation: Any) -> Any:
     if not streams(function):
         return _union(_outputs(annotation) or [Any])
     yielded, _, returned = (*get_args(annotation), None, None, None)[:3]
-    outputs = [each for each in _outputs(yielded or Any) if each is not str]
+    outputs = [each for each in _outputs(yielded or Any) if each not in (str, NoneType)]
     if returned not in (None, NoneType):
         outputs += [str if each is NoneType else each for each in _outputs(returned)]
     return _union(outputs or [str])
@@ -39,12 +39,12 @@ def output_type(function: Function, annotation: Any) -> Any:
 
 async def run(function: Function, arguments: tuple[object, ...], on_delta: OnDelta) -> object:
     """Return what the function ends with. A generator's text goes to `on_delta` meanwhile."""
-    if inspect.isasyncgenfunction(function):
+    if inspect.isasyncgenfunction(function) or inspect.iscoroutinefunction(function):
         outcome = function(*arguments)
-    elif inspect.iscoroutinefunction(function):
-        outcome = await function(*arguments)
     else:
         outcome = await run_in_threadpool(function, *arguments)
+    if inspect.isawaitable(outcome):  # also from a plain decorator around an `async def`
+        outcome = await outcome
     if inspect.isasyncgen(outcome) and streams(function):
         outcome = await _drain(outcome, on_delta)
     elif inspect.isgenerator(outcome) and streams(function):
@@ -91,7 +91,7 @@ def _drain_blocking(items: Generator[object, Any, object], write: Callable[[str]
 
 def _outputs(annotation: Any) -> list[Any]:
     choices = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
-    return [each for each in choices if each not in NOT_OUTPUTS]
+    return [each for each in choices if each not in (*NOT_OUTPUTS, list[ToolCall])]
 
 
 def _unwrapped(annotation: Any) -> Any:

@@ -1,7 +1,8 @@
 """This module holds what an agent's function can return, yield or raise, other than a plain output."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeGuard, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -80,6 +81,11 @@ def ask_person(question: str, schema: Json = None) -> ToolCall:
     return ToolCall(name="ask_person", arguments={"question": question, "schema": schema})
 
 
+def are_tool_calls(outcome: object) -> TypeGuard[Sequence[ToolCall]]:
+    """Tell whether a function gave a list of tool calls, which stands for `Tools`. An empty list is an output."""
+    return isinstance(outcome, list | tuple) and bool(outcome) and all(isinstance(each, ToolCall) for each in outcome)
+
+
 def reply_for(outcome: object) -> AgentReply:
     """Return the protocol's reply for what a function returned or raised.
 
@@ -90,8 +96,8 @@ def reply_for(outcome: object) -> AgentReply:
             return AgentReply.failure(outcome.type, outcome.message)
         case ToolCall():
             return reply_for(Tools(outcome))
-        case [ToolCall() as first, *rest] if all(isinstance(each, ToolCall) for each in rest):
-            return reply_for(Tools(first, *cast(list[ToolCall], rest)))
+        case _ if are_tool_calls(outcome):
+            return reply_for(Tools(*outcome))
         case Tools(calls=calls, state=state):
             numbered = [each.model_copy(update={"id": each.id or f"call-{n}"}) for n, each in enumerate(calls, 1)]
             return AgentReply(tool_calls=numbered, state=plain(state))

@@ -3,18 +3,20 @@
 import asyncio
 import functools
 import json
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Generator, Iterator
 from contextlib import ExitStack
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
+from typing import Annotated, Any
 
 import httpx
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
@@ -35,8 +37,7 @@ from ctxmesh.kit import (
     delegate_to,
     handoff_to,
 )
-from ctxmesh.kit.replies import reply_for
-from ctxmesh.wire import AgentRequest
+from ctxmesh.wire import AgentRequest, ToolCall
 from tests.support.waiting import eventually
 
 
@@ -309,6 +310,77 @@ def test_a_call_gives_its_messages_and_tool_results_as_text_for_a_model():
     assert call.results() == {"a": "[1]", "b": "Error (timeout): null"}
 
 
-def test_a_list_of_tool_calls_is_made_and_is_no_output():
-    reply = reply_for([delegate_to("a", 1), delegate_to("b", 2)])
-    assert ([each.id for each in reply.tool_calls], reply.output) == (["call-1", "call-2"], None)
+def answer(function, input=None):
+    """Return the last line of the function's reply over HTTP, with no server."""
+
+    async def post():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(agent(function))) as client:
+            body = json.dumps({"input": input, "run": {"id": "r"}})
+            return await client.post("http://127.0.0.1/invoke", content=body)
+
+    return json.loads(asyncio.run(post()).content.splitlines()[-1])
+
+
+def returning(value, annotation=Any):
+    def function(_) -> annotation:
+        return value
+
+    return function
+
+
+@pytest.mark.parametrize("annotation", [Any, list[ToolCall], str | list[ToolCall]])
+def test_a_list_of_tool_calls_is_made_and_is_no_output(annotation):
+    reply = answer(returning([delegate_to("a", 1), delegate_to("b", 2)], annotation))
+    assert ([each["id"] for each in reply["toolCalls"]], reply.get("output")) == (["call-1", "call-2"], None)
+    assert answer(returning([])) == {"output": []}
+
+
+Masked = Annotated[str, PlainSerializer(lambda text: f"**{text[-2:]}", when_used="json")]
+
+
+class Receipt(BaseModel, ser_json_timedelta="float"):
+    card: Masked = "4111"
+    took: timedelta = timedelta(seconds=3)
+    per_day: dict[date, int] = {date(2030, 1, 1): 1}
+    note: Any = "\ud800"
+
+
+def test_an_output_is_written_by_its_serializers_for_json():
+    written = {"card": "**11", "took": 3.0, "per_day": {"2030-01-01": 1}, "note": "\ud800"}
+    assert answer(returning(Receipt(), Receipt)) == answer(returning(Receipt())) == {"output": written}
+    assert answer(returning(["4111"], list[Masked])) == {"output": ["**11"]}
+    assert answer(returning({"\ud800": 1}, dict[str, int])) == {"output": {"\ud800": 1}}
+
+
+@pytest.mark.parametrize("value", [math.nan, {"a": math.inf}, Receipt(note=[math.nan])])
+def test_a_number_that_json_cannot_hold_fails_the_call(value):
+    assert answer(returning(value, type(value)))["error"]["type"] == "agent_error"
+
+
+def test_an_input_is_validated_as_json():
+    class Booking(BaseModel, strict=True):
+        day: date
+
+    def book(booking: Booking):
+        return booking.day.year
+
+    def echo(text: str):
+        return text
+
+    assert answer(book, {"day": "2030-01-01"}) == {"output": 2030}
+    assert "input.day" in answer(book, {"day": 5})["error"]["message"]
+    assert answer(echo, "\ud800") == {"output": "\ud800"}
+
+
+def test_a_generator_may_be_annotated_as_yielding_none():
+    def text(_) -> Iterator[str | None]:
+        yield from ("a", None, "b")
+
+    assert answer(text) == {"output": "ab"}
+
+
+def test_a_coroutine_is_awaited_under_a_plain_decorator():
+    async def greet(_) -> str:
+        return "hi"
+
+    assert answer(functools.wraps(greet)(lambda input: greet(input))) == {"output": "hi"}
