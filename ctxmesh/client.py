@@ -449,14 +449,21 @@ class AsyncClient:
 
         `body` may hold pydantic models; `key` is an idempotency key.
         """
-        return await self._send(method, path, body, {"Idempotency-Key": key}, query)
+        return await self._send(method, path, body, {"Idempotency-Key": key and _checked_key(key)}, query)
+
+    async def patiently(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Return what `read` gives, calling it again through an outage of up to `patience` seconds."""
+        retrier = _Retrier(self._patience, self._transport)
+        while True:
+            async with retrier.tolerated():
+                return await read()
 
     async def _send(self, method: str, path: str, body: Json, headers: dict[str, Json], query: dict[str, Json]) -> Json:
         content = None if body is None else jsontext.dumps(plain(body))
         headers = _given(**{"Content-Type": content and "application/json", **headers}) | await self._credentials()
         with self._reaching():
             response = await self._transport.request(
-                method, self.url + path, content=content, headers=headers, params=_given(**query) or None
+                method, self.url + path, content=content, headers=headers, params=_checked_query(query) or None
             )
         return read_answer(response)
 
@@ -480,11 +487,8 @@ class AsyncClient:
 
     async def _find(self, run_id: str) -> Run | None:
         """Fetch a run through any outage. To a guest, a sub-run is gone once its question has been answered."""
-        retrier = _Retrier(self._patience, self._transport)
         try:
-            while True:
-                async with retrier.tolerated():
-                    return await self.run(run_id)
+            return await self.patiently(lambda: self.run(run_id))
         except Refusal as refusal:
             if refusal.code != "not_found":
                 raise
@@ -608,6 +612,14 @@ class Client:
         other._inline = self._inline.with_token(token)
         return other
 
+    def patiently(self, read: Callable[[], T]) -> T:
+        """Return what `read` gives, calling it again through an outage of up to `patience` seconds."""
+
+        async def attempt() -> T:
+            return read()
+
+        return finish(self._inline.patiently(attempt))
+
     close = _blocking(AsyncClient.close)
     whoami = _blocking(AsyncClient.whoami)
     apply = _blocking(AsyncClient.apply)
@@ -699,6 +711,24 @@ def _checked_token(token: str) -> str:
     if not (token.isascii() and token.isprintable()):
         raise Refusal(401, "unauthenticated", "The token holds characters that no token has. Copy it again.")
     return token
+
+
+def _checked_key(key: str) -> str:
+    if not (key.isascii() and key.replace("\t", " ").isprintable() and key == key.strip()):
+        raise Refusal(
+            400, "invalid", f"The idempotency key {key!r} must be printable ASCII, with no space at its ends."
+        )
+    return key
+
+
+def _checked_query(query: dict[str, Json]) -> httpx.QueryParams:
+    parameters = httpx.QueryParams(_given(**query))
+    for name, value in parameters.multi_items():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise Refusal(400, "invalid", f"The {name} {value!r} is not Unicode text. Write it in UTF-8.") from None
+    return parameters
 
 
 def _given(**fields: Json) -> dict[str, Json]:

@@ -1,5 +1,6 @@
 """List resources, runs or conversations, or show one."""
 
+import sys
 from itertools import islice
 
 import click
@@ -24,6 +25,7 @@ def command(
     if name is None:
         kind, _, name = kind.partition("/")
     plural = kinds.plural(kind)
+    limit = min(limit, sys.maxsize)  # the most that `islice` takes
     if plural == "runs" and not name:
         found = list(islice(client.runs(root=not sub_runs, **filters), limit))
         selection.show(found, output, f"No {'such ' * bool(filters)}runs in {client.namespace}.")

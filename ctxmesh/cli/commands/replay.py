@@ -98,6 +98,6 @@ def _print(workflow: str, report: Report) -> None:
     for group in report.groups:
         example = group.example
         assert example.finding
-        printing.say(f"  {example.verdict:<8} {group.heading}")
+        printing.say(f"  {example.verdict:<8} {one_line(group.heading, 300)}")
         for line in filter(None, (f"For example, run {example.id}", example.finding.detail, group.assumption)):
             printing.say(f"  {'':<8} {one_line(line, 300)}")

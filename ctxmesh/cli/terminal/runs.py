@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 
 import click
 from rich.console import Console
@@ -54,6 +55,7 @@ def tree(runs: Sequence[Run], *, ids: bool = False) -> Tree:
 def follow(client: Client, run: Run, screen: Console) -> Run:
     """Show the run's tree until it is final or needs a person: live in a terminal, elsewhere once at the end."""
     told: set[str] = set()
+    read_tree = partial(client.tree, run.id, most=MAX_RUNS_SHOWN)
     with Live(console=screen, auto_refresh=False, transient=True) as live:
         while True:
             with suppress(TimeoutError):
@@ -61,7 +63,7 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 break
             if undecided(client, run):
                 break
-            runs = client.tree(run.id, most=MAX_RUNS_SHOWN)
+            runs = client.patiently(read_tree)
             if screen.is_terminal:
                 live.update(tree(runs), refresh=True)
                 continue
@@ -69,7 +71,7 @@ def follow(client: Client, run: Run, screen: Console) -> Run:
                 if each.waiting_for and (line := f"{subject(each)}: {each.waiting_for.message}") not in told:
                     told.add(line)
                     screen.print(Text(f"Waiting: {one_line(line, 300)}"))
-    runs = client.tree(run.id, most=MAX_RUNS_SHOWN)
+    runs = client.patiently(read_tree)
     screen.print(tree(runs))
     if len(runs) == MAX_RUNS_SHOWN:
         screen.print(Text(f"These are the first {MAX_RUNS_SHOWN}. `ctxmesh tree {run.id}` shows all.", "dim"))
@@ -84,8 +86,13 @@ def stop(client: Client, run_id: str) -> Run:
 
 
 def undecided(client: Client, run: Run) -> list[Run]:
-    paused = client.within(run.namespace).runs(status=Status.REQUIRES_ACTION)
-    return [each for each in paused if each.root_run_id == run.root_run_id]
+    """Return the runs that wait for a decision, among this one and its descendants."""
+    paused = client.patiently(lambda: list(client.within(run.namespace).runs(status=Status.REQUIRES_ACTION)))
+    related = [each for each in paused if each.root_run_id == run.root_run_id]
+    if not related or run.parent_run_id is None:
+        return related
+    subtree = {each.id for each in client.patiently(lambda: client.tree(run.id))}
+    return [each for each in related if each.id in subtree]
 
 
 def report(client: Client, run: Run, output: str, wait: bool) -> None:

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def one_line(text: str, width: int = 100) -> str:
-    line = printable(" ".join(text[: width * 4].split()))
+    line = printable(" ".join(text.split(maxsplit=width))[: width + 1])
     return line if len(line) <= width else f"{line[: width - 1]}…"
 
 
