@@ -14,7 +14,7 @@ from ctxmesh import jsontext, limits
 from ctxmesh.jsontext import Json
 from ctxmesh.manifests import bounds
 from ctxmesh.manifests.bounds import LIST_LEVELS, Unreadable, too_deep, too_many_values
-from ctxmesh.manifests.scanner import NestedTooDeeply, Scanner
+from ctxmesh.manifests.scanner import NestedTooDeeply, Scanner, reader_for
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 
@@ -48,7 +48,7 @@ class Builder:
 
     def documents(self) -> Iterator[Node]:
         yaml = YAML(typ="safe", pure=True)
-        yaml.Scanner = Scanner
+        yaml.Reader, yaml.Scanner = reader_for(self._text), Scanner
         try:
             self._events: Iterator[Any] = yaml.parse(self._text)
             for event in self._events:

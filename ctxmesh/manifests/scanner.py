@@ -1,18 +1,19 @@
 """This module corrects ruamel.yaml's scanner where it refuses or misreads valid YAML 1.2.
 
 It takes no tab as white space outside brackets, no block scalar that opens with a blank line shorter than its text, and
-no unquoted text that starts with "?" inside brackets.
+no unquoted text that starts with "?" inside brackets. It also breaks lines at three characters that only YAML 1.1 does.
 """
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from ruamel.yaml import scanner
+from ruamel.yaml import reader, scanner
 
 from ctxmesh import limits
 
 _LINE_END = "\n\0"  # the reader ends the text with a NUL
+_YAML_1_1_BREAKS = "\x85\u2028\u2029"
 _BLANKS = re.compile(r"[ \t]*")
 _BLANKS_AND_BREAKS = re.compile(r"[ \t\n]*")
 _SPACES_AND_BREAKS = re.compile(r"[ \n]*")
@@ -20,6 +21,19 @@ _SPACES_AND_BREAKS = re.compile(r"[ \n]*")
 
 class NestedTooDeeply(scanner.ScannerError):
     """More brackets are open than any manifest may have."""
+
+
+class _Reader(reader.Reader):
+    """A reader that hides YAML 1.1's line breaks from `peek`, by which the scanner decides. Content keeps them."""
+
+    def peek(self, index: int = 0) -> str:
+        character: str = super().peek(index)
+        return "\ufffd" if character in _YAML_1_1_BREAKS else character
+
+
+def reader_for(text: str) -> type[reader.Reader]:
+    """Return the class that reads this text as YAML 1.2: ruamel.yaml's own where it will do, since that is faster."""
+    return _Reader if any(each in text for each in _YAML_1_1_BREAKS) else reader.Reader
 
 
 def _reading_tabs_as_spaces(scan: Callable[..., Any]) -> Callable[..., Any]:

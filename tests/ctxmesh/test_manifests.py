@@ -198,3 +198,11 @@ def test_any_text_is_either_read_as_json_or_refused(pieces):
     except Refusal as refusal:
         values = [refusal.body()]
     assert json.loads(json.dumps(values, allow_nan=False)) == values
+
+
+@pytest.mark.parametrize("character", "\x85\u2028\u2029")
+def test_the_line_breaks_of_yaml_1_1_are_ordinary_characters(character):
+    text = f"x{character} y{character}"
+    (document,) = read(f"a: \"{text}\"\nb: '{text}'\nc: |-\n  {text}\n# {text}z: 1\nd: {text}\ne: [{text}]".encode())
+    assert document.value == {"a": text, "b": text, "c": text, "d": text, "e": [text]}
+    assert document.line(("e",)) == 7
