@@ -22,7 +22,7 @@ def denying(*rules):
         ("é rené@exämple.fr é", "é [REDACTED:email] é"),
         ("सीता@example.com राम@उदाहरण.भारत", "[REDACTED:email] [REDACTED:email]"),
         ("สมศักดิ์@example.com jose\u0301@example.com", "[REDACTED:email] [REDACTED:email]"),
-        ("علی\u200cرضا@example.com", "[REDACTED:email]"),
+        ("علی\u200cبخش@example.com", "[REDACTED:email]"),
         ("+44\xa020\u202f7946\xa00958, (415)\xa0555\xa00134", "[REDACTED:phone], [REDACTED:phone]"),
         ("4111\xa01111\u202f1111\xa01111", "[REDACTED:creditCard]"),
         ("call (415) 555-0134 now", "call [REDACTED:phone] now"),
