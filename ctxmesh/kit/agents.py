@@ -3,10 +3,8 @@
 import inspect
 import json
 import logging
-import math
 import os
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, get_type_hints, overload
@@ -175,33 +173,25 @@ async def _read_json(request: Request) -> Json:
 
 
 def _from_json(adapter: TypeAdapter[Any], value: Json) -> Any:
-    """Validate by pydantic's rules for JSON, under which even a strict type takes a date as text."""
-    try:
-        text = json.dumps(value, ensure_ascii=False).encode()
-    except UnicodeEncodeError:  # pydantic's parser takes no lone surrogate
+    """Validate a value as it is, or else as JSON, from which even a strict type takes a date as text."""
+    with suppress(ValidationError):
         return adapter.validate_python(value)
-    return adapter.validate_json(text)
+    return adapter.validate_json(json.dumps(value))
 
 
 def _to_json(adapter: TypeAdapter[Any], value: object) -> Json:
-    """Serialize in pydantic's JSON mode, but for its losses: it makes null of NaN, and mangles surrogates in keys."""
-    data = adapter.dump_python(value, by_alias=True)
-    if any(isinstance(each, float) and not math.isfinite(each) for each in _leaves(data)):
-        raise ValueError("The output holds NaN or an infinity, which JSON cannot.")
-    if "serialization" not in _leaves(adapter.core_schema):
+    """Serialize by pydantic's rules for JSON. What is JSON already stays as it is, lone surrogates in keys included."""
+    if not _has_serializer(adapter.core_schema):
         with suppress(TypeError):
             jsontext.dumps(value)
-            return data  # it was JSON already, and its type has no serializer
+            return adapter.dump_python(value, by_alias=True)
     return adapter.dump_python(value, mode="json", by_alias=True)
 
 
-def _leaves(value: object) -> Iterator[object]:
-    """Yield the keys and values in nested collections."""
-    if isinstance(value, dict | list | tuple | set | frozenset | deque):
-        for each in value.items() if isinstance(value, dict) else value:
-            yield from _leaves(each)
-    else:
-        yield value
+def _has_serializer(schema: object) -> bool:
+    if isinstance(schema, dict):
+        return "serialization" in schema or any(map(_has_serializer, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_has_serializer, schema))
 
 
 def _checked(validate: Callable[[Any], Any], value: object, what: str) -> Any:

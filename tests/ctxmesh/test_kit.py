@@ -6,7 +6,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator
 from contextlib import ExitStack
 from datetime import date, timedelta
 from decimal import Decimal
@@ -343,16 +343,31 @@ class Receipt(BaseModel, ser_json_timedelta="float"):
     took: timedelta = timedelta(seconds=3)
     per_day: dict[date, int] = {date(2030, 1, 1): 1}
     note: Any = "\ud800"
+    price: float = 1.5
 
 
 def test_an_output_is_written_by_its_serializers_for_json():
-    written = {"card": "**11", "took": 3.0, "per_day": {"2030-01-01": 1}, "note": "\ud800"}
+    written = {"card": "**11", "took": 3.0, "per_day": {"2030-01-01": 1}, "note": "\ud800", "price": 1.5}
     assert answer(returning(Receipt(), Receipt)) == answer(returning(Receipt())) == {"output": written}
     assert answer(returning(["4111"], list[Masked])) == {"output": ["**11"]}
     assert answer(returning({"\ud800": 1}, dict[str, int])) == {"output": {"\ud800": 1}}
 
 
-@pytest.mark.parametrize("value", [math.nan, {"a": math.inf}, Receipt(note=[math.nan])])
+def test_an_output_is_serialized_only_once():
+    class Counted(BaseModel):
+        numbers: Annotated[Iterable[int], PlainSerializer(list)]
+
+    assert answer(returning(Counted(numbers=[1, 2]), Counted)) == {"output": {"numbers": [1, 2]}}
+
+
+def test_text_stays_text_where_its_annotation_allows_that():
+    def kind(code: Decimal | str):
+        return repr(code)
+
+    assert answer(kind, "007") == {"output": "'007'"}
+
+
+@pytest.mark.parametrize("value", [math.nan, {"a": math.inf}, Receipt(price=math.nan)])
 def test_a_number_that_json_cannot_hold_fails_the_call(value):
     assert answer(returning(value, type(value)))["error"]["type"] == "agent_error"
 
