@@ -104,7 +104,7 @@ class Sender:
         if (RegistrySpec, delivery.registry) in catalog.unreadable:
             return  # its lease runs out, and a newer worker takes it
         if (webhook := _webhook_of(catalog.get(RegistrySpec, delivery.registry), delivery)) is None:
-            _abandon(delivery, "Its webhook has been removed.")
+            _abandon(delivery, "Its webhook has been removed, or does not ask for this event.")
             return
         try:
             future = calls.submit(posting.attempt(delivery, webhook))
@@ -133,10 +133,10 @@ class Sender:
 
 
 def _webhook_of(registry: RegistrySpec | None, delivery: WebhookDelivery) -> Webhook | None:
-    """Return the delivery's webhook as it is today, so that nothing more goes to an address that has been removed."""
+    """Return the delivery's webhook as it is today, so that nothing goes to an address that no longer asks for it."""
     for webhook in registry.webhooks if registry else ():
         if outbox.receiver_id(delivery.namespace, delivery.registry, webhook.url) == delivery.receiver:
-            return webhook
+            return webhook if delivery.type in webhook.events else None
     return None
 
 

@@ -8,6 +8,8 @@ from tests.support.stage import Stage, accepted, failing, step
 from tests.support.waiting import eventually
 from tests.support.webhooks import Receiver, new_secret
 
+UNWANTED = "Its webhook has been removed, or does not ask for this event."
+
 
 def subscribe(stage, *receivers):
     stage.apply(manifests.registry(webhooks=[each.webhook for each in receivers]))
@@ -93,6 +95,15 @@ def test_a_failure_is_shown_and_tried_again_under_the_same_id_for_a_day(stage):
     assert len(flaky.requests()) == 2
 
 
+def test_a_receiver_gets_no_more_of_an_event_that_it_no_longer_asks_for(stage):
+    down = Receiver(stage, "down", 503)
+    subscribe(stage, down)
+    stage.start_agent("echo")
+    down.requests(1)
+    stage.apply(manifests.registry(webhooks=[{**down.webhook, "events": ["run.requires_action"]}]))
+    eventually(lambda: deliveries(stage) == [("abandoned", UNWANTED)], timeout=60)
+
+
 def test_a_receiver_that_never_answers_delays_no_run_and_no_other_receiver(stage):
     silent, app = Receiver(stage, "silent", None), Receiver(stage)
     subscribe(stage, silent, app)
@@ -102,7 +113,7 @@ def test_a_receiver_that_never_answers_delays_no_run_and_no_other_receiver(stage
 
     subscribe(stage, app)
     stage.agents.stop()
-    eventually(lambda: deliveries(stage).count(("abandoned", "Its webhook has been removed.")) == len(runs))
+    eventually(lambda: deliveries(stage).count(("abandoned", UNWANTED)) == len(runs))
 
 
 def test_nothing_is_sent_unsigned_and_a_secret_can_be_mended_or_rotated(stage):
