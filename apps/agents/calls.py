@@ -41,7 +41,7 @@ def load_http_driver() -> None:
 async def perform(call: Invocation, wait_for: Await) -> Screened:
     """Make the call with the driver for its protocol, and return the reply after its checks and guardrails."""
     namespace, check = call.run.namespace, call.reply_check
-    circuit = None if call.tool else f"{namespace}/{call.agent}"
+    circuit = None if call.tool else f"{namespace}/{call.agent} (revision {call.run.agent_revision})"
     if circuit and not call.is_last_try and (outage := _circuits.hold_back(circuit)):
         return Screened(outage)
     schemas.namespace.set(namespace)

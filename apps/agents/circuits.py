@@ -26,7 +26,7 @@ class _Circuit:
 
 
 class Circuits:
-    """The circuit breakers of one worker, by agent. Threads share it."""
+    """The circuit breakers of one worker, by agent and revision. Threads share it."""
 
     def __init__(self) -> None:
         self._failing: TTLCache[str, _Circuit] = TTLCache(10_000, ttl=60)

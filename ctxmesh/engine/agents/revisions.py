@@ -7,6 +7,8 @@ from ctxmesh.engine.transaction import NewerVersion, UnitOfWork
 from ctxmesh.specs.agent import AgentSpec, ToolPolicy
 from ctxmesh.specs.modelroute import ModelRouteSpec
 
+MAX_FAILED_POLLS = 5
+
 
 def choose(uow: UnitOfWork, run: Run) -> AgentSpec:
     """Note the revision that the next call is made under, and return its spec. The agent must exist.
@@ -49,7 +51,9 @@ def _is_retired(uow: UnitOfWork, run: Run, earlier: AgentSpec, today: AgentSpec)
         return uow.catalog.get(ModelRouteSpec, earlier.model.route_ref) is None
     if earlier.image:
         return not today.image
-    return earlier.endpoint != today.endpoint and "gives_up" in run.state
+    # Only its own server may know a remote task, so one poll that fails is not reason enough to leave.
+    has_lost_task = "has_task" in run.state and run.state.get("outages", 0) >= MAX_FAILED_POLLS
+    return earlier.endpoint != today.endpoint and ("gives_up" in run.state or has_lost_task)
 
 
 def _restricted(earlier: AgentSpec, today: AgentSpec) -> AgentSpec:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctxmesh.engine.agents.replies import Outage
+from ctxmesh.engine.agents.replies import Outage, Pending
 from tests.support import manifests
 from tests.support.local import held
 
@@ -62,6 +62,18 @@ def test_a_run_moves_on_when_the_route_of_its_revision_is_deleted(local, run):
     local.agent("bot", held, **hosted("two", "new"))
     local.delete("ModelRoute", "old")
     assert (local.answer(run, LOOKUP)["agentRevision"], spec_in_flight(local).model.route_ref) == (2, "new")
+
+
+def test_a_remote_task_is_looked_for_at_a_new_endpoint_only_after_five_polls_have_failed(local):
+    local.agent("bot", held, endpoint="http://127.0.0.1:9/blue")
+    run = local.start_agent("bot")
+    local.agent("bot", held, endpoint="http://127.0.0.1:9/green")
+    revisions = []
+    for reply in (Pending("Working.", 1), *[Outage("No connection.", busy=True)] * 5):
+        local.answer(run, reply)
+        local.sleep(25)
+        revisions.append(local.get(run)["agentRevision"])
+    assert revisions == [1, 1, 1, 1, 1, 2]
 
 
 def test_a_run_keeps_its_endpoint_for_as_long_as_that_answers(local):
