@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from ctxmesh import jsontext, limits
 from ctxmesh.errors import Fault, Path, Refusal, did_you_mean, invalid
-from ctxmesh.jsontext import Json
+from ctxmesh.jsontext import Json, canonical
 from ctxmesh.manifests import Document
 from ctxmesh.resources import kinds
 from ctxmesh.resources.kinds import Kind
@@ -145,7 +145,8 @@ def contradictions(manifests: Sequence[Manifest]) -> Iterator[tuple[int, Fault]]
     """Yield the position and the fault of each manifest that contradicts an earlier one about the same resource."""
     first: dict[tuple[str, str, str], Manifest] = {}
     for index, manifest in enumerate(manifests):
-        if first.setdefault(manifest.key, manifest) != manifest:
+        earlier = first.setdefault(manifest.key, manifest)
+        if earlier is not manifest and canonical(earlier.as_json()) != canonical(manifest.as_json()):
             yield index, Fault(("metadata", "name"), f"{manifest} is given twice, with different contents")
 
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from ctxmesh.errors import Fault, Path
 from ctxmesh.jsontext import Json
 
+MAX_FAULTS = 100
+"""Past this many, the checks of a team or a registry stop. Each later apply in the namespace makes them again."""
+
 
 @dataclass(frozen=True)
 class Advice:

@@ -92,6 +92,16 @@ def test_a_namespace_stays_with_the_older_tenant():
 def test_one_resource_given_twice_must_say_the_same():
     assert faults(agent("a"), agent("a")) == {}
     assert "twice" in faults(agent("a"), agent("a", role="reviewer"))["metadata.name"]
+    one, true = (agent("a", runtime={"outputSchema": {"const": each}}) for each in (1, True))
+    assert "twice" in faults(one, true)["metadata.name"]
+
+
+def test_the_checks_of_a_team_and_a_registry_stop_after_a_hundred_faults():
+    unknown = [f"x{n}" for n in range(50)]
+    roster = [seat(f"a{n}", delegateTo=unknown) for n in range(10)]
+    rules = [{"from": "worker", "to": unknown}] * 10
+    for resource in (team("crew", "boss", roster), registry(rolePolicy=rules)):
+        assert 100 <= len(faults(resource)) < 150
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from ctxmesh.errors import Fault, Path, did_you_mean
+from ctxmesh.errors import Fault, Path
+from ctxmesh.spelling import suggestion
 
 
 def dangling(path: Path, kind: str, name: str | None, known: Mapping[str, object]) -> Iterator[Fault]:
     if name is not None and name not in known:
-        yield Fault(path, f"there is no {kind} {name!r} in this namespace{did_you_mean(name, known)}")
+        yield Fault(path, f"there is no {kind} {name!r} in this namespace{suggestion(name, known)}")
 
 
 def repeated_names(path: Path, names: Sequence[str]) -> Iterator[Fault]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ctxmesh.access import BUILT_IN_ROLES
-from ctxmesh.errors import Fault, Path, did_you_mean
+from ctxmesh.errors import Fault, Path
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.registry import RegistrySpec
-from ctxmesh.specs.verdicts import Verdict
+from ctxmesh.specs.verdicts import MAX_FAULTS, Verdict
+from ctxmesh.spelling import suggestion
 
 
 def check_registry(name: str, spec: RegistrySpec, catalog: Catalog) -> Verdict:
@@ -23,6 +24,8 @@ def check_registry(name: str, spec: RegistrySpec, catalog: Catalog) -> Verdict:
             message = f"selects the agent {agent!r}, which stays with the older registry {home!r}"
             verdict.faults.append(Fault(("spec", "memberSelector"), message))
     for index, rule in enumerate(spec.role_policy or []):
+        if len(verdict.faults) >= MAX_FAULTS:
+            break
         at = ("spec", "rolePolicy", index)
         verdict.faults += undeclared_role((*at, "from"), rule.from_, name, spec)
         for position, role in enumerate(rule.to):
@@ -32,4 +35,4 @@ def check_registry(name: str, spec: RegistrySpec, catalog: Catalog) -> Verdict:
 
 def undeclared_role(path: Path, role: str, registry: str, spec: RegistrySpec) -> Iterator[Fault]:
     if role not in (roles := [*BUILT_IN_ROLES, *spec.roles]):
-        yield Fault(path, f"the registry {registry!r} has no role {role!r} in its roles{did_you_mean(role, roles)}")
+        yield Fault(path, f"the registry {registry!r} has no role {role!r} in its roles{suggestion(role, roles)}")

@@ -5,14 +5,15 @@ from itertools import permutations
 from operator import attrgetter
 
 from ctxmesh.access import check_call
-from ctxmesh.errors import Fault, Path, did_you_mean
+from ctxmesh.errors import Fault, Path
 from ctxmesh.specs.agent import AgentSpec
 from ctxmesh.specs.catalog import Catalog
 from ctxmesh.specs.checks.references import dangling
 from ctxmesh.specs.registry import RegistrySpec
 from ctxmesh.specs.team import RosterEntry, Supervisor, TeamMember, TeamSpec
-from ctxmesh.specs.verdicts import Advice, Verdict
+from ctxmesh.specs.verdicts import MAX_FAULTS, Advice, Verdict
 from ctxmesh.specs.workflow import WorkflowSpec
+from ctxmesh.spelling import suggestion
 
 
 def check_team(name: str, spec: TeamSpec, catalog: Catalog) -> Verdict:
@@ -23,6 +24,8 @@ def check_team(name: str, spec: TeamSpec, catalog: Catalog) -> Verdict:
     faults += _name_faults(spec)
     warnings = [*_unreachable(spec), *_transfer_mesh(spec)]
     for path, member_name, written in _written_members(spec):
+        if len(faults) >= MAX_FAULTS:
+            break
         faults += _membership_faults(path, written, spec.registry_ref, catalog)
         faults += _target_faults(path, written, spec, catalog)
         warnings += _dual_listed(path, member_name, written)
@@ -66,7 +69,7 @@ def _target_faults(path: Path, member: Supervisor | RosterEntry, spec: TeamSpec,
         for index, name in enumerate(names):
             at, target = (*path, field, index), spec.members.get(name)
             if target is None:
-                yield Fault(at, f"{name!r} is not in the team{did_you_mean(name, spec.members)}")
+                yield Fault(at, f"{name!r} is not in the team{suggestion(name, spec.members)}")
             elif field == "transferTo" and (obstacle := _transfer_obstacle(target, catalog)):
                 yield Fault(at, f"{name!r} is {obstacle}, which cannot take a transfer; list it in delegateTo")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import TypeVar
 
 from ctxmesh.jsontext import Json
@@ -110,7 +111,7 @@ def compile_tree(tree: Node, types: Mapping[Node, Type], items: Iterable[str]) -
         read = _Compiler({}, names).code(tree)
         return lambda scope: read(_Frame(scope))
     code = _Compiler(types, names).code(tree)
-    return lambda scope: to_json(code(_Frame(scope)))
+    return lambda scope: to_json(code(_Frame(scope)), scope.meter.only_cheap)
 
 
 @dataclass(frozen=True)
@@ -245,7 +246,8 @@ def _as_declared(code: Code, declared: Type) -> Code:
     JSON has one number type, so the schema says whether `2` is a double, and whether `2.0` is an int.
     """
     is_optional = declared.kind == "optional_type"
-    convert = {"double": _as_double, "int": _as_int}.get((declared.element() if is_optional else declared).kind)
+    converters = {"double": _as_double, "int": _as_int, "duration": _as_duration}
+    convert = converters.get((declared.element() if is_optional else declared).kind)
     if convert is None:
         return code
     if is_optional:
@@ -259,6 +261,10 @@ def _as_double(value: Value) -> Value:
 
 def _as_int(value: Value) -> Value:
     return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _as_duration(value: Value) -> Value:
+    return timedelta() if type(value) is int and value == 0 else value  # the sum of an empty list
 
 
 def _item(name: str) -> Code:

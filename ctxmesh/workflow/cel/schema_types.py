@@ -10,7 +10,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from ctxmesh.jsontext import Json
-from ctxmesh.workflow.cel.spelling import MAX_CHOICES
+from ctxmesh.spelling import MAX_CHOICES
 from ctxmesh.workflow.cel.types import BY_KIND, DYN, MAX_ALTERNATIVES, STRING, Enumeration, Type, join
 from ctxmesh.workflow.cel.values import KINDS
 
@@ -141,6 +141,8 @@ class _Described(Type):
 
 class _Container(_Described):
     """A list or a map. `possible` adds, to the schemas that it must fit, those that it may."""
+
+    is_declared = True
 
     def __init__(self, kind: str, document: _Document, certain: list[Schema], possible: list[Schema]) -> None:
         super().__init__(kind, document, certain)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ctxmesh.failures import FailureType
+from ctxmesh.spelling import suggestion
 from ctxmesh.workflow.cel.formatting import check_template
 from ctxmesh.workflow.cel.functions import (
     FUNCTIONS,
@@ -20,7 +21,6 @@ from ctxmesh.workflow.cel.functions import (
 )
 from ctxmesh.workflow.cel.limits import ExpressionError
 from ctxmesh.workflow.cel.parser import MACROS
-from ctxmesh.workflow.cel.spelling import suggestion
 from ctxmesh.workflow.cel.syntax import (
     OPTIONAL_MACROS,
     Bind,

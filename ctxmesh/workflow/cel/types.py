@@ -13,6 +13,9 @@ MAX_ALTERNATIVES = 64
 
 
 class Type:
+    is_declared = False
+    """Whether it is a list or a map that a schema describes."""
+
     def __init__(self, kind: str) -> None:
         self.kind = kind
 
@@ -126,15 +129,15 @@ class Either(Type):
         self._fields: dict[str, Type | None] = {}
 
     def element(self) -> Type:
-        return join(each.element() for each in self.alternatives)
+        return self._join_parts({each: each.element() for each in self.alternatives})
 
     def key(self) -> Type:
         return join(each.key() for each in self.alternatives)
 
     def field(self, name: str) -> Type | None:
         if name not in self._fields:
-            fields = [field for each in self.alternatives if (field := each.field(name))]
-            self._fields[name] = join(fields) if fields else None
+            fields = {each: field for each in self.alternatives if (field := each.field(name))}
+            self._fields[name] = self._join_parts(fields) if fields else None
         return self._fields[name]
 
     def field_names(self) -> Collection[str]:
@@ -152,6 +155,14 @@ class Either(Type):
 
     def allowed_values(self) -> Iterable[Value]:
         return (value for each in self.alternatives for value in each.allowed_values())
+
+    @staticmethod
+    def _join_parts(parts: Mapping[Type, Type]) -> Type:
+        """Join a part of each alternative. A schema's `number` stays a double beside a default such as `[0]`."""
+        declared = {part.kind for owner, part in parts.items() if owner.is_declared}
+        if declared == {"double"} and {part.kind for part in parts.values()} == {"double", "int"}:
+            return BY_KIND["double"]
+        return join(parts.values())
 
     @cached_property
     def _exact(self) -> Type:

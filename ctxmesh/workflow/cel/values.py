@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from ctxmesh import limits
 from ctxmesh.jsontext import Json
 from ctxmesh.workflow.cel.clock import duration_text, timestamp_text
-from ctxmesh.workflow.cel.limits import ExpressionError, LimitError, Spender
+from ctxmesh.workflow.cel.limits import CHEAP_RESULT_BYTES, ExpressionError, LimitError, NotCheap, Spender
 
 Value: TypeAlias = Any
 
@@ -141,14 +141,16 @@ def equal(left: Value, right: Value, meter: Spender, depth: int = 0) -> bool:
     return left == right  # type: ignore[no-any-return]
 
 
-def to_json(result: Value) -> Json:
+def to_json(result: Value, only_cheap: bool) -> Json:
     """Return a copy in plain, finite JSON. A value can hold one list many times over, so size is counted as it goes."""
-    room = limits.PAYLOAD_BYTES
+    room = CHEAP_RESULT_BYTES if only_cheap else limits.PAYLOAD_BYTES
 
     def convert(value: Value, depth: int) -> Json:
         nonlocal room
         kind = KINDS[type(value)]
-        room -= 2 + len(value) if kind == "string" or kind == "bytes" else 2
+        room -= _least_size(value, kind)
+        if room < 0 and only_cheap:
+            raise NotCheap
         if room < 0:
             raise LimitError(f"its result is larger than the limit of {limits.in_words(limits.PAYLOAD_BYTES)}")
         if kind == "list":
@@ -163,6 +165,13 @@ def to_json(result: Value) -> Json:
         return value if kind == "string" or type(value) is int else _json_scalar(value)
 
     return convert(result, 0)
+
+
+def _least_size(value: Value, kind: str) -> int:
+    """Return the bytes that a value takes in JSON at least, with a comma and without its members."""
+    if kind == "string" or kind == "bytes":
+        return 2 + len(value)
+    return max(2, int(value).bit_length() // 4) if kind == "int" or type(value) is WholeDouble else 2
 
 
 def _json_key(key: Value) -> str:

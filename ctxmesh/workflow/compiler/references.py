@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from ctxmesh.errors import Fault
 from ctxmesh.specs.workflow import WorkflowSpec
-from ctxmesh.workflow.cel.spelling import suggestion
+from ctxmesh.spelling import suggestion
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from ctxmesh.failures import FailureType
 from ctxmesh.schemas import TOO_COSTLY, schema_faults
 from ctxmesh.specs.verdicts import Advice
 from ctxmesh.specs.workflow import ANY_FAILURE, Step, StepKind, WorkflowSpec
+from ctxmesh.spelling import suggestion
 from ctxmesh.workflow.bodies import MAX_BODY_DEPTH, Body, Layout
-from ctxmesh.workflow.cel.spelling import suggestion
 from ctxmesh.workflow.graph import Edge, edges
 
 CATCH_CODES = (*(each.value for each in FailureType), ANY_FAILURE)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from ctxmesh import jsontext
+from ctxmesh import jsontext, limits
 from ctxmesh.failures import Failure, FailureType
 from ctxmesh.jsontext import Json
 from ctxmesh.specs.workflow import Computed, Step, WorkflowSpec
@@ -91,11 +91,16 @@ class Visit:
         def value_of(field: str, source: Json) -> Json:
             return self.evaluate(step, field, source, scope) if isinstance(source, str) else source
 
-        if isinstance(computed, dict):
-            value = {key: value_of(f"{field}.{key}", source) for key, source in computed.items()}
+        value: Json
+        if isinstance(computed, dict) and computed:
+            value, size = {}, 1
+            for key, source in computed.items():  # measured one by one, since each may be as large as the limit
+                value[key] = value_of(f"{field}.{key}", source)
+                size += self.measure(step, field, {key: value[key]}) - 1
+                if size > limits.PAYLOAD_BYTES:
+                    self.measure(step, field, value)
         else:
-            value = value_of(field, computed)
-        size = self.measure(step, field, value)
+            size = self.measure(step, field, value := value_of(field, computed))
         scope.meter.spent += size // BYTES_PER_UNIT
         return value, size
 

@@ -57,6 +57,11 @@ def test_a_value_is_held_to_the_size_of_a_payload(local):
     assert run["error"]["message"] == "The value of step 'v' is larger than the limit of 4 MiB."
 
 
+def test_a_value_that_is_past_the_limit_is_computed_no_further(local):
+    keys = {"a": "input", "b": "input", "c": "1 / 0"}
+    assert "is larger" in local.run([value("v", keys)], "x" * (limits.PAYLOAD_BYTES // 2))["error"]["message"]
+
+
 @pytest.mark.parametrize(("n", "output"), [(2, "big"), (0, None)])
 def test_a_decision_routes_and_has_no_output(local, n, output):
     run = local.run([decision("sort", "input > 1", "big"), value("big", "'big'")], n)

@@ -33,6 +33,11 @@ DATA = {"count": 7.0, "score": 7, "maybe": 7, "scores": [3, 4], "left": {"x": 7}
         ("input.scores.map(s, s / 2)", "[1.5, 2.0]"),
         ("input.scores.sum() / 2", "3.5"),
         ("(false ? [] : input.scores)[0] / 2", "1.5"),
+        ("(input.scores + [1])[0] / 2", "1.5"),
+        ("input.?scores.orValue([0])[0] / 2", "1.5"),
+        ("input.?left.orValue({'x': 0}).x / 2", "3.5"),
+        ("([0.5] + [7])[1] / 2", "3"),
+        ("string(input.scores.filter(s, false).map(s, duration('1s')).sum() + duration('1s'))", '"1s"'),
         ("(true ? input.left : input.right).x / 2", "3.5"),
         ("[input.score, 'a'][0] / 2", "3.5"),
         ("input.?score.orValue(0) / 2", "3.5"),
@@ -193,6 +198,17 @@ def test_the_clock_stops_work_that_steps_undercount(monkeypatch):
     monkeypatch.setattr(limits, "MAX_CPU_SECONDS", 0.001)
     with pytest.raises(ExpressionError, match="seconds"):
         evaluate("input.map(x, x * 2)", list(range(100_000)))
+
+
+def test_long_integers_count_toward_the_size_of_a_result():
+    with pytest.raises(ExpressionError, match="its result is larger"):
+        evaluate("input.rows.map(row, input.id)", {"id": 10**4000, "rows": [0] * 10_000})
+
+
+def test_a_large_result_is_not_cheap():
+    scope = Scope(dict, {}, {}, None, None, limits.Meter(only_cheap=True))
+    with pytest.raises(limits.NotCheap):
+        Evaluator(spec(step("a")), {}).evaluate("cel.bind(row, lists.range(1000), row.map(each, row))", scope)
 
 
 def test_an_ordinary_pass_over_a_long_list_is_within_the_limits():

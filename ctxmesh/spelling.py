@@ -1,4 +1,4 @@
-"""This module suggests spellings, and stays quick when a workflow has many faults and a schema has many fields."""
+"""This module suggests spellings, and stays quick when there are many faults and many choices."""
 
 import heapq
 from collections.abc import Iterable
