@@ -57,10 +57,15 @@ class WorkerProcess(Process):
     def has_room(self):
         """Now and then it is sent more than it has slots for, since a real one's reports lag until it refuses one."""
         is_report_stale = self.chance.dice.random() < 0.1 and not self._has_refused
-        return self._busy < self._slots + is_report_stale and not self._worker.slots.draining
+        return self._in_use < self._slots + is_report_stale and not self._worker.slots.draining
+
+    @property
+    def _in_use(self):
+        """A call that it has taken over holds a slot too, though no message brought it."""
+        return max(self._busy, self._worker.slots.in_use)
 
     def take(self, message, chord):
-        self._has_refused = self._busy >= self._slots
+        self._has_refused = self._in_use >= self._slots
         self._busy += 1
         run = self._worker.execute if isinstance(message, ExecuteMessage) else self._worker.resume
         self.create_task(run(message)).add_done_callback(partial(self._trace, chord))
